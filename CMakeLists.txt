@@ -1,0 +1,28 @@
+cmake_minimum_required(VERSION 3.22)
+project(Quoll VERSION 0.1.0 LANGUAGES CXX)
+
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+
+option(QUOLL_TESTS "Build the C++ tests" OFF)
+option(QUOLL_WERROR "Treat warnings in src/ as errors" OFF)
+set(QUOLL_SANITIZE "" CACHE STRING "Sanitizers to build with, such as address,undefined")
+
+include(cmake/targets.cmake)
+
+find_package(Threads REQUIRED)
+find_package(fmt REQUIRED)
+find_package(spdlog REQUIRED)
+find_package(nlohmann_json 3.10 REQUIRED)
+
+# A folder includes only from folders above it in this list.
+add_subdirectory(src/base)
+
+add_subdirectory(src/formats)
+
+if(QUOLL_TESTS)
+  enable_testing()
+  add_subdirectory(tests/unit)
+endif()

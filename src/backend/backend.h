@@ -1,0 +1,139 @@
+// The operations of the forward pass, coarse enough that a device can fuse each one.
+#pragma once
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "backend/shapes.h"
+#include "base/token.h"
+
+namespace quoll {
+
+struct StoredMatrix;
+
+// Handles to things that a back end owns.
+enum class MatrixId : uint32_t {};
+enum class VectorId : uint32_t {};
+enum class RowsId : uint32_t {};  // activations, [rows of the batch, hidden]
+
+// Device memory that holds part of a sequence's state. It may outlive its back end.
+class Buffer {
+ public:
+  virtual ~Buffer() = default;
+  virtual std::shared_ptr<Buffer> clone() const = 0;
+};
+
+using Position = std::array<int32_t, 3>;  // time, row, column
+
+struct AttentionWeights {
+  size_t slot = 0;  // index among the attention layers
+  MatrixId query{}, key{}, value{}, output{};
+  VectorId query_norm{}, key_norm{};  // if gated
+};
+
+struct DeltaNetWeights {
+  size_t slot = 0;  // index among the DeltaNet layers
+  MatrixId qkv{}, gate{}, alpha{}, beta{}, output{};
+  VectorId convolution{};  // [taps, channels]; the last tap is the current token's
+  VectorId decay_rate{};   // -exp(A_log)
+  VectorId decay_bias{}, output_norm{};
+};
+
+// down(silu(gate x) * up x)
+struct MlpWeights {
+  MatrixId gate{}, up{}, down{};
+};
+
+struct RouterWeights {
+  MatrixId experts{}, shared_gate{};
+};
+
+// Everything a back end must know to lay out its memory.
+struct Plan {
+  size_t hidden = 0;
+  size_t vocabulary = 0;
+  float norm_epsilon = 0;
+  size_t attention_layers = 0;
+  size_t delta_net_layers = 0;
+  AttentionShape attention;
+  DeltaNetShape delta_net;
+  FeedForwardShape feed_forward;
+  KvType kv_type = KvType::kF16;
+  size_t max_rows = 0;
+  size_t max_output_rows = 0;
+};
+
+// The rows of a batch that belong to one sequence, and that sequence's memory.
+struct Run {
+  size_t first_row = 0;
+  size_t rows = 0;
+  size_t provisional = 0;  // the last rows, which go to the journal and leave `recurrent` as it is
+  size_t past = 0;         // tokens before the first row
+  std::span<const std::shared_ptr<Buffer>> pages;
+  Buffer* recurrent = nullptr;
+  Buffer* journal = nullptr;
+};
+
+struct Batch {
+  std::vector<Run> runs;
+  std::vector<Token> tokens;
+  std::vector<std::span<const float>> embeddings;  // for each row; empty where the token counts
+  std::vector<Position> positions;
+  std::vector<size_t> logit_rows;
+  std::vector<size_t> hidden_rows;
+};
+
+struct StateSizes {
+  size_t page_bytes = 0;
+  size_t recurrent_bytes = 0;
+  size_t journal_bytes_per_row = 0;
+};
+
+// A device may run each operation at once or record them all; results exist only after finish().
+class Backend {
+ public:
+  virtual ~Backend() = default;
+
+  // For the log: "CPU, avx2, 2 threads".
+  virtual std::string description() const = 0;
+
+  // Loading. configure() comes first, and weights can be used after finish_loading().
+  virtual StateSizes configure(const Plan& plan) = 0;
+  virtual MatrixId add_matrix(const StoredMatrix& matrix) = 0;
+  virtual VectorId add_vector(std::vector<float> values) = 0;
+  virtual RowsId add_rows() = 0;
+  virtual void finish_loading() = 0;
+  virtual uint64_t bytes_of(MatrixId matrix) const = 0;
+
+  // Zeroed memory for a sequence.
+  virtual std::shared_ptr<Buffer> allocate(size_t bytes) = 0;
+
+  // One forward pass. `batch` stays alive until finish(). An add_ operation adds its result to `sum`.
+  virtual void begin(const Batch& batch) = 0;
+  virtual void embed(MatrixId table, RowsId out) = 0;
+  virtual void rms_norm(RowsId in, VectorId weight, RowsId out) = 0;
+  virtual void add_attention(const AttentionWeights& weights, RowsId in, RowsId sum) = 0;
+  virtual void add_delta_net(const DeltaNetWeights& weights, RowsId in, RowsId sum) = 0;
+  virtual void add_mlp(const MlpWeights& weights, RowsId in, RowsId sum) = 0;
+  virtual void route(const RouterWeights& weights, RowsId in) = 0;  // for the next add_experts()
+  virtual void add_experts(std::span<const MlpWeights> routed, const MlpWeights& shared, RowsId in,
+                           RowsId sum) = 0;
+  virtual void head(MatrixId weights, RowsId in) = 0;  // makes logits and keeps hidden states
+  virtual void finish() = 0;
+
+  // Results for batch.logit_rows[index] and batch.hidden_rows[index].
+  virtual std::span<const float> logits(size_t index) const = 0;
+  virtual std::span<const float> hidden(size_t index) const = 0;
+
+  // Advances one layer of `recurrent` by the first `rows` rows of `journal`.
+  virtual void replay_delta_net(const DeltaNetWeights& weights, const Buffer& journal, size_t rows,
+                                Buffer& recurrent) = 0;
+};
+
+}  // namespace quoll

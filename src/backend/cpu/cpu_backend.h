@@ -1,0 +1,27 @@
+#pragma once
+
+#include <cstddef>
+#include <memory>
+#include <string>
+
+#include "backend/backend.h"
+
+namespace quoll {
+
+struct CpuOptions {
+  size_t threads = 0;   // 0: the physical cores that this process may use
+  std::string kernels;  // "avx512-vnni", "avx2" or "portable"; empty: the best that this CPU runs
+};
+
+std::unique_ptr<Backend> make_cpu_backend(const CpuOptions& options = {});
+
+// What this machine can do at best, with those threads and kernels.
+struct CpuLimits {
+  double read_bytes_per_second = 0;
+  double int8_multiply_adds_per_second = 0;
+};
+
+// Takes about two seconds and 1 GB of memory.
+CpuLimits measure_cpu_limits(const CpuOptions& options = {});
+
+}  // namespace quoll

@@ -1,0 +1,56 @@
+// The dimensions and variants of the operations that a back end provides.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <vector>
+
+namespace quoll {
+
+// Rotary position embedding. Pair j of a head turns by frequencies[j] * position[axes[j]].
+struct Rope {
+  std::vector<double> frequencies;
+  std::vector<uint8_t> axes;    // 0 time, 1 row, 2 column
+  float magnitude = 1;          // YaRN's factor on the cosine and sine
+  bool adjacent_pairs = false;  // pair j is dimensions (2j, 2j + 1), not (j, j + pairs)
+};
+
+struct AttentionShape {
+  size_t heads = 0;
+  size_t kv_heads = 0;
+  size_t head_dim = 0;
+  bool gated = false;  // q and k are normalised, and each query head is followed by its output gate
+  Rope rope;
+
+  size_t query_rows() const { return heads * head_dim * (gated ? 2 : 1); }
+};
+
+struct DeltaNetShape {
+  size_t key_heads = 0;
+  size_t value_heads = 0;
+  size_t key_dim = 0;
+  size_t value_dim = 0;
+  size_t taps = 0;  // of the causal convolution
+  // Value head j reads key head j % key_heads (GGUF), not j / (value_heads / key_heads).
+  bool heads_interleaved = false;
+
+  size_t key_width() const { return key_heads * key_dim; }
+  size_t value_width() const { return value_heads * value_dim; }
+  size_t channels() const { return 2 * key_width() + value_width(); }
+};
+
+struct FeedForwardShape {
+  size_t width = 0;    // of the network that every token passes: the dense one, or the shared expert
+  size_t experts = 0;  // 0 in a dense model
+  size_t experts_used = 0;
+  size_t expert_width = 0;
+};
+
+// How keys and values are stored.
+enum class KvType { kF16, kBF16, kF32 };
+
+// Positions in one page of keys and values. Attention also sums page by page, so this number is
+// part of the arithmetic.
+constexpr size_t kPageTokens = 256;
+
+}  // namespace quoll

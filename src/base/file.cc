@@ -1,0 +1,65 @@
+#include "base/file.h"
+
+#include <fcntl.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cerrno>
+#include <cstring>
+#include <string_view>
+
+#include "base/error.h"
+#include "base/units.h"
+
+namespace quoll {
+
+File::File(std::filesystem::path path) : path_(std::move(path)) {
+  // Without O_NONBLOCK, opening a named pipe would wait for a writer.
+  descriptor_ = ::open(path_.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+  if (descriptor_ < 0) {
+    const int cause = errno;
+    throw Error(cause == ENOENT ? Code::kNotFound : Code::kSystem,
+                "Cannot open {}: {}. Check the path and its permissions.", path_.string(),
+                std::strerror(cause));
+  }
+  struct stat status {};
+  if (::fstat(descriptor_, &status) != 0 || !S_ISREG(status.st_mode)) {
+    ::close(descriptor_);
+    throw Error(Code::kBadFile, "{} is not a regular file. Check the path.", path_.string());
+  }
+  size_ = static_cast<uint64_t>(status.st_size);
+}
+
+File::~File() { ::close(descriptor_); }
+
+void File::read(uint64_t offset, std::span<uint8_t> out) const {
+  constexpr size_t kLargestRead = size_t{1} << 30;  // macOS refuses 2 GiB at once
+  while (!out.empty()) {
+    const ssize_t got =
+        ::pread(descriptor_, out.data(), std::min(out.size(), kLargestRead), static_cast<off_t>(offset));
+    if (got < 0 && errno == EINTR) continue;
+    if (got < 0)
+      throw Error(Code::kSystem, "Cannot read {} at byte {}: {}. Check the disk.", path_.string(), offset,
+                  std::strerror(errno));
+    if (got == 0)
+      throw Error(Code::kBadFile, "{} ends before byte {}: it is cut short. Download it again.",
+                  path_.string(), offset + out.size());
+    out = out.subspan(static_cast<size_t>(got));
+    offset += static_cast<uint64_t>(got);
+  }
+}
+
+std::string read_text_file(const std::filesystem::path& path, uint64_t max_bytes) {
+  const File file(path);
+  if (file.size() > max_bytes)
+    throw Error(Code::kBadFile, "{} holds {}, and the limit for such a file is {}. Check the path.",
+                path.string(), format_bytes(file.size()), format_bytes(max_bytes));
+  std::string text(file.size(), '\0');
+  file.read(0, {reinterpret_cast<uint8_t*>(text.data()), text.size()});
+  constexpr std::string_view kByteOrderMark = "\xEF\xBB\xBF";
+  if (text.starts_with(kByteOrderMark)) text.erase(0, kByteOrderMark.size());
+  return text;
+}
+
+}  // namespace quoll

@@ -1,0 +1,18 @@
+// What the machine offers. Calls that differ between Linux and macOS live behind this header.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+namespace quoll {
+
+// Physical cores that this process may use, within its affinity and its container's quota.
+size_t usable_cores();
+
+// Bytes of RAM, or the container's limit if that is lower.
+uint64_t total_memory();
+
+// Asks for large pages behind a mapping. Streaming weights through 4 kB pages costs a TLB miss each.
+void prefer_huge_pages(void* address, size_t bytes);
+
+}  // namespace quoll

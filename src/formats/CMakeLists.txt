@@ -1,0 +1,3 @@
+quoll_library(formats
+  SOURCES metadata.cc
+  PUBLIC quoll_base)

@@ -1,0 +1,42 @@
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <string>
+#include <string_view>
+
+#include "formats/metadata.h"
+#include "formats/tensor.h"
+
+namespace quoll {
+
+// A model as it lies on disk: a GGUF file with its other parts, or a folder of safetensors files
+// from Hugging Face or MLX. Opening reads and checks every header, and no weights.
+class Checkpoint {
+ public:
+  // `path` is a GGUF file (any part of a split one), a folder that holds one model, or a
+  // safetensors file in such a folder.
+  explicit Checkpoint(const std::filesystem::path& path);
+
+  bool is_gguf() const { return is_gguf_; }
+
+  // The first GGUF part, or the folder that holds config.json and the tokenizer's files.
+  const std::filesystem::path& path() const { return path_; }
+
+  // A GGUF file's keys. For a folder, config.json with nested keys joined by dots.
+  const Metadata& metadata() const { return metadata_; }
+
+  uint64_t file_bytes() const { return file_bytes_; }
+
+  // Null if there is no such tensor.
+  const Tensor* find(std::string_view name) const;
+
+ private:
+  bool is_gguf_ = false;
+  std::filesystem::path path_;
+  Metadata metadata_;
+  TensorTable tensors_;
+  uint64_t file_bytes_ = 0;
+};
+
+}  // namespace quoll

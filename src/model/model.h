@@ -1,0 +1,93 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <span>
+#include <vector>
+
+#include "backend/backend.h"
+#include "base/token.h"
+#include "formats/checkpoint.h"
+#include "model/config.h"
+#include "model/sequence.h"
+
+namespace quoll {
+
+// One position of one sequence.
+struct Row {
+  Token token = 0;
+  Position position{};               // for text, the token's index three times
+  std::span<const float> embedding;  // if not empty, used in place of the token's
+  bool wants_logits = false;
+  bool wants_hidden = false;  // the state after the final norm
+};
+
+// Consecutive rows that extend one sequence. A batch names each sequence once at most.
+struct Segment {
+  Sequence* sequence = nullptr;
+  std::span<const Row> rows;
+  size_t provisional = 0;  // this many of the last rows are drafts, to be settled by Model::commit()
+};
+
+// Rows for text that starts at `position`. None of them asks for a result.
+std::vector<Row> text_rows(std::span<const Token> tokens, size_t position);
+
+// One entry for each row that asked, in the order of the batch. Valid until the next forward pass.
+struct Outputs {
+  std::vector<std::span<const float>> logits;
+  std::vector<std::span<const float>> hidden;
+};
+
+struct ModelOptions {
+  RopeOverrides rope;
+  KvType kv_type = KvType::kF16;
+  size_t max_rows = 1024;      // in one forward pass
+  size_t max_output_rows = 8;  // of those, how many may ask for logits or a hidden state
+};
+
+// The size of a model, and what a token costs.
+struct ModelCosts {
+  uint64_t parameters = 0;
+  uint64_t weight_bytes = 0;             // as held in memory
+  uint64_t bytes_per_token = 0;          // of weights read to decode one token
+  uint64_t multiply_adds_per_token = 0;  // in prefill: without the head and attention's scores
+  uint64_t kv_bytes_per_token = 0;
+  uint64_t recurrent_bytes = 0;  // DeltaNet's state, for each sequence and each saved copy
+};
+
+// The forward pass. A row's results depend only on the rows before it in its own sequence: not on
+// the batch, the number of threads, or whether the sequence was restored. One thread at a time.
+class Model {
+ public:
+  // Reads the weights into `backend`. The checkpoint is not needed afterwards.
+  Model(const Checkpoint& checkpoint, std::unique_ptr<Backend> backend, const ModelOptions& options = {});
+  ~Model();
+
+  const Config& config() const { return config_; }
+  const ModelOptions& options() const { return options_; }
+  const ModelCosts& costs() const { return costs_; }
+  const Backend& backend() const { return *backend_; }
+
+  // Extends each sequence by its rows. Throws before changing any if a token is out of range.
+  const Outputs& forward(std::span<const Segment> batch);
+
+  // Keeps the first `accepted` of the sequence's provisional rows and forgets the others.
+  void commit(Sequence& sequence, size_t accepted);
+
+ private:
+  struct Parts;
+
+  void check(std::span<const Segment> batch) const;
+  void make_room(const Segment& segment);
+  void describe(std::span<const Segment> batch);
+
+  Config config_;
+  ModelOptions options_;
+  ModelCosts costs_;
+  std::unique_ptr<Backend> backend_;
+  std::unique_ptr<Parts> parts_;
+  Outputs outputs_;
+};
+
+}  // namespace quoll
