@@ -1,0 +1,96 @@
+#pragma once
+
+#include <chrono>
+#include <cstddef>
+#include <filesystem>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "backend/cpu/cpu_backend.h"
+#include "engine/conversation.h"
+#include "engine/request.h"
+#include "model/model.h"
+
+namespace quoll {
+
+class Channel;
+class Tokenizer;
+
+struct EngineOptions {
+  CpuOptions cpu;
+  ModelOptions model;       // max_rows is the batch size; the engine sets max_output_rows
+  size_t context = 0;       // the longest conversation, prompt plus reply; 0: the model's
+  size_t parallel = 4;      // requests computed together; the others wait
+  size_t max_queue = 1024;  // requests that may wait
+
+  // Defaults for requests.
+  SamplingOverrides sampling;  // over the model's published settings
+  std::optional<size_t> max_tokens;
+  bool ignore_eos = false;
+  bool cache_prompt = true;
+
+  std::string chat_template;         // Jinja source that replaces the model's; empty: the model's
+  std::string chat_template_kwargs;  // a JSON object of variables for the template; may be empty
+  std::optional<bool> thinking;      // the template's enable_thinking; none: the template decides
+};
+
+// A conversation as the model reads it.
+struct ChatPrompt {
+  std::string text;
+  std::vector<Token> tokens;
+  bool in_reasoning = false;  // it ends inside an open thinking block
+};
+
+// A request in progress. Destroying it cancels the work that remains.
+class Generation {
+ public:
+  explicit Generation(std::shared_ptr<Channel> channel);
+  Generation(Generation&&) noexcept = default;
+  ~Generation();
+
+  // Waits for the next update; the last one has `stop` set. Throws if the request failed.
+  Update next();
+
+  // The same, but returns nothing once `patience` has passed.
+  std::optional<Update> next(std::chrono::milliseconds patience);
+
+ private:
+  std::shared_ptr<Channel> channel_;
+};
+
+// A loaded model and the thread that runs it. Any thread may call any function.
+//
+//   const ChatPrompt prompt = engine.render(conversation);
+//   Generation generation = engine.submit(engine.new_request(prompt.tokens));
+//   for (Update update; !update.stop;) print((update = generation.next()).text);
+class Engine {
+ public:
+  // Opens, checks and loads the model, as Checkpoint finds it at `path`.
+  explicit Engine(const std::filesystem::path& path, const EngineOptions& options = {});
+  ~Engine();
+
+  const std::filesystem::path& path() const;
+  const Config& config() const;
+  const ModelCosts& costs() const;
+  const Tokenizer& tokenizer() const;
+  const std::string& chat_template() const;
+  size_t context() const;
+  size_t parallel() const;
+
+  ChatPrompt render(const Conversation& conversation) const;
+
+  // A request with the defaults of the model and of the options.
+  Request new_request(std::vector<Token> prompt = {}) const;
+
+  // Queues the request. Throws at once if the prompt is empty, holds an unknown token or leaves no
+  // room for a reply (Code::kContextFull), or if the queue is full.
+  Generation submit(Request request);
+
+ private:
+  struct Parts;
+  std::unique_ptr<Parts> parts_;
+};
+
+}  // namespace quoll

@@ -1,0 +1,60 @@
+// What is asked of the engine, and what it answers.
+#pragma once
+
+#include <cstddef>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "base/token.h"
+#include "engine/sampling.h"
+
+namespace quoll {
+
+struct Request {
+  std::vector<Token> prompt;
+  Sampling sampling;
+  std::optional<size_t> max_tokens;  // none: until the model stops or the context is full
+  std::vector<std::string> stop;     // the reply ends before the first of these strings
+  bool ignore_eos = false;           // tokens that end a reply are never chosen
+  bool cache_prompt = true;          // may start from what an earlier request computed
+  std::optional<size_t> logprobs;    // report log-probabilities, with this many of the best tokens
+};
+
+struct Candidate {
+  Token token = 0;
+  float logprob = 0;  // of the model's own distribution, before any filter or temperature
+};
+
+struct GeneratedToken {
+  Token token = 0;
+  float logprob = 0;           // if the request asked
+  std::vector<Candidate> top;  // best first
+};
+
+enum class StopReason {
+  kEndToken,
+  kStopString,
+  kMaxTokens,
+  kContextFull,
+};
+
+struct Usage {
+  size_t prompt_tokens = 0;       // cached ones included
+  size_t cached_tokens = 0;       // taken from an earlier request
+  size_t computed_tokens = 0;     // of the prompt, so far
+  size_t generated_tokens = 0;    // the end token included
+  double prompt_seconds = 0;      // from leaving the queue to the first token
+  double generation_seconds = 0;  // from the first token to the last
+};
+
+// One step of a reply. While a prompt is being read, updates carry only `usage`.
+struct Update {
+  std::string text;  // valid UTF-8, without stop strings or the end token; it may trail `tokens`
+  std::vector<GeneratedToken> tokens;
+  Usage usage;
+  std::optional<StopReason> stop;  // set in the last update
+  std::string stop_string;         // for StopReason::kStopString
+};
+
+}  // namespace quoll
