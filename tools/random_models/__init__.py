@@ -1,0 +1,35 @@
+"""Small seeded random models of the families that Quoll runs, in every container that it reads.
+
+    model = random_model(PRESETS["moe"])
+    to_gguf(model, "Q8_0").write(folder / "model.gguf")
+    to_hugging_face(model).write(folder / "hf", shards=2)
+    to_mlx(model, MlxMode(bits=4)).write(folder / "mlx")
+
+Each `to_` function returns the container's contents, which a test may change before writing them.
+"""
+
+from .folder import Folder, Stored, read_llama_folder, to_hugging_face
+from .gguf_blocks import QUANTISED_TYPES
+from .gguf_file import GgufFile, GgufTensor, to_gguf
+from .mlx_folder import MlxMode, to_mlx
+from .model import PRESETS, Model, Spec, random_model
+from .vocabulary import Vocabulary, small_vocabulary
+
+__all__ = [
+    "PRESETS",
+    "QUANTISED_TYPES",
+    "Folder",
+    "GgufFile",
+    "GgufTensor",
+    "MlxMode",
+    "Model",
+    "Spec",
+    "Stored",
+    "Vocabulary",
+    "random_model",
+    "read_llama_folder",
+    "small_vocabulary",
+    "to_gguf",
+    "to_hugging_face",
+    "to_mlx",
+]
