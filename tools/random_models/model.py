@@ -54,10 +54,13 @@ class Spec:
 PRESETS = {
     "dense": Spec(value_heads=4, seed=1),
     "dense-tied": Spec(tied=True, seed=2),
-    "moe": Spec(hidden=128, layers=8, value_heads=4, ffn=128, experts=8, experts_used=3, expert_ffn=64, seed=3),
+    "moe": Spec(
+        hidden=128, layers=8, value_heads=4, ffn=128, experts=8, experts_used=3, expert_ffn=64, seed=3,
+    ),
     # As in the 27B: three value heads for each key head, and six query heads for each KV head.
     "moe3": Spec(
-        attention_interval=2, heads=6, kv_heads=1, value_heads=6, experts=12, experts_used=4, expert_ffn=32, seed=4
+        attention_interval=2, heads=6, kv_heads=1, value_heads=6, experts=12, experts_used=4,
+        expert_ffn=32, seed=4,
     ),
     "llama": Spec(plain=True, layers=2, heads=3, kv_heads=1, head_dim=32, tied=True, epsilon=1e-5, seed=5),
     # The published head sizes, and rows that suit every quantised type. Each token goes to every
