@@ -22,6 +22,8 @@ add_subdirectory(src/base)
 
 add_subdirectory(src/formats)
 
+add_subdirectory(src/hub)
+
 if(QUOLL_TESTS)
   enable_testing()
   add_subdirectory(tests/unit)

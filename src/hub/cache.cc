@@ -1,0 +1,173 @@
+#include "hub/cache.h"
+
+#include <fcntl.h>
+#include <spdlog/spdlog.h>
+#include <sys/file.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cerrno>
+#include <fstream>
+#include <functional>
+#include <set>
+#include <tuple>
+
+namespace quoll {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr std::string_view kFolderPrefix = "models--";
+
+[[noreturn]] void throw_errno(const fs::path& path) {
+  throw fs::filesystem_error("cannot write", path, std::error_code(errno, std::generic_category()));
+}
+
+// Sorted. A folder that is absent or unreadable has no entries.
+std::vector<std::string> names_in(const fs::path& folder) {
+  std::vector<std::string> names;
+  std::error_code error;
+  for (fs::directory_iterator entry(folder, error), end; !error && entry != end; entry.increment(error))
+    names.push_back(entry->path().filename().string());
+  std::sort(names.begin(), names.end());
+  return names;
+}
+
+std::vector<ModelFiles> models_in(const fs::path& snapshot) {
+  std::vector<RepositoryFile> files;
+  std::error_code error;
+  for (fs::recursive_directory_iterator entry(snapshot, fs::directory_options::skip_permission_denied, error),
+       end;
+       !error && entry != end; entry.increment(error)) {
+    const std::string path = entry->path().lexically_relative(snapshot).string();
+    if (const auto size = size_on_disk(entry->path()); size && is_safe_path(path))
+      files.push_back({path, *size});
+  }
+  return models_among(std::move(files));
+}
+
+}  // namespace
+
+std::optional<uint64_t> size_on_disk(const fs::path& path) {
+  std::error_code error;
+  const uint64_t size = fs::file_size(path, error);
+  if (error) return std::nullopt;
+  return size;
+}
+
+CachedRepository::CachedRepository(fs::path root, std::string repository)
+    : root_(std::move(root)),
+      repository_(std::move(repository)),
+      folder_(std::string(kFolderPrefix) + repository_) {
+  folder_.replace(folder_.find('/'), 1, "--");
+}
+
+fs::path CachedRepository::partial_blob(const RepositoryFile& file) const {
+  return blobs() / (file.id + ".incomplete");
+}
+
+fs::path CachedRepository::lock_file(const RepositoryFile& file) const {
+  return root_ / ".locks" / folder_ / (file.id + ".lock");
+}
+
+fs::path CachedRepository::snapshot(const std::string& commit) const {
+  return root_ / folder_ / "snapshots" / commit;
+}
+
+fs::path CachedRepository::path_of(const std::string& commit, const ModelFiles& model) const {
+  return model.entry.empty() ? snapshot(commit) : snapshot(commit) / model.entry;
+}
+
+void CachedRepository::link(const std::string& commit, const RepositoryFile& file) const {
+  const fs::path place = snapshot(commit) / file.path;
+  if (size_on_disk(place) == file.size) return;
+  fs::create_directories(place.parent_path());
+  fs::remove(place);
+  std::error_code no_links;  // as on exFAT, where the file itself goes into the snapshot
+  fs::create_symlink(blob(file).lexically_relative(place.parent_path()), place, no_links);
+  if (no_links) fs::rename(blob(file), place);
+}
+
+std::string CachedRepository::main_commit() const {
+  std::string commit;
+  std::ifstream(main_ref()) >> commit;
+  return commit;
+}
+
+void CachedRepository::set_main(const std::string& commit) const {
+  if (main_commit() == commit) return;
+  fs::create_directories(main_ref().parent_path());
+  const fs::path draft = root_ / folder_ / fmt::format("main.{}.tmp", ::getpid());
+  if (!(std::ofstream(draft) << commit << std::flush)) throw_errno(draft);
+  fs::rename(draft, main_ref());
+}
+
+std::vector<std::string> CachedRepository::commits() const {
+  const std::string main = main_commit();
+  std::set<std::tuple<bool, fs::file_time_type, std::string>, std::greater<>> ranked;
+  for (const std::string& commit : names_in(snapshot(""))) {
+    std::error_code ignored;
+    ranked.emplace(commit == main, fs::last_write_time(snapshot(commit), ignored), commit);
+  }
+  std::vector<std::string> commits;
+  for (const auto& rank : ranked) commits.push_back(std::get<std::string>(rank));
+  return commits;
+}
+
+CachedModel CachedRepository::describe(const std::string& commit, std::span<const ModelFiles> models,
+                                       const ModelFiles& model) const {
+  return {name_of(repository_, models, model), path_of(commit, model), model.bytes()};
+}
+
+std::optional<CachedModel> CachedRepository::find(const ModelName& name) const {
+  for (const std::string& commit : commits()) {
+    const std::vector<ModelFiles> models = models_in(snapshot(commit));
+    if (const ModelFiles* model = select_model(models, name)) return describe(commit, models, *model);
+  }
+  return std::nullopt;
+}
+
+std::vector<CachedModel> CachedRepository::models() const {
+  std::vector<CachedModel> found;
+  std::set<std::string> entries;
+  for (const std::string& commit : commits()) {
+    const std::vector<ModelFiles> models = models_in(snapshot(commit));
+    for (const ModelFiles& model : models)
+      if (entries.insert(model.entry).second) found.push_back(describe(commit, models, model));
+  }
+  return found;
+}
+
+std::vector<CachedModel> cached_models(const fs::path& root) {
+  std::vector<CachedModel> found;
+  for (const std::string& folder : names_in(root)) {
+    if (!folder.starts_with(kFolderPrefix)) continue;
+    std::string repository = folder.substr(kFolderPrefix.size());
+    if (const size_t at = repository.find("--"); at != std::string::npos) repository.replace(at, 2, "/");
+    if (!is_repository_name(repository)) continue;
+    for (CachedModel& model : CachedRepository(root, repository).models()) found.push_back(std::move(model));
+  }
+  return found;
+}
+
+BlobLock::BlobLock(const fs::path& lock_file) {
+  fs::create_directories(lock_file.parent_path());
+  for (;;) {
+    descriptor_ = ::open(lock_file.c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0664);
+    if (descriptor_ < 0) throw_errno(lock_file);
+    // Any other failure means a file system without locks, on which we go ahead without one.
+    if (::flock(descriptor_, LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK) {
+      spdlog::info("Waiting for another program that is downloading the same file.");
+      while (::flock(descriptor_, LOCK_EX) != 0 && errno == EINTR) continue;
+    }
+    // Some versions of huggingface_hub delete the file as they let go, and a lock on that excludes nobody.
+    struct stat status {};
+    if (::fstat(descriptor_, &status) != 0 || status.st_nlink > 0) return;
+    ::close(descriptor_);
+  }
+}
+
+BlobLock::~BlobLock() { ::close(descriptor_); }
+
+}  // namespace quoll

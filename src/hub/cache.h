@@ -1,0 +1,76 @@
+// The Hugging Face cache, laid out as huggingface_hub and llama-server lay it out:
+//
+//   models--OWNER--NAME/refs/main                the newest commit
+//   models--OWNER--NAME/blobs/ID                 a file's contents, and ID.incomplete while they arrive
+//   models--OWNER--NAME/snapshots/COMMIT/PATH    a relative link to the blob
+//   .locks/models--OWNER--NAME/ID.lock           held by whoever writes that blob
+#pragma once
+
+#include <filesystem>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "hub/repository.h"
+
+namespace quoll {
+
+// A model whose files are all on disk.
+struct CachedModel {
+  ModelName name;
+  std::filesystem::path path;  // for Checkpoint
+  uint64_t bytes = 0;
+};
+
+// Nothing if `path` does not lead to a regular file.
+std::optional<uint64_t> size_on_disk(const std::filesystem::path& path);
+
+// One repository's part of the cache. Commits, ids and paths must have been checked by the caller.
+class CachedRepository {
+ public:
+  CachedRepository(std::filesystem::path root, std::string repository);
+
+  std::filesystem::path blobs() const { return root_ / folder_ / "blobs"; }
+  std::filesystem::path blob(const RepositoryFile& file) const { return blobs() / file.id; }
+  std::filesystem::path partial_blob(const RepositoryFile& file) const;
+  std::filesystem::path lock_file(const RepositoryFile& file) const;
+  std::filesystem::path snapshot(const std::string& commit) const;
+  std::filesystem::path path_of(const std::string& commit, const ModelFiles& model) const;
+
+  // Makes the file's blob appear in a snapshot. The caller holds the blob's lock.
+  void link(const std::string& commit, const RepositoryFile& file) const;
+
+  void set_main(const std::string& commit) const;
+
+  // Both look in the snapshot of `main` first and then in the others, newest first.
+  std::optional<CachedModel> find(const ModelName& name) const;
+  std::vector<CachedModel> models() const;
+
+ private:
+  std::filesystem::path main_ref() const { return root_ / folder_ / "refs" / "main"; }
+  std::string main_commit() const;
+  std::vector<std::string> commits() const;
+  CachedModel describe(const std::string& commit, std::span<const ModelFiles> models,
+                       const ModelFiles& model) const;
+
+  std::filesystem::path root_;
+  std::string repository_;
+  std::string folder_;
+};
+
+// Every whole model in the cache, in order of repository.
+std::vector<CachedModel> cached_models(const std::filesystem::path& root);
+
+// Keeps other processes from writing one blob, and waits for one that does.
+class BlobLock {
+ public:
+  explicit BlobLock(const std::filesystem::path& lock_file);
+  BlobLock(const BlobLock&) = delete;
+  BlobLock& operator=(const BlobLock&) = delete;
+  ~BlobLock();
+
+ private:
+  int descriptor_ = -1;
+};
+
+}  // namespace quoll

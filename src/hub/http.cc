@@ -1,0 +1,180 @@
+#include "hub/http.h"
+
+#include <curl/curl.h>
+
+#include <algorithm>
+#include <cctype>
+#include <exception>
+#include <memory>
+#include <optional>
+
+#include "base/error.h"
+#include "base/strings.h"
+
+namespace quoll {
+namespace {
+
+constexpr int kMostRedirects = 10;
+constexpr long kConnectSeconds = 10;
+constexpr long kBufferBytes = 512 << 10;
+
+struct Origin {
+  std::string scheme, host, port;
+  bool operator==(const Origin&) const = default;
+};
+
+// Nothing unless `url` is an http or https address. libcurl's own parser decides, so that the host
+// which is judged is the host which is connected to.
+std::optional<Origin> origin_of(const std::string& url) {
+  const std::unique_ptr<CURLU, void (*)(CURLU*)> parsed(curl_url(), curl_url_cleanup);
+  if (!parsed || curl_url_set(parsed.get(), CURLUPART_URL, url.c_str(), 0) != CURLUE_OK) return std::nullopt;
+  const auto part = [&](CURLUPart which) {
+    char* text = nullptr;
+    curl_url_get(parsed.get(), which, &text, CURLU_DEFAULT_PORT);
+    const std::unique_ptr<char, void (*)(void*)> owner(text, curl_free);
+    return text != nullptr ? ascii_lowercase(text) : "";
+  };
+  Origin origin{part(CURLUPART_SCHEME), part(CURLUPART_HOST), part(CURLUPART_PORT)};
+  if (origin.scheme != "http" && origin.scheme != "https") return std::nullopt;
+  return origin;
+}
+
+std::string authorization(std::string_view token) {
+  if (!std::all_of(token.begin(), token.end(), [](char c) { return c > ' ' && c <= '~'; }))
+    throw Error(Code::kInvalidInput,
+                "The Hugging Face token has a space or an unusual character in it. Copy it again into "
+                "HF_TOKEN or --hf-token.");
+  return "Authorization: Bearer " + std::string(token);
+}
+
+// One request and its answer, with no redirect followed.
+class Exchange {
+ public:
+  Exchange(const HubSettings& settings, const std::string& url, uint64_t offset, const BodySink& sink)
+      : sink_(sink) {
+    static const CURLcode started = curl_global_init(CURL_GLOBAL_DEFAULT);
+    if (started == CURLE_OK) curl_.reset(curl_easy_init());
+    if (!curl_) throw Error(Code::kSystem, "libcurl did not start. Check its installation.");
+    set(CURLOPT_URL, url.c_str());
+    set(CURLOPT_USERAGENT, "quoll/" QUOLL_VERSION);
+    set(CURLOPT_NOSIGNAL, 1L);
+    set(CURLOPT_BUFFERSIZE, kBufferBytes);
+    set(CURLOPT_CONNECTTIMEOUT, kConnectSeconds);
+    set(CURLOPT_LOW_SPEED_LIMIT, 1L);
+    set(CURLOPT_LOW_SPEED_TIME, static_cast<long>(settings.stall_timeout.count()));
+    set(CURLOPT_SUPPRESS_CONNECT_HEADERS, 1L);
+    set(CURLOPT_HEADERFUNCTION, &Exchange::on_header);
+    set(CURLOPT_HEADERDATA, this);
+    set(CURLOPT_WRITEFUNCTION, &Exchange::on_body);
+    set(CURLOPT_WRITEDATA, this);
+    if (!settings.certificates.empty()) set(CURLOPT_CAINFO, settings.certificates.c_str());
+    // Not CURLOPT_RANGE or a resume offset: we also want the answer of a server that ignores it.
+    if (offset > 0) add_header(fmt::format("Range: bytes={}-", offset));
+  }
+
+  void add_header(const std::string& line) {
+    headers_.reset(curl_slist_append(headers_.release(), line.c_str()));
+  }
+
+  HttpResponse perform() {
+    set(CURLOPT_HTTPHEADER, headers_.get());
+    const CURLcode result = curl_easy_perform(curl_.get());
+    if (thrown_) std::rethrow_exception(thrown_);
+    if (result != CURLE_OK && (response_.status == 0 || response_.succeeded()))
+      response_.failure = curl_easy_strerror(result);
+    return response_;
+  }
+
+  // Absolute, or empty.
+  std::string redirect() const {
+    const char* url = nullptr;
+    curl_easy_getinfo(curl_.get(), CURLINFO_REDIRECT_URL, &url);
+    return url != nullptr ? url : "";
+  }
+
+ private:
+  template <class Value>
+  void set(CURLoption option, Value value) {
+    curl_easy_setopt(curl_.get(), option, value);
+  }
+
+  static size_t on_header(char* data, size_t /*one*/, size_t size, void* context) {
+    auto& self = *static_cast<Exchange*>(context);
+    long status = 0;
+    curl_easy_getinfo(self.curl_.get(), CURLINFO_RESPONSE_CODE, &status);
+    self.response_.status = static_cast<int>(status);
+    const std::string_view line(data, size);
+    if (const size_t colon = line.find(':'); colon != std::string_view::npos)
+      self.response_.headers[ascii_lowercase(line.substr(0, colon))] = trimmed(line.substr(colon + 1));
+    return size;
+  }
+
+  static size_t on_body(char* data, size_t /*one*/, size_t size, void* context) {
+    constexpr size_t kLongestIgnoredBody = 1 << 20;
+    auto& self = *static_cast<Exchange*>(context);
+    if (!self.response_.succeeded()) return (self.ignored_ += size) <= kLongestIgnoredBody ? size : 0;
+    try {
+      self.sink_(self.response_, {data, size});
+      return size;
+    } catch (...) {  // an exception must not pass through C
+      self.thrown_ = std::current_exception();
+      return 0;
+    }
+  }
+
+  const BodySink& sink_;
+  std::unique_ptr<curl_slist, void (*)(curl_slist*)> headers_{nullptr, curl_slist_free_all};
+  std::unique_ptr<CURL, void (*)(CURL*)> curl_{nullptr, curl_easy_cleanup};
+  HttpResponse response_;
+  size_t ignored_ = 0;
+  std::exception_ptr thrown_;
+};
+
+}  // namespace
+
+std::string HttpResponse::header(const std::string& name) const {
+  const auto found = headers.find(name);
+  return found != headers.end() ? found->second : "";
+}
+
+HttpResponse http_get(const HubSettings& settings, std::string url, uint64_t offset, const BodySink& sink) {
+  const std::optional<Origin> hub = origin_of(settings.endpoint);
+  if (!hub)
+    throw Error(Code::kInvalidInput,
+                "The hub's address, \"{}\", is not an http:// or https:// address. Correct HF_ENDPOINT or "
+                "MODEL_ENDPOINT.",
+                settings.endpoint);
+  const std::string_view token = trimmed(settings.token);
+
+  for (int redirects = 0; redirects <= kMostRedirects; ++redirects) {
+    const std::optional<Origin> origin = origin_of(url);
+    if (!origin || (hub->scheme == "https" && origin->scheme != "https"))
+      throw Error(
+          Code::kUnavailable,
+          "{} redirected to an address that is not {}, which Quoll does not follow. Check HF_ENDPOINT.",
+          hub->host, hub->scheme == "https" ? "https" : "http or https");
+    Exchange exchange(settings, url, offset, sink);
+    if (!token.empty() && origin == hub) exchange.add_header(authorization(token));
+    HttpResponse response = exchange.perform();
+    response.host = origin->host;
+    url = exchange.redirect();
+    if (url.empty()) return response;
+  }
+  throw Error(Code::kUnavailable, "{} redirected more than {} times. Check HF_ENDPOINT and any proxy.",
+              hub->host, kMostRedirects);
+}
+
+std::string escape_url_path(std::string_view path) {
+  std::string escaped;
+  for (const char c : path) {
+    const auto byte = static_cast<unsigned char>(c);
+    if ((byte < 0x80 && std::isalnum(byte) != 0) ||
+        std::string_view("-._~/").find(c) != std::string_view::npos)
+      escaped += c;
+    else
+      escaped += fmt::format("%{:02X}", byte);
+  }
+  return escaped;
+}
+
+}  // namespace quoll

@@ -1,0 +1,34 @@
+// GET requests through libcurl.
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <map>
+#include <string>
+#include <string_view>
+
+#include "hub/settings.h"
+
+namespace quoll {
+
+struct HttpResponse {
+  int status = 0;                              // 0 if there was no answer
+  std::map<std::string, std::string> headers;  // names in lower case
+  std::string host;                            // who gave the last answer, or failed to
+  std::string failure;                         // what broke the transfer, if anything did
+
+  bool succeeded() const { return failure.empty() && (status == 200 || status == 206); }
+  std::string header(const std::string& name) const;
+};
+
+// Takes the pieces of a 200 or 206 body. What it throws ends the transfer and reaches the caller.
+using BodySink = std::function<void(const HttpResponse& response, std::string_view bytes)>;
+
+// Asks for `url` from byte `offset` on, following redirects. The token goes only to the scheme, host
+// and port of the hub's endpoint.
+HttpResponse http_get(const HubSettings& settings, std::string url, uint64_t offset, const BodySink& sink);
+
+// Percent-encodes everything but letters, digits and "-._~/".
+std::string escape_url_path(std::string_view path);
+
+}  // namespace quoll

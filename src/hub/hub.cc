@@ -1,0 +1,121 @@
+#include "hub/hub.h"
+
+#include <spdlog/spdlog.h>
+
+#include "base/error.h"
+#include "base/units.h"
+#include "hub/client.h"
+#include "hub/download.h"
+
+namespace quoll {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr int kListingRetries = 3;
+constexpr uint64_t kSpareBytes = 50'000'000;  // a disk filled to its last byte breaks other programs
+
+Error no_such_model(const ModelName& name, const std::vector<ModelFiles>& models) {
+  if (models.empty())
+    return {Code::kNotFound,
+            "{} holds no whole model: Quoll needs GGUF files, or safetensors with config.json and "
+            "tokenizer.json. Choose another repository.",
+            name.repository};
+  std::string choices;
+  for (const ModelFiles& model : models)
+    choices += fmt::format("\n  {}  ({})", name_of(name.repository, models, model).flags(),
+                           format_bytes(model.bytes()));
+  return {Code::kNotFound, "{} has no whole model that matches {}. Choose one of:{}", name.repository,
+          name.file.empty() ? name.quant : name.file, choices};
+}
+
+RemoteModel look_up(const HubSettings& settings, const ModelName& name, int retries) {
+  if (settings.offline)
+    throw Error(Code::kUnavailable,
+                "{} cannot be downloaded in offline mode. Drop --offline and unset HF_HUB_OFFLINE, or see "
+                "`quoll list` for the models in {}.",
+                name.text(), settings.cache.string());
+  Listing listing = list_repository(settings, name.repository, retries);
+  const std::vector<ModelFiles> models = models_among(std::move(listing.files));
+  const ModelFiles* model = select_model(models, name);
+  if (model == nullptr) throw no_such_model(name, models);
+  for (const RepositoryFile& file : model->files)
+    if (file.id.empty())  // the hub hides the hashes of a gated repository
+      throw Error(
+          Code::kNotFound,
+          "The hub gives no checksum for {} of {}. If it is gated, accept its terms on its page and set "
+          "HF_TOKEN.",
+          file.path, name.repository);
+  return {name_of(name.repository, models, *model), listing.commit, *model};
+}
+
+void check_space(const CachedRepository& cache, const ModelName& name, ModelFiles missing) {
+  for (RepositoryFile& file : missing.files) {
+    const uint64_t begun = size_on_disk(cache.partial_blob(file)).value_or(0);
+    file.size -= size_on_disk(cache.blob(file)) == file.size ? file.size : std::min(begun, file.size);
+  }
+  const uint64_t needed = missing.bytes();
+  const uint64_t available = fs::space(cache.blobs()).available;
+  if (needed > available - std::min(available, kSpareBytes))
+    throw Error(
+        Code::kSystem,
+        "{} needs {} more of disk space, and {} has {} free. Make room, or set HF_HUB_CACHE to a folder "
+        "on a larger disk.",
+        name.text(), format_bytes(needed), cache.blobs().string(), format_bytes(available));
+}
+
+void add_to_snapshot(const HubSettings& settings, const CachedRepository& cache, const RemoteModel& remote,
+                     const RepositoryFile& file) {
+  const BlobLock lock(cache.lock_file(file));
+  if (size_on_disk(cache.snapshot(remote.commit) / file.path) == file.size) return;  // while we waited
+  if (size_on_disk(cache.blob(file)) != file.size) {
+    spdlog::info("Downloading {} ({}) of {}.", file.path, format_bytes(file.size), remote.name.repository);
+    download_file(settings, file_url(settings, remote.name.repository, remote.commit, file.path), file,
+                  cache.partial_blob(file));
+    fs::rename(cache.partial_blob(file), cache.blob(file));
+  }
+  cache.link(remote.commit, file);
+}
+
+}  // namespace
+
+RemoteModel look_up_model(const HubSettings& settings, const ModelName& name) {
+  return look_up(settings, name, kListingRetries);
+}
+
+CachedModel download_model(const HubSettings& settings, const RemoteModel& remote) {
+  const CachedRepository cache(settings.cache, remote.name.repository);
+  ModelFiles missing = remote.model;
+  std::erase_if(missing.files, [&](const RepositoryFile& file) {
+    return size_on_disk(cache.snapshot(remote.commit) / file.path) == file.size;
+  });
+  try {
+    if (!missing.files.empty()) {
+      fs::create_directories(cache.blobs());
+      check_space(cache, remote.name, missing);
+    }
+    for (const RepositoryFile& file : missing.files) add_to_snapshot(settings, cache, remote, file);
+    cache.set_main(remote.commit);
+  } catch (const fs::filesystem_error& error) {
+    throw Error(Code::kSystem,
+                "Cannot write {}: {}. Check the disk's space and permissions, or set HF_HUB_CACHE to another "
+                "folder. What has arrived is kept.",
+                error.path1().string(), error.code().message());
+  }
+  return {remote.name, cache.path_of(remote.commit, remote.model), remote.model.bytes()};
+}
+
+CachedModel get_model(const HubSettings& settings, const ModelName& name) {
+  const std::optional<CachedModel> cached = CachedRepository(settings.cache, name.repository).find(name);
+  if (!cached) return download_model(settings, look_up_model(settings, name));
+  if (settings.offline) return *cached;
+  try {
+    return download_model(settings, look_up(settings, name, /*retries=*/0));
+  } catch (const Error& error) {
+    spdlog::warn("{}", error.what());
+    spdlog::warn("Using the copy of {} in the cache.", cached->name.text());
+    return *cached;
+  }
+}
+
+}  // namespace quoll

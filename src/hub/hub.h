@@ -1,0 +1,30 @@
+// Gets models from the Hugging Face hub, through the cache that other tools share.
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "hub/cache.h"
+#include "hub/repository.h"
+#include "hub/settings.h"
+
+namespace quoll {
+
+// A model that the hub offers.
+struct RemoteModel {
+  ModelName name;
+  std::string commit;
+  ModelFiles model;
+};
+
+// Asks the hub what `name` means today. Throws in offline mode.
+RemoteModel look_up_model(const HubSettings& settings, const ModelName& name);
+
+// Downloads the files that the cache lacks.
+CachedModel download_model(const HubSettings& settings, const RemoteModel& remote);
+
+// The newest version from the hub; offline, or if the hub fails, the one in the cache.
+CachedModel get_model(const HubSettings& settings, const ModelName& name);
+
+}  // namespace quoll
