@@ -24,6 +24,10 @@ add_subdirectory(src/formats)
 
 add_subdirectory(src/hub)
 
+if(TARGET quoll_server AND TARGET quoll_model)
+  add_subdirectory(src/cli)
+endif()
+
 if(QUOLL_TESTS)
   enable_testing()
   add_subdirectory(tests/unit)

@@ -1,0 +1,199 @@
+// Option libraries read "-hf" as "-h -f", so llama-server's names need a parser of their own.
+#include "cli/arguments.h"
+
+#include <algorithm>
+#include <numeric>
+#include <set>
+#include <vector>
+
+#include "base/error.h"
+#include "base/strings.h"
+#include "cli/flags.h"
+
+namespace quoll {
+namespace {
+
+// Letters to add, drop or change to make `a` into `b`.
+size_t edit_distance(std::string_view a, std::string_view b) {
+  std::vector<size_t> row(b.size() + 1);
+  std::iota(row.begin(), row.end(), size_t{0});
+  for (const char letter : a) {
+    size_t diagonal = row[0]++;
+    for (size_t j = 1; j <= b.size(); ++j) {
+      const size_t best = std::min({row[j] + 1, row[j - 1] + 1, diagonal + (letter != b[j - 1] ? 1 : 0)});
+      diagonal = row[j];
+      row[j] = best;
+    }
+  }
+  return row.back();
+}
+
+std::string_view without_dashes(std::string_view name) {
+  return name.substr(std::min(name.find_first_not_of('-'), name.size()));
+}
+
+// " Did you mean X?", or nothing if no name is near.
+std::string suggestion(std::string_view typed, const std::vector<std::string_view>& names) {
+  const std::string word = ascii_lowercase(without_dashes(typed));
+  std::string_view nearest;
+  size_t least = (word.size() + 1) / 3 + 1;
+  for (const std::string_view name : names) {
+    const bool is_shortened = word.size() >= 3 && without_dashes(name).starts_with(word);
+    const size_t distance = std::min(edit_distance(word, without_dashes(name)), is_shortened ? 1 : SIZE_MAX);
+    if (distance >= least) continue;
+    least = distance;
+    nearest = name;
+  }
+  return nearest.empty() ? "" : fmt::format(" Did you mean {}?", nearest);
+}
+
+std::vector<const Flag*> flags_of(unsigned commands) {
+  std::vector<const Flag*> flags;
+  for (const FlagGroup& group : flag_groups())
+    if ((group.commands & commands) != 0)
+      for (const Flag& flag : group.flags) flags.push_back(&flag);
+  return flags;
+}
+
+const Flag* find_flag(std::string_view name, unsigned commands) {
+  for (const Flag* flag : flags_of(commands))
+    if (std::find(flag->names.begin(), flag->names.end(), name) != flag->names.end()) return flag;
+  return nullptr;
+}
+
+Error unknown_flag(std::string_view name, Command command) {
+  const std::string_view command_name = command_info(command).name;
+  for (const CommandInfo& other : commands())
+    if (find_flag(name, other.command) != nullptr)
+      return {Code::kInvalidInput, "{} is a flag of `quoll {}`, not of `quoll {}`. Remove it.", name,
+              other.name, command_name};
+  std::vector<std::string_view> names;
+  for (const Flag* flag : flags_of(command))
+    names.insert(names.end(), flag->names.rbegin(), flag->names.rend());
+  return {Code::kInvalidInput, "There is no flag {}.{} See `quoll {} --help`.", name, suggestion(name, names),
+          command_name};
+}
+
+// Takes the arguments from left to right.
+class Parser {
+ public:
+  explicit Parser(std::span<const std::string_view> arguments) : rest_(arguments) {}
+
+  Options parse() {
+    if (!rest_.empty() && !rest_.front().starts_with('-')) read_command();
+    while (!rest_.empty()) rest_.front().starts_with('-') ? read_flag() : read_operand();
+    if (!options_.help && !options_.version) read_variables();
+    return options_;
+  }
+
+ private:
+  std::string_view take() {
+    const std::string_view argument = rest_.front();
+    rest_ = rest_.subspan(1);
+    return argument;
+  }
+
+  void apply(const Flag& flag, const Value& value) {
+    flag.apply(options_, value);
+    given_.insert(&flag);
+  }
+
+  void read_command() {
+    const std::string_view word = take();
+    std::vector<std::string_view> names;
+    for (const CommandInfo& info : commands()) {
+      if (info.name == word) {
+        options_.command = info.command;
+        return;
+      }
+      names.push_back(info.name);
+    }
+    if (word != "help")
+      throw Error(Code::kInvalidInput,
+                  "There is no command \"{}\".{} A model goes after -m or -hf; see `quoll --help`.", word,
+                  suggestion(word, names));
+    options_.help = true;
+    if (!rest_.empty() && !rest_.front().starts_with('-') && rest_.front() != "help") read_command();
+  }
+
+  void read_operand() {
+    const std::string_view word = take();
+    const CommandInfo& info = command_info(options_.command);
+    if (info.operand.empty() || !options_.source.repository.empty())
+      throw Error(
+          Code::kInvalidInput,
+          "\"{}\" belongs to no flag. A command comes first, and a value with spaces needs quotes; see "
+          "`quoll {} --help`.",
+          word, info.name);
+    apply(*find_flag("--hf-repo", options_.command), {std::string(info.name), std::string(word)});
+  }
+
+  void read_flag() {
+    const std::string_view argument = take();
+    const size_t equals = argument.find('=');
+    const bool has_value = equals != std::string_view::npos;
+    std::string name(argument.substr(0, equals));
+    std::replace(name.begin(), name.end(), '_', '-');  // llama-server takes --ctx_size too
+
+    const Flag* flag = find_flag(name, options_.command);
+    if (flag == nullptr && name.starts_with("--no-") && !has_value) {
+      const Flag* positive = find_flag("--" + name.substr(5), options_.command);
+      if (positive != nullptr && positive->is_switch()) return apply(*positive, {name, "false"});
+    }
+    if (flag == nullptr) throw unknown_flag(name, options_.command);
+    if (has_value) return apply(*flag, {name, std::string(argument.substr(equals + 1))});
+    if (flag->is_switch()) return apply(*flag, {name, "true"});
+    if (rest_.empty() || find_flag(rest_.front(), options_.command) != nullptr)
+      throw Error(Code::kInvalidInput, "{0} needs a value: write {0} {1}.", name, flag->placeholder);
+    apply(*flag, {name, std::string(take())});
+  }
+
+  // Flags that set one thing between them: once one is typed, the others' variables are not read.
+  void override_together(std::initializer_list<std::string_view> typed,
+                         std::initializer_list<std::string_view> others = {}) {
+    const auto is_given = [&](std::string_view name) { return given_.contains(find_flag(name, kServe)); };
+    if (std::none_of(typed.begin(), typed.end(), is_given)) return;
+    for (const auto& names : {typed, others})
+      for (const std::string_view name : names) given_.insert(find_flag(name, kServe));
+  }
+
+  void read_variables() {
+    override_together({"--model", "--hf-repo"}, {"--hf-file"});
+    override_together({"--chat-template", "--chat-template-file"});
+    override_together({"--cache-type-k", "--cache-type-v"});
+    for (const Flag* flag : flags_of(options_.command)) {
+      if (flag->variable.empty() || given_.contains(flag)) continue;
+      const std::string name(flag->variable);
+      if (const auto text = environment_variable(name.c_str())) apply(*flag, {name, *text});
+    }
+  }
+
+  std::span<const std::string_view> rest_;
+  Options options_;
+  std::set<const Flag*> given_;
+};
+
+void settle(Options& options) {
+  const ModelSource& source = options.source;
+  if (!source.path.empty() && !source.repository.empty())
+    throw Error(Code::kInvalidInput, "Both -m and -hf name a model. Keep one of them.");
+  if (!source.file.empty() && source.repository.empty())
+    throw Error(Code::kInvalidInput, "-hff names a file in a repository. Name the repository with -hf.");
+  if (options.key_type && options.value_type && options.key_type != options.value_type)
+    throw Error(Code::kInvalidInput,
+                "-ctk and -ctv differ, and keys and values share one type. Make them equal.");
+
+  ModelOptions& model = options.engine.model;
+  model.kv_type = options.key_type.value_or(options.value_type.value_or(model.kv_type));
+  model.max_rows = std::min(model.max_rows, options.batch_limit.value_or(model.max_rows));
+}
+
+}  // namespace
+
+Options parse_arguments(std::span<const std::string_view> arguments) {
+  Options options = Parser(arguments).parse();
+  settle(options);
+  return options;
+}
+
+}  // namespace quoll

@@ -1,0 +1,115 @@
+#include "cli/bench.h"
+
+#include <spdlog/spdlog.h>
+
+#include <algorithm>
+#include <chrono>
+#include <random>
+#include <vector>
+
+#include "backend/cpu/cpu_backend.h"
+#include "base/error.h"
+#include "base/units.h"
+#include "cli/terminal.h"
+#include "model/model.h"
+
+namespace quoll {
+namespace {
+
+// One repeated token would send every row to the same few experts, which then stay in the CPU's cache.
+std::vector<Token> varied_tokens(size_t count, size_t vocabulary, std::mt19937& random) {
+  std::vector<Token> tokens(count);
+  for (Token& token : tokens) token = static_cast<Token>(random() % vocabulary);
+  return tokens;
+}
+
+// Extends `sequence` by `tokens` and returns tokens a second. As in a server, a
+// prompt needs logits after its last token and decoding needs them after every one.
+double feed(Model& model, Sequence& sequence, std::span<const Token> tokens, bool decoding) {
+  const size_t step = decoding ? 1 : model.options().max_rows;
+  const auto start = std::chrono::steady_clock::now();
+  for (size_t done = 0; done < tokens.size(); done += step) {
+    std::vector<Row> rows =
+        text_rows(tokens.subspan(done, std::min(step, tokens.size() - done)), sequence.length());
+    rows.back().wants_logits = decoding || done + step >= tokens.size();
+    const Segment batch[] = {{&sequence, rows}};
+    model.forward(batch);
+  }
+  const std::chrono::duration<double> elapsed = std::chrono::steady_clock::now() - start;
+  return static_cast<double>(tokens.size()) / elapsed.count();
+}
+
+// Tokens a second in each repetition.
+struct Rates {
+  std::vector<double> prefill, decode;
+};
+
+Rates measure(Model& model, const BenchOptions& bench) {
+  std::mt19937 random(1);
+  Rates rates;
+  for (size_t i = 0; i < bench.repetitions; ++i) {
+    Sequence sequence;
+    const auto rate = [&](size_t count, bool decoding) {
+      return feed(model, sequence, varied_tokens(count, model.config().vocabulary, random), decoding);
+    };
+    if (bench.prompt_tokens > 0) rates.prefill.push_back(rate(bench.prompt_tokens, false));
+    if (bench.decode_tokens > 0) rates.decode.push_back(rate(bench.decode_tokens, true));
+  }
+  return rates;
+}
+
+// Prints the median rate, and the share of the machine's `limit` that it takes at `cost` a token.
+void report(std::string_view phase, size_t tokens, std::vector<double> rates, double cost, double limit,
+            std::string_view unit) {
+  if (rates.empty()) return;
+  std::sort(rates.begin(), rates.end());
+  const double median = (rates[(rates.size() - 1) / 2] + rates[rates.size() / 2]) / 2;
+  print(fmt::format("{:8} {} tokens: {:.2f} tok/s ({:.2f} to {:.2f}), {:.2f} {}, {:.1f}% of the limit\n",
+                    phase, tokens, median, rates.front(), rates.back(), median * cost / 1e9, unit,
+                    100 * median * cost / limit));
+}
+
+// The weights, DeltaNet's state read and written, and the keys and values at the middle of the run.
+double bytes_per_decoded_token(const ModelCosts& costs, const BenchOptions& bench) {
+  const size_t depth = bench.prompt_tokens + bench.decode_tokens / 2;
+  return static_cast<double>(costs.bytes_per_token + 2 * costs.recurrent_bytes +
+                             depth * costs.kv_bytes_per_token);
+}
+
+}  // namespace
+
+void run_bench(const std::filesystem::path& path, const Options& options) {
+  const BenchOptions& bench = options.bench;
+  const Checkpoint checkpoint(path);
+  const size_t context = read_config(checkpoint, options.engine.model.rope).max_context;
+  const size_t tokens = bench.prompt_tokens + bench.decode_tokens;
+  if (tokens == 0 || tokens > context)
+    throw Error(Code::kInvalidInput,
+                "-p and -n add up to {} tokens. Make that from 1 to {}, the model's context.", tokens,
+                context);
+
+  // Before loading, while the memory that the measurement needs is still free.
+  spdlog::info("Measuring this machine's limits.");
+  const CpuLimits limits = measure_cpu_limits(options.engine.cpu);
+  Model model(checkpoint, make_cpu_backend(options.engine.cpu), options.engine.model);
+  const ModelCosts& costs = model.costs();
+
+  print(fmt::format("model    {}\n", printable(path.string())));
+  print(fmt::format("weights  {:.2f} G parameters in {}; a decoded token reads {}\n",
+                    static_cast<double>(costs.parameters) / 1e9, format_bytes(costs.weight_bytes),
+                    format_bytes(costs.bytes_per_token)));
+  print(fmt::format("machine  {}\n", model.backend().description()));
+  print(fmt::format("limits   {:.2f} GB/s from memory, {:.2f} G multiply-adds/s in int8\n",
+                    limits.read_bytes_per_second / 1e9, limits.int8_multiply_adds_per_second / 1e9));
+
+  const BenchOptions warm_up{std::min<size_t>(bench.prompt_tokens, 32),
+                             std::min<size_t>(bench.decode_tokens, 2), 1};
+  measure(model, warm_up);
+  const Rates rates = measure(model, bench);
+  report("prefill", bench.prompt_tokens, rates.prefill, static_cast<double>(costs.multiply_adds_per_token),
+         limits.int8_multiply_adds_per_second, "G multiply-adds/s");
+  report("decode", bench.decode_tokens, rates.decode, bytes_per_decoded_token(costs, bench),
+         limits.read_bytes_per_second, "GB/s");
+}
+
+}  // namespace quoll

@@ -1,0 +1,49 @@
+// The tables of commands and flags. Parsing, --help, the variables and docs/flags.md all come from them.
+#pragma once
+
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "cli/options.h"
+
+namespace quoll {
+
+struct CommandInfo {
+  Command command;
+  std::string_view name;
+  std::string_view operand;  // as the usage line shows it; empty if the command takes none
+  std::string_view help;
+};
+
+std::span<const CommandInfo> commands();
+const CommandInfo& command_info(Command command);
+
+// What was given for a flag.
+struct Value {
+  std::string source;  // the flag as it was typed, or the variable's name
+  std::string text;
+
+  bool boolean() const;
+};
+
+struct Flag {
+  std::vector<std::string_view> names;  // the last is the main one
+  std::string_view placeholder;         // empty for a switch
+  std::string_view variable;            // empty if there is none
+  std::string help;
+  void (*apply)(Options& options, const Value& value);  // throws if the value is not one that it takes
+
+  bool is_switch() const { return placeholder.empty(); }
+};
+
+struct FlagGroup {
+  std::string_view title;
+  unsigned commands;  // those that take these flags
+  std::vector<Flag> flags;
+};
+
+std::span<const FlagGroup> flag_groups();
+
+}  // namespace quoll

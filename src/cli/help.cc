@@ -1,0 +1,96 @@
+#include "cli/help.h"
+
+#include <fmt/core.h>
+
+#include "cli/flags.h"
+
+namespace quoll {
+namespace {
+
+constexpr size_t kHelpColumn = 32;
+constexpr size_t kLineWidth = 100;
+
+constexpr std::string_view kPreface =
+    R"(<!-- Written by `quoll flags > docs/flags.md` from the table in src/cli/flags.cc. -->
+# Commands and flags
+
+    quoll [COMMAND] [FLAGS]
+
+Flags and variables have llama-server's names. A value follows its flag after a space or `=`. A switch has a
+`--no-` form, and its variable takes `true`, `1`, `on`, `enabled`, `false`, `0`, `off` or `disabled`. The command
+line wins over a variable. [Models](models.md) has the variables for downloads.
+
+Logs go to standard error. The exit status is 0 on success, 2 for a wrong flag or input, and 1 for any other failure.
+)";
+
+// "-c, --ctx-size TOKENS"
+std::string signature(const Flag& flag) {
+  std::string text;
+  for (const std::string_view name : flag.names) text += fmt::format("{}{}", text.empty() ? "" : ", ", name);
+  return flag.is_switch() ? text : fmt::format("{} {}", text, flag.placeholder);
+}
+
+std::string signature(const CommandInfo& info) {
+  return fmt::format("{}{}{}", info.name, info.operand.empty() ? "" : " ", info.operand);
+}
+
+// A term, and its description wrapped in a second column.
+std::string entry(std::string_view term, std::string_view description) {
+  std::string text;
+  std::string line = fmt::format("  {} ", term);
+  if (line.size() >= kHelpColumn) {
+    text = fmt::format("  {}\n", term);
+    line.clear();
+  }
+  while (!description.empty()) {
+    constexpr size_t kRoom = kLineWidth - kHelpColumn;
+    const size_t end = description.size() <= kRoom ? description.size() : description.rfind(' ', kRoom);
+    text += fmt::format("{:{}}{}\n", line, kHelpColumn, description.substr(0, end));
+    description.remove_prefix(end < description.size() ? end + 1 : description.size());
+    line.clear();
+  }
+  return text;
+}
+
+std::string commands_taking(const FlagGroup& group) {
+  std::string names;
+  for (const CommandInfo& info : commands())
+    if ((group.commands & info.command) != 0)
+      names += fmt::format("{}`{}`", names.empty() ? "" : ", ", info.name);
+  return names;
+}
+
+}  // namespace
+
+std::string help_text(Command command) {
+  std::string text;
+  if (command == kServe) {
+    text = "Usage: quoll [COMMAND] [FLAGS]\n\nCommands (`quoll COMMAND --help` lists the flags of each):\n";
+    for (const CommandInfo& info : commands()) text += entry(signature(info), info.help);
+  } else {
+    const CommandInfo& info = command_info(command);
+    text = fmt::format("Usage: quoll {} [FLAGS]\n\n{}\n", signature(info), info.help);
+  }
+  for (const FlagGroup& group : flag_groups()) {
+    if ((group.commands & command) == 0) continue;
+    text += fmt::format("\n{}:\n", group.title);
+    for (const Flag& flag : group.flags) text += entry(signature(flag), flag.help);
+  }
+  return text;
+}
+
+std::string reference_page() {
+  std::string page = fmt::format("{}\n| Command | Effect |\n|---|---|\n", kPreface);
+  for (const CommandInfo& info : commands())
+    page += fmt::format("| `{}` | {} |\n", signature(info), info.help);
+  for (const FlagGroup& group : flag_groups()) {
+    page += fmt::format("\n## {}\n\nFor {}.\n\n| Flag | Variable | Meaning |\n|---|---|---|\n", group.title,
+                        commands_taking(group));
+    for (const Flag& flag : group.flags)
+      page += fmt::format("| `{}` | {} | {} |\n", signature(flag),
+                          flag.variable.empty() ? "" : fmt::format("`{}`", flag.variable), flag.help);
+  }
+  return page;
+}
+
+}  // namespace quoll

@@ -1,0 +1,68 @@
+#include <spdlog/spdlog.h>
+
+#include <exception>
+#include <new>
+#include <string_view>
+#include <vector>
+
+#include "base/error.h"
+#include "cli/arguments.h"
+#include "cli/bench.h"
+#include "cli/chat.h"
+#include "cli/help.h"
+#include "cli/log.h"
+#include "cli/models.h"
+#include "cli/terminal.h"
+#include "engine/engine.h"
+#include "server/server.h"
+
+namespace quoll {
+namespace {
+
+void serve(Options options) {
+  const LocatedModel model = locate_model(options.source);
+  if (options.server.alias.empty()) options.server.alias = model.name;
+  Engine engine(model.path, options.engine);
+  Server(engine, options.server).run();
+}
+
+void chat(Options options) {
+  options.engine.parallel = 1;
+  Engine engine(locate_model(options.source).path, options.engine);
+  run_chat(engine, options.system_prompt);
+}
+
+void run(const Options& options) {
+  if (options.help) return print(help_text(options.command));
+  if (options.version) return print("quoll " QUOLL_VERSION "\n");
+  start_log({.verbose = options.verbose, .timestamps = options.command == kServe});
+  switch (options.command) {
+    case kServe: return serve(options);
+    case kChat: return chat(options);
+    case kBench: return run_bench(locate_model(options.source).path, options);
+    case kPull: return run_pull(options.source);
+    case kList: return run_list();
+    case kFlags: return print(reference_page());
+  }
+}
+
+}  // namespace
+}  // namespace quoll
+
+int main(int argc, char** argv) {
+  using namespace quoll;
+  exit_on_signals();
+  start_log();
+  try {
+    run(parse_arguments(std::vector<std::string_view>(argv + 1, argv + argc)));
+    return 0;
+  } catch (const Error& error) {
+    spdlog::error("{}", error.what());
+    return error.code() == Code::kInvalidInput ? 2 : 1;
+  } catch (const std::bad_alloc&) {
+    spdlog::error("There is not enough memory. Close other programs, or use a smaller model or -c.");
+  } catch (const std::exception& error) {
+    spdlog::error("Quoll failed unexpectedly: {}", error.what());
+  }
+  return 1;
+}

@@ -1,0 +1,81 @@
+#include "cli/models.h"
+
+#include <spdlog/spdlog.h>
+
+#include "base/error.h"
+#include "base/system.h"
+#include "base/units.h"
+#include "cli/terminal.h"
+#include "formats/checkpoint.h"
+#include "hub/default_model.h"
+#include "hub/hub.h"
+#include "model/config.h"
+
+namespace quoll {
+namespace {
+
+HubSettings hub_settings(const ModelSource& source) {
+  HubSettings settings = HubSettings::from_environment();
+  if (!source.token.empty()) settings.token = source.token;
+  if (source.offline) settings.offline = true;
+  return settings;
+}
+
+ModelName model_name(const ModelSource& source) {
+  ModelName name = ModelName::parse(source.repository);
+  name.file = source.file;
+  return name;
+}
+
+LocatedModel local_model(const std::string& path) {
+  const std::string_view repository = std::string_view(path).substr(0, path.find(':'));
+  std::error_code ignored;
+  if (is_repository_name(repository) && !path.ends_with(".gguf") && !std::filesystem::exists(path, ignored))
+    throw Error(Code::kNotFound,
+                "There is no file or folder {0}. For a repository of that name, write -hf {0}.", path);
+  return {path};
+}
+
+CachedModel default_model(const HubSettings& settings) {
+  Surroundings surroundings{.memory = total_memory()};
+  if (is_interactive()) surroundings.ask = ask_yes_or_no;
+  surroundings.check = [](const std::filesystem::path& path) { read_config(Checkpoint(path)); };
+  return choose_default_model(settings, surroundings);
+}
+
+}  // namespace
+
+LocatedModel locate_model(const ModelSource& source) {
+  if (!source.path.empty()) return local_model(source.path);
+  const HubSettings settings = hub_settings(source);
+  if (source.repository.empty()) {
+    const CachedModel model = default_model(settings);
+    return {model.path, model.name.text()};
+  }
+  const ModelName name = model_name(source);
+  return {get_model(settings, name).path, name.text()};
+}
+
+void run_pull(const ModelSource& source) {
+  if (source.repository.empty())
+    throw Error(Code::kInvalidInput, "Name the model to download: quoll pull OWNER/NAME[:QUANT].");
+  const HubSettings settings = hub_settings(source);
+  const ModelName name = model_name(source);
+  // Online, an older copy is not what was asked for, so a failure of the hub is a failure of the command.
+  const CachedModel model =
+      settings.offline ? get_model(settings, name) : download_model(settings, look_up_model(settings, name));
+  spdlog::info("The cache holds the model ({}). To serve it: quoll {}", format_bytes(model.bytes),
+               model.name.flags());
+  print(printable(model.path.string()) + "\n");
+}
+
+void run_list() {
+  const std::filesystem::path cache = HubSettings::from_environment().cache;
+  const std::vector<CachedModel> models = cached_models(cache);
+  if (models.empty())
+    spdlog::info("There are no models in {}. Get one with `quoll pull OWNER/NAME`.", cache.string());
+  for (const CachedModel& model : models)
+    print(fmt::format("{:>10}  {}\n", format_bytes(model.bytes), printable(model.name.flags())));
+}
+
+}  // namespace quoll

@@ -1,0 +1,46 @@
+// Everything that the command line and its variables can say.
+#pragma once
+
+#include <cstddef>
+#include <optional>
+#include <string>
+
+#include "engine/engine.h"
+#include "server/server.h"
+
+namespace quoll {
+
+// Bits, so that a flag can name the commands that take it.
+enum Command : unsigned { kServe = 1, kChat = 2, kBench = 4, kPull = 8, kList = 16, kFlags = 32 };
+
+struct ModelSource {
+  std::string path;
+  std::string repository;  // owner/name[:quant]
+  std::string file;        // in the repository
+  std::string token;
+  bool offline = false;
+};
+
+struct BenchOptions {
+  size_t prompt_tokens = 512;
+  size_t decode_tokens = 64;
+  size_t repetitions = 3;
+};
+
+struct Options {
+  Command command = kServe;
+  ModelSource source;
+  EngineOptions engine;
+  ServerOptions server;
+  BenchOptions bench;
+  std::string system_prompt;
+  bool verbose = false;
+  bool help = false;
+  bool version = false;
+
+  // These depend on each other; parse_arguments() settles them into `engine`.
+  std::optional<size_t> batch_limit;
+  std::optional<KvType> key_type, value_type;
+};
+
+}  // namespace quoll

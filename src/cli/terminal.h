@@ -1,0 +1,47 @@
+// Standard input and output, and the signals that a terminal sends.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <string_view>
+
+namespace quoll {
+
+// Whether a person can be shown a prompt and type an answer.
+bool is_interactive();
+
+// Text that cannot move the cursor or command a terminal. Newlines and tabs stay, carriage returns
+// go, and other control characters become visible symbols.
+std::string printable(std::string_view text);
+
+// Writes to standard output at once. Throws if that fails.
+void print(std::string_view text);
+
+// From now on SIGINT and SIGTERM end the process at once. Nothing is lost by that: downloads resume,
+// and files take their final names only when whole.
+void exit_on_signals();
+
+// From now on SIGINT is only noted, and take_interrupt() returns true once for it.
+void note_interrupts();
+bool take_interrupt();
+
+// Lines of standard input, without their line endings.
+class LineReader {
+ public:
+  // Nothing at the end of the input, or after a noted interrupt.
+  std::optional<std::string> next();
+
+  bool at_end() const { return at_end_; }
+
+  // Whether another line is there already, as after a paste.
+  bool has_more() const;
+
+ private:
+  std::string buffer_;
+  bool at_end_ = false;
+};
+
+// Asks on standard error. Only "y" and "yes" agree.
+bool ask_yes_or_no(const std::string& question);
+
+}  // namespace quoll
