@@ -4,8 +4,10 @@
 #include <filesystem>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "formats/metadata.h"
+#include "formats/stored_matrix.h"
 #include "formats/tensor.h"
 
 namespace quoll {
@@ -31,7 +33,17 @@ class Checkpoint {
   // Null if there is no such tensor.
   const Tensor* find(std::string_view name) const;
 
+  // Throws if there is no such tensor.
+  const Tensor& tensor(std::string_view name) const;
+
+  // The tensor as a matrix, with all dimensions but the last merged into rows. Throws unless it has
+  // this shape, dimensions of 1 aside, and an encoding that Quoll reads. An MLX tensor is joined
+  // with its scales and biases, and `shape` is that of its values.
+  StoredMatrix matrix(std::string_view name, const std::vector<size_t>& shape) const;
+
  private:
+  StoredMatrix mlx_matrix(const std::string& module, const std::vector<size_t>& shape) const;
+
   bool is_gguf_ = false;
   std::filesystem::path path_;
   Metadata metadata_;

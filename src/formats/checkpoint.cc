@@ -1,0 +1,149 @@
+#include "formats/checkpoint.h"
+
+#include <fmt/ranges.h>
+
+#include <set>
+
+#include "base/error.h"
+#include "formats/gguf.h"
+#include "formats/mlx_types.h"
+#include "formats/safetensors.h"
+
+namespace quoll {
+namespace {
+
+namespace fs = std::filesystem;
+
+// The GGUF model in a folder, or the folder itself if it holds a safetensors model.
+fs::path find_model_in(const fs::path& folder) {
+  std::error_code failure;
+  std::set<std::string> ggufs;
+  bool has_safetensors = false;
+  for (const fs::directory_entry& entry : fs::directory_iterator(folder, failure)) {
+    const fs::path& path = entry.path();
+    const std::string name = path.filename().string();
+    const bool companion = name.starts_with(".") || name.starts_with("mtp-") ||
+                           name.find("mmproj") != std::string::npos || name.starts_with("imatrix");
+    if (path.extension() == ".gguf" && !companion) ggufs.insert(first_gguf_part(path).string());
+    has_safetensors |= path.extension() == ".safetensors";
+  }
+  if (failure)
+    throw Error(Code::kSystem, "Cannot list {}: {}. Check its permissions.", folder.string(),
+                failure.message());
+  const bool has_config = fs::exists(folder / "config.json", failure);
+  if (has_config && (has_safetensors || ggufs.empty())) return folder;
+  if (ggufs.size() == 1) return *ggufs.begin();
+  if (ggufs.empty())
+    throw Error(Code::kNotFound,
+                "{} holds neither a GGUF model nor a config.json. Name a GGUF file, or a folder with "
+                "config.json and safetensors files.",
+                folder.string());
+  throw Error(Code::kInvalidInput, "{} holds several models. Name one of them: {}.", folder.string(),
+              fmt::join(ggufs, ", "));
+}
+
+std::vector<size_t> without_ones(std::vector<size_t> shape) {
+  std::erase(shape, 1);
+  return shape;
+}
+
+void require_shape(std::string_view name, const Tensor& tensor, const std::vector<size_t>& shape) {
+  if (without_ones(tensor.shape) != without_ones(shape))
+    throw Error(Code::kBadFile,
+                "{}: tensor {} has the shape [{}], but the model's configuration calls for [{}]. Download or "
+                "convert the model again.",
+                tensor.file->path().string(), name, fmt::join(tensor.shape, ", "), fmt::join(shape, ", "));
+}
+
+size_t row_count(const std::vector<size_t>& shape) {
+  return element_count(std::span(shape).first(shape.size() - 1)).value_or(0);
+}
+
+}  // namespace
+
+Checkpoint::Checkpoint(const fs::path& path) : path_(path) {
+  std::error_code ignored;
+  if (path.extension() == ".safetensors" || path.filename() == "config.json") {
+    const File must_exist(path);
+    path_ = path.has_parent_path() ? path.parent_path() : ".";
+  }
+  if (fs::is_directory(path_, ignored)) path_ = find_model_in(path_);
+  is_gguf_ = !fs::is_directory(path_, ignored);
+  if (is_gguf_) {
+    Gguf gguf = read_gguf(path_);
+    path_ = gguf.path;
+    metadata_ = std::move(gguf.metadata);
+    tensors_ = std::move(gguf.tensors);
+    file_bytes_ = gguf.file_bytes;
+  } else {
+    SafetensorsFolder folder = read_safetensors_folder(path_);
+    metadata_ = std::move(folder.config);
+    tensors_ = std::move(folder.tensors);
+    file_bytes_ = folder.file_bytes;
+  }
+}
+
+const Tensor* Checkpoint::find(std::string_view name) const {
+  const auto found = tensors_.find(name);
+  return found == tensors_.end() ? nullptr : &found->second;
+}
+
+const Tensor& Checkpoint::tensor(std::string_view name) const {
+  const Tensor* found = find(name);
+  if (found == nullptr)
+    throw Error(Code::kBadFile, "{}: tensor {} is missing. Download or convert the whole model again.",
+                path_.string(), name);
+  return *found;
+}
+
+StoredMatrix Checkpoint::matrix(std::string_view name, const std::vector<size_t>& shape) const {
+  const Tensor& stored = tensor(name);
+  constexpr std::string_view kSuffix = ".weight";
+  if (stored.type == "U32" && name.ends_with(kSuffix))
+    return mlx_matrix(std::string(name.substr(0, name.size() - kSuffix.size())), shape);
+  if (stored.encoding == nullptr)
+    throw Error(Code::kUnsupported,
+                "{}: tensor {} has the type {}, which Quoll does not read. Use another quantisation of the "
+                "model, such as Q4_K_M or BF16.",
+                stored.file->path().string(), name, stored.type);
+  require_shape(name, stored, shape);
+  return {*stored.encoding, row_count(shape), shape.back(), {stored.file, stored.offset}};
+}
+
+StoredMatrix Checkpoint::mlx_matrix(const std::string& module, const std::vector<size_t>& shape) const {
+  std::string settings =
+      metadata_.find_any("quantization.bits") != nullptr ? "quantization." : "quantization_config.";
+  // A module's own entry replaces the defaults whole: without a mode it is affine.
+  if (metadata_.find_any(settings + module + ".bits") != nullptr) settings += module + ".";
+  const auto* stated_mode = metadata_.find<std::string>(settings + "mode");
+  const std::string mode = stated_mode != nullptr ? *stated_mode : "affine";
+  const auto bits = static_cast<size_t>(metadata_.get<int64_t>(settings + "bits"));
+  const auto group = static_cast<size_t>(metadata_.get<int64_t>(settings + "group_size"));
+  const Tensor& scales = tensor(module + ".scales");
+  const std::optional<Encoding> encoding = find_mlx_encoding(mode, bits, group, scales.type);
+  const size_t cols = shape.back();
+  if (!encoding || cols % 32 != 0 || cols % group != 0)
+    throw Error(
+        Code::kUnsupported,
+        "{}: {} is quantised as {} with {} bits, groups of {} and {} scales, which Quoll does not read "
+        "in rows of {}. Use an affine (2 to 8 bits), mxfp4 or nvfp4 conversion.",
+        metadata_.origin(), module, printable(mode), bits, group, scales.type, cols);
+
+  const auto place = [&](const char* part, size_t row_length, std::string_view type) {
+    const std::string name = module + part;
+    const Tensor& stored = tensor(name);
+    std::vector<size_t> expected = shape;
+    expected.back() = row_length;
+    require_shape(name, stored, expected);
+    if (stored.type != type)
+      throw Error(Code::kBadFile, "{}: tensor {} is {}, but its scales are {}. Convert the model again.",
+                  stored.file->path().string(), name, stored.type, type);
+    return StoredMatrix::Place{stored.file, stored.offset};
+  };
+  StoredMatrix matrix{*encoding, row_count(shape), cols, place(".weight", cols * bits / 32, "U32"),
+                      place(".scales", cols / group, scales.type)};
+  if (encoding->bias_bytes > 0) matrix.biases = place(".biases", cols / group, scales.type);
+  return matrix;
+}
+
+}  // namespace quoll

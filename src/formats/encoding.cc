@@ -1,0 +1,85 @@
+#include "formats/encoding.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "base/bytes.h"
+#include "base/half.h"
+
+namespace quoll {
+namespace {
+
+struct Affine {
+  float scale, offset;
+};
+
+float from_e4m3(uint8_t bits) {
+  const int exponent = (bits >> 3) & 15;
+  const int mantissa = (bits & 7) + (exponent > 0 ? 8 : 0);
+  const float magnitude = std::ldexp(static_cast<float>(mantissa), std::max(exponent, 1) - 10);
+  return bits >= 128 ? -magnitude : magnitude;
+}
+
+Affine affine_of(const Scheme& scheme, const Panel& panel, size_t i) {
+  const uint16_t* h = panel.halves;
+  const uint8_t* b = panel.bytes;
+  const auto centred = [&](float scale) {
+    return Affine{scale * scheme.unit, scale * scheme.unit * -scheme.zero};
+  };
+  const auto factored = [&](int scale, int offset) {
+    return Affine{from_f16(h[0]) * static_cast<float>(scale), -from_f16(h[1]) * static_cast<float>(offset)};
+  };
+  switch (scheme.scales) {
+    case Scales::kHalf: return centred(from_f16(h[i]));
+    case Scales::kSignedByte: return centred(from_f16(h[0]) * static_cast<float>(static_cast<int8_t>(b[i])));
+    case Scales::kExponent: return centred(std::ldexp(1.0F, b[i] - 127));
+    case Scales::kE4M3: return centred(from_e4m3(b[i]));
+    case Scales::kHalfPair: return {from_f16(h[2 * i]), from_f16(h[2 * i + 1])};
+    case Scales::kBrainPair: return {from_bf16(h[2 * i]), from_bf16(h[2 * i + 1])};
+    case Scales::kFloatPair: return {load_bytes<float>(h + 4 * i), load_bytes<float>(h + 4 * i + 2)};
+    case Scales::kNibblePair: return factored(b[i] & 15, b[i] >> 4);
+    case Scales::kSixBitPair:
+      if (i < 4) return factored(b[i] & 63, b[i + 4] & 63);
+      return factored((b[i + 4] & 15) | (b[i - 4] >> 6 << 4), (b[i + 4] >> 4) | (b[i] >> 6 << 4));
+  }
+  return {};
+}
+
+uint8_t level_of(Levels levels, uint8_t code) {
+  if (levels == Levels::kLinear) return code;
+  return (levels == Levels::kIq4 ? kIq4Levels : kFp4Levels)[code];
+}
+
+float float_at(Family family, const uint8_t* values, size_t i) {
+  if (family == Family::kF32) return load_bytes<float>(values + 4 * i);
+  const auto bits = load_bytes<uint16_t>(values + 2 * i);
+  return family == Family::kF16 ? from_f16(bits) : from_bf16(bits);
+}
+
+}  // namespace
+
+void Encoding::unpack(StoredBytes from, size_t cols, Panel& panel) const {
+  for (size_t index = 0; index * block_weights < cols; ++index) {
+    unpack_block(from, index, scheme, panel);
+    from = {from.blocks + block_bytes, from.scales + scale_bytes, from.biases + bias_bytes};
+  }
+}
+
+void Encoding::decode(const StoredBytes& from, size_t count, float* out) const {
+  if (is_float()) {
+    for (size_t i = 0; i < count; ++i) out[i] = float_at(family, from.blocks, i);
+    return;
+  }
+  for (size_t first = 0; first < count; first += kPanelCols) {
+    const size_t cols = std::min(kPanelCols, count - first);
+    Panel panel{};
+    unpack(advance(from, first), cols, panel);
+    for (size_t i = 0; i < cols; ++i) {
+      const Affine affine = affine_of(scheme, panel, i / scheme.span);
+      const double level = level_of(scheme.levels, panel.codes[i]);
+      out[first + i] = static_cast<float>(affine.scale * level + affine.offset);
+    }
+  }
+}
+
+}  // namespace quoll

@@ -1,0 +1,24 @@
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+
+#include "formats/metadata.h"
+#include "formats/tensor.h"
+
+namespace quoll {
+
+struct Gguf {
+  std::filesystem::path path;  // of the first part
+  Metadata metadata;
+  TensorTable tensors;
+  uint64_t file_bytes = 0;
+};
+
+// Reads the headers of a GGUF file. If it is any part of a split model, reads those of all parts.
+Gguf read_gguf(const std::filesystem::path& path);
+
+// The path of a split model's first part, going by the name alone; any other path as it is.
+std::filesystem::path first_gguf_part(const std::filesystem::path& path);
+
+}  // namespace quoll
