@@ -1,0 +1,1 @@
+"""Measures how far Quoll's next-token probabilities lie from those of other programs."""

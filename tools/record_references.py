@@ -1,0 +1,56 @@
+#!/usr/bin/env python3
+"""Record in tests/data what transformers predicts, and how far llama.cpp lies from dequantised models.
+
+Run it after changing tools/random_models or the cases in tools/comparison/recorded.py. It needs
+`tools/setup-references transformers llama.cpp`, and does not run Quoll.
+"""
+
+import argparse
+import json
+import tempfile
+from pathlib import Path
+
+from tokenizers import Tokenizer
+
+from comparison import recorded, references
+from comparison.predictions import Probe, distance
+from comparison.verdict import SAMPLE_TEXT
+from random_models import PRESETS, random_model, to_hugging_face
+
+
+def record_random_models(work: Path) -> None:
+    for name, spec in PRESETS.items():
+        folder = to_hugging_face(random_model(spec)).write(work / name)
+        recorded.save(name, recorded.FLOAT_PROBE, references.transformers(folder, recorded.FLOAT_PROBE))
+
+
+def record_smollm2() -> None:
+    folder = recorded.smollm2_folder()
+    text = SAMPLE_TEXT.read_text(encoding="utf-8")
+    tokenizer = Tokenizer.from_file(str(folder / "tokenizer.json"))
+    if hasattr(tokenizer, "compile"):  # tokenizers 1.0 and later
+        tokenizer = tokenizer.compile()
+    probe = Probe(tokenizer.encode(text).ids[:300], list(range(1, 300, 8)), top=64)
+    recorded.save("smollm2", probe, references.transformers(folder, probe))
+
+
+def record_llama_cpp_distances(work: Path) -> None:
+    distances = {}
+    for recipe in recorded.RECIPES:
+        model = recorded.quantised_model(recipe)
+        exact = references.llama_cpp(model.dequantised().write(work / "exact.gguf"), recorded.QUANTISED_PROBE)
+        rounded = references.llama_cpp(model.write(work / "quantised.gguf"), recorded.QUANTISED_PROBE)
+        distances[recipe] = float(f"{distance(exact, rounded).mean_kl:.3g}")
+    recorded.LLAMA_CPP_DISTANCES.write_text(json.dumps(distances, indent=2) + "\n")
+
+
+def main() -> None:
+    argparse.ArgumentParser(description=__doc__).parse_args()
+    with tempfile.TemporaryDirectory() as work:
+        record_random_models(Path(work))
+        record_smollm2()
+        record_llama_cpp_distances(Path(work))
+
+
+if __name__ == "__main__":
+    main()
