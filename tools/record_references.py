@@ -9,6 +9,7 @@ import argparse
 import json
 import tempfile
 from pathlib import Path
+from typing import Any
 
 from tokenizers import Tokenizer
 
@@ -27,7 +28,7 @@ def record_random_models(work: Path) -> None:
 def record_smollm2() -> None:
     folder = recorded.smollm2_folder()
     text = SAMPLE_TEXT.read_text(encoding="utf-8")
-    tokenizer = Tokenizer.from_file(str(folder / "tokenizer.json"))
+    tokenizer: Any = Tokenizer.from_file(str(folder / "tokenizer.json"))
     if hasattr(tokenizer, "compile"):  # tokenizers 1.0 and later
         tokenizer = tokenizer.compile()
     probe = Probe(tokenizer.encode(text).ids[:300], list(range(1, 300, 8)), top=64)
