@@ -23,6 +23,7 @@ add_subdirectory(src/base)
 add_subdirectory(src/formats)
 
 add_subdirectory(src/hub)
+add_subdirectory(src/engine)
 
 if(TARGET quoll_server AND TARGET quoll_model)
   add_subdirectory(src/cli)

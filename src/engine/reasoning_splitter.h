@@ -11,7 +11,7 @@ struct ReplyText {
 };
 
 // Separates a reply's thinking block from its answer as the text arrives. The result does not depend
-// on how the text was cut, and no part of a tag, or of the white space around one, is passed on.
+// on how the text was cut, and no part of a tag, or of the line breaks around one, is passed on.
 class ReasoningSplitter {
  public:
   // `in_reasoning`: the prompt already opened the block. Otherwise the reply itself may open one.

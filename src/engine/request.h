@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "base/error.h"
 #include "base/token.h"
 #include "engine/sampling.h"
 
@@ -19,6 +20,23 @@ struct Request {
   bool ignore_eos = false;           // tokens that end a reply are never chosen
   bool cache_prompt = true;          // may start from what an earlier request computed
   std::optional<size_t> logprobs;    // report log-probabilities, with this many of the best tokens
+};
+
+// The prompt leaves no room for a reply. Coding agents look for the phrases of this message, and
+// shorten their history when they find one.
+class ContextFull : public Error {
+ public:
+  ContextFull(size_t prompt, size_t limit)
+      : Error(Code::kContextFull,
+              "This model's maximum context length is {} tokens, reply included, and the prompt is too long: "
+              "{} tokens > {} maximum (context_length_exceeded). It exceeds the available context size; "
+              "shorten it, or restart with a larger --ctx-size.",
+              limit, prompt, limit - 1),
+        prompt_tokens(prompt),
+        context(limit) {}
+
+  size_t prompt_tokens;
+  size_t context;
 };
 
 struct Candidate {

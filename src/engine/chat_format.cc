@@ -1,0 +1,112 @@
+#include "engine/chat_format.h"
+
+#include <nlohmann/json.hpp>
+#include <span>
+#include <utility>
+
+#include "base/error.h"
+#include "engine/json.h"
+
+namespace quoll {
+namespace {
+
+const char* role_name(Role role) {
+  constexpr const char* kNames[] = {"system", "user", "assistant", "tool"};
+  return kNames[static_cast<size_t>(role)];
+}
+
+// A client sends a malformed call again with every later turn, so refusing it would end the
+// conversation for good. It is shown without arguments.
+Json call_arguments(const ToolCall& call) {
+  try {
+    Json arguments = parse_json(call.arguments, "A tool call");
+    return arguments.is_object() ? arguments : Json::object();
+  } catch (const Error&) {
+    return Json::object();
+  }
+}
+
+Json template_message(const Message& message) {
+  Json out{{"role", role_name(message.role)}, {"content", message.content}};
+  if (!message.reasoning.empty()) out["reasoning_content"] = message.reasoning;
+  if (!message.tool_call_id.empty()) out["tool_call_id"] = message.tool_call_id;
+  for (const ToolCall& call : message.tool_calls)
+    out["tool_calls"].push_back({{"id", call.id},
+                                 {"type", "function"},
+                                 {"function", {{"name", call.name}, {"arguments", call_arguments(call)}}}});
+  return out;
+}
+
+// Templates allow one system message, so the leading ones are joined.
+Json template_messages(std::span<const Message> messages) {
+  Json out = Json::array();
+  for (const Message& message : messages) {
+    if (message.role == Role::kSystem && out.size() == 1 && messages[0].role == Role::kSystem) {
+      out[0]["content"].get_ref<std::string&>() += "\n\n" + message.content;
+    } else {
+      out.push_back(template_message(message));
+    }
+  }
+  return out;
+}
+
+bool ends_in_reasoning(const Prompt& prompt) {
+  std::string tail;
+  for (auto span = prompt.rbegin(); span != prompt.rend() && span->author == Author::kTemplate; ++span)
+    tail.insert(0, span->text);
+  tail.erase(tail.find_last_not_of(" \n") + 1);
+  return tail.ends_with("<think>");
+}
+
+// Writes the start of the reply after the generation prompt. Returns whether thinking is still open.
+bool append_partial_reply(Prompt& prompt, const Message& reply, bool in_reasoning) {
+  if (in_reasoning) {
+    prompt.push_back({reply.reasoning, Author::kUser});
+    if (reply.content.empty()) return true;
+    prompt.push_back({"\n</think>\n\n", Author::kTemplate});
+  }
+  prompt.push_back({reply.content, Author::kUser});
+  return false;
+}
+
+ChatTemplate choose_template(const Checkpoint& checkpoint, const EngineOptions& options) {
+  if (options.chat_template.empty()) return ChatTemplate(checkpoint);
+  return {options.chat_template, "the chat template given on the command line"};
+}
+
+}  // namespace
+
+ChatFormat::ChatFormat(const Checkpoint& checkpoint, Tokenizer tokenizer, const EngineOptions& options)
+    : tokenizer_(std::move(tokenizer)),
+      template_(choose_template(checkpoint, options).with_tokens_of(tokenizer_)) {
+  if (!options.chat_template_kwargs.empty()) {
+    const Json variables = parse_json(options.chat_template_kwargs, "--chat-template-kwargs");
+    if (!variables.is_object())
+      throw Error(Code::kInvalidInput,
+                  "--chat-template-kwargs must be a JSON object, such as {{\"enable_thinking\": false}}.");
+    for (const auto& item : variables.items()) variables_[item.key()] = item.value().dump();
+  }
+  if (options.thinking) variables_["enable_thinking"] = *options.thinking ? "true" : "false";
+}
+
+ChatPrompt ChatFormat::render(const Conversation& conversation) const {
+  std::span<const Message> messages = conversation.messages;
+  if (messages.empty())
+    throw Error(Code::kInvalidInput, "The conversation is empty. Send at least one message.");
+  const bool continued = conversation.continue_last_message;
+  if (continued) messages = messages.first(messages.size() - 1);
+
+  Json tools;
+  for (const std::string& tool : conversation.tools) tools.push_back(parse_json(tool, "A tool"));
+  Json variables = Json::object();
+  for (const TemplateVariables* source : {&variables_, &conversation.variables})
+    for (const auto& [name, value] : *source) variables[name] = parse_json(value, "A template variable");
+
+  Prompt prompt = template_.render(template_messages(messages), tools,
+                                   conversation.add_generation_prompt || continued, variables);
+  bool in_reasoning = ends_in_reasoning(prompt);
+  if (continued) in_reasoning = append_partial_reply(prompt, conversation.messages.back(), in_reasoning);
+  return {joined_text(prompt), tokenizer_.encode(prompt), in_reasoning};
+}
+
+}  // namespace quoll

@@ -1,0 +1,144 @@
+#include "engine/engine.h"
+
+#include <spdlog/spdlog.h>
+
+#include <algorithm>
+#include <utility>
+
+#include "base/error.h"
+#include "engine/channel.h"
+#include "engine/chat_format.h"
+#include "engine/job.h"
+#include "engine/published_sampling.h"
+#include "engine/scheduler.h"
+#include "text/tokenizer.h"
+
+namespace quoll {
+namespace {
+
+// Stop strings are searched on the thread that every request shares.
+constexpr size_t kMaxStopStrings = 256;
+constexpr size_t kMaxStopBytes = 1024;
+
+// The whole vocabulary's log-probabilities take 20 MB of JSON for each token, so a request for more
+// than a few alternatives must also limit its length.
+constexpr size_t kFewLogprobs = 100;
+constexpr size_t kMaxLogprobs = size_t{1} << 23;
+
+size_t choose_context(const Config& config, size_t wanted) {
+  if (wanted > config.max_context)
+    spdlog::warn(
+        "The context is {} tokens, not {}: that is this model's limit. --rope-scaling yarn with "
+        "--rope-scale extends it.",
+        config.max_context, wanted);
+  return wanted == 0 ? config.max_context : std::min(wanted, config.max_context);
+}
+
+ModelOptions model_options(const EngineOptions& options) {
+  if (options.parallel == 0 || options.model.max_rows == 0)
+    throw Error(Code::kInvalidInput, "--parallel and the batch size must be at least 1.");
+  ModelOptions model = options.model;
+  model.max_output_rows = std::min(options.parallel, model.max_rows);
+  return model;
+}
+
+void check(const Request& request, size_t vocabulary, size_t context) {
+  if (request.prompt.empty())
+    throw Error(Code::kInvalidInput, "The prompt is empty. Send at least one token.");
+  if (request.prompt.size() >= context) throw ContextFull(request.prompt.size(), context);
+  for (const Token token : request.prompt)
+    if (token < 0 || static_cast<size_t>(token) >= vocabulary)
+      throw Error(Code::kInvalidInput,
+                  "The prompt holds the token {}, but this model's ids run from 0 to {}.", token,
+                  vocabulary - 1);
+
+  const auto too_long = [](const std::string& stop) { return stop.size() > kMaxStopBytes; };
+  if (request.stop.size() > kMaxStopStrings ||
+      std::any_of(request.stop.begin(), request.stop.end(), too_long))
+    throw Error(Code::kInvalidInput, "A request may have at most {} stop strings of {} bytes each.",
+                kMaxStopStrings, kMaxStopBytes);
+
+  const size_t alternatives = std::min(request.logprobs.value_or(0), vocabulary);
+  const size_t longest = std::min(request.max_tokens.value_or(context), context - request.prompt.size());
+  if (alternatives > kFewLogprobs && alternatives * longest > kMaxLogprobs)
+    throw Error(Code::kInvalidInput,
+                "With {} log-probabilities for each token, a reply may have at most {} tokens. Set "
+                "max_tokens, or ask for fewer.",
+                alternatives, kMaxLogprobs / alternatives);
+}
+
+}  // namespace
+
+Generation::Generation(std::shared_ptr<Channel> channel) : channel_(std::move(channel)) {}
+
+Generation::~Generation() {
+  if (channel_) channel_->cancel();
+}
+
+Update Generation::next() {
+  for (;;)
+    if (std::optional<Update> update = next(std::chrono::hours(1))) return std::move(*update);
+}
+
+std::optional<Update> Generation::next(std::chrono::milliseconds patience) {
+  return channel_->receive(patience);
+}
+
+// In the order of construction: whatever is quick to check comes before the weights.
+struct Engine::Parts {
+  Parts(const Checkpoint& checkpoint, const Config& config, const EngineOptions& options)
+      : path(checkpoint.path()),
+        parallel(options.parallel),
+        rules(Tokenizer(checkpoint), config.vocabulary, choose_context(config, options.context)),
+        format(checkpoint, rules.tokenizer, options),
+        defaults{.sampling = options.sampling.over(published_sampling(checkpoint, config)),
+                 .max_tokens = options.max_tokens,
+                 .ignore_eos = options.ignore_eos,
+                 .cache_prompt = options.cache_prompt},
+        model(checkpoint, make_cpu_backend(options.cpu), model_options(options)),
+        scheduler(
+            [this](std::span<const Segment> batch) -> const Outputs& { return model.forward(batch); },
+            {.parallel = parallel, .max_queue = options.max_queue, .max_rows = options.model.max_rows}) {}
+
+  const std::filesystem::path path;
+  const size_t parallel;
+  const ReplyRules rules;
+  const ChatFormat format;
+  const Request defaults;
+  Model model;
+  Scheduler scheduler;
+};
+
+Engine::Engine(const std::filesystem::path& path, const EngineOptions& options) {
+  const Checkpoint checkpoint(path);
+  parts_ = std::make_unique<Parts>(checkpoint, read_config(checkpoint, options.model.rope), options);
+}
+
+Engine::~Engine() = default;
+
+const std::filesystem::path& Engine::path() const { return parts_->path; }
+const Config& Engine::config() const { return parts_->model.config(); }
+const ModelCosts& Engine::costs() const { return parts_->model.costs(); }
+const Tokenizer& Engine::tokenizer() const { return parts_->rules.tokenizer; }
+const std::string& Engine::chat_template() const { return parts_->format.source(); }
+size_t Engine::context() const { return parts_->rules.context; }
+size_t Engine::parallel() const { return parts_->parallel; }
+
+ChatPrompt Engine::render(const Conversation& conversation) const {
+  return parts_->format.render(conversation);
+}
+
+Request Engine::new_request(std::vector<Token> prompt) const {
+  Request request = parts_->defaults;
+  request.prompt = std::move(prompt);
+  return request;
+}
+
+Generation Engine::submit(Request request) {
+  check(request, config().vocabulary, context());
+  auto channel = std::make_shared<Channel>();
+  parts_->scheduler.submit(Job(std::move(request), channel, parts_->rules));
+  return Generation(std::move(channel));
+}
+
+}  // namespace quoll

@@ -1,0 +1,84 @@
+#pragma once
+
+#include <chrono>
+#include <cstddef>
+#include <exception>
+#include <memory>
+#include <span>
+#include <vector>
+
+#include "engine/channel.h"
+#include "engine/prompt_cache.h"
+#include "engine/request.h"
+#include "engine/sampler.h"
+#include "engine/stop_strings.h"
+#include "model/model.h"
+#include "text/tokenizer.h"
+#include "text/utf8.h"
+
+namespace quoll {
+
+// What every job needs to know about the model.
+struct ReplyRules {
+  ReplyRules(Tokenizer model_tokenizer, size_t vocabulary, size_t context_tokens);
+
+  Tokenizer tokenizer;
+  size_t context;
+  TokenMask unused;         // ids that have no token
+  TokenMask unused_or_end;  // for ignore_eos
+};
+
+// One request inside the engine: its tokens, how many are computed, and what becomes of its logits.
+class Job {
+ public:
+  Job(Request request, std::shared_ptr<Channel> channel, const ReplyRules& rules);
+
+  // Leaves the queue, with as much of the prompt as the cache has.
+  void start(PromptCache& cache);
+
+  // Tokens still to be computed before the next one can be chosen.
+  size_t pending() const { return tokens_.size() - computed_; }
+  bool is_decoding() const { return usage_.generated_tokens > 0 && pending() == 1; }
+  bool is_over() const { return over_ || channel_->cancelled(); }
+
+  // The next `count` pending tokens, valid until the next call.
+  Segment next_segment(size_t count);
+
+  // Records that the segment was computed, and reports to the reader. `logits` are empty unless its
+  // last row asked for them.
+  void advance(std::span<const float> logits);
+
+  // Forgets what was computed, after a forward pass that failed half way. The reply is not affected.
+  void start_again();
+  bool started_again() const { return started_again_; }
+
+  void fail(std::exception_ptr failure);
+
+  // Leaves what was computed to later requests.
+  void retire(PromptCache& cache);
+
+ private:
+  using Clock = std::chrono::steady_clock;
+
+  Update choose_token(std::span<const float> logits);
+
+  const ReplyRules& rules_;
+  Request request_;            // without its prompt and stop strings
+  std::vector<Token> tokens_;  // the prompt, then the reply
+  std::shared_ptr<Channel> channel_;
+
+  Sequence sequence_;
+  size_t computed_ = 0;
+  std::vector<Row> rows_;
+
+  Sampler sampler_;
+  Utf8Decoder decoder_;
+  StopStrings stop_strings_;
+
+  Usage usage_;
+  Clock::time_point phase_start_;  // of the prompt, then of the reply
+  bool over_ = false;
+  bool started_again_ = false;
+};
+
+}  // namespace quoll
