@@ -24,6 +24,7 @@ add_subdirectory(src/formats)
 
 add_subdirectory(src/hub)
 add_subdirectory(src/engine)
+add_subdirectory(src/server)
 
 if(TARGET quoll_server AND TARGET quoll_model)
   add_subdirectory(src/cli)

@@ -1,0 +1,127 @@
+#include "server/replies.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <chrono>
+#include <cmath>
+#include <iterator>
+#include <nlohmann/json.hpp>
+#include <random>
+
+namespace quoll {
+namespace {
+
+// Leaves the object open.
+void append_candidate(std::string& out, Token token, float logprob, const Tokenizer& tokenizer) {
+  const std::string_view piece = tokenizer.piece(token);
+  const auto end = std::back_inserter(out);
+  fmt::format_to(end, R"({{"id":{},"token":{},"bytes":[)", token, to_text(piece));
+  for (size_t i = 0; i < piece.size(); ++i)
+    fmt::format_to(end, "{}{}", i == 0 ? "" : ",", static_cast<unsigned>(static_cast<uint8_t>(piece[i])));
+  // JSON has no infinity. OpenAI writes -9999 for a token that is impossible.
+  fmt::format_to(end, R"(],"logprob":{})", std::isfinite(logprob) ? logprob : -9999.0F);
+}
+
+void add_phase(Json& timings, const std::string& phase, size_t tokens, double seconds) {
+  const auto count = static_cast<double>(tokens);
+  timings[phase + "_n"] = tokens;
+  timings[phase + "_ms"] = 1e3 * seconds;
+  timings[phase + "_per_token_ms"] = tokens > 0 ? 1e3 * seconds / count : 0.0;
+  timings[phase + "_per_second"] = seconds > 0 ? count / seconds : 0.0;
+}
+
+const char* error_type(int status) {
+  switch (status) {
+    case 404: return "not_found_error";
+    case 500: return "server_error";
+    case 501: return "not_supported_error";
+    case 503: return "unavailable_error";
+    default: return "invalid_request_error";
+  }
+}
+
+}  // namespace
+
+int64_t unix_time() {
+  return std::chrono::duration_cast<std::chrono::seconds>(std::chrono::system_clock::now().time_since_epoch())
+      .count();
+}
+
+std::string random_id(std::string_view prefix) {
+  constexpr std::string_view kLetters = "0123456789abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ";
+  std::random_device random;
+  std::string id(prefix);
+  for (int i = 0; i < 32; ++i) id += kLetters[random() % kLetters.size()];
+  return id;
+}
+
+std::string to_text(const Json& value) { return value.dump(-1, ' ', false, Json::error_handler_t::replace); }
+
+std::string with_member(std::string object, std::string_view key, std::string_view value) {
+  object.pop_back();
+  object += fmt::format("{}\"{}\":", object.size() > 1 ? "," : "", key);
+  object.reserve(object.size() + value.size() + 1);
+  object.append(value).push_back('}');
+  return object;
+}
+
+std::string logprobs_text(std::span<const GeneratedToken> tokens, const Tokenizer& tokenizer) {
+  std::string out = "[";
+  for (const GeneratedToken& token : tokens) {
+    if (out.back() != '[') out += ',';
+    append_candidate(out, token.token, token.logprob, tokenizer);
+    out += R"(,"top_logprobs":[)";
+    for (const Candidate& candidate : token.top) {
+      if (out.back() != '[') out += ',';
+      append_candidate(out, candidate.token, candidate.logprob, tokenizer);
+      out += '}';
+    }
+    out += "]}";
+  }
+  out += ']';
+  return out;
+}
+
+Json usage_json(const Usage& usage) {
+  return {{"prompt_tokens", usage.prompt_tokens},
+          {"completion_tokens", usage.generated_tokens},
+          {"total_tokens", usage.prompt_tokens + usage.generated_tokens},
+          {"prompt_tokens_details", {{"cached_tokens", usage.cached_tokens}}}};
+}
+
+Json timings_json(const Usage& usage) {
+  Json timings{{"cache_n", usage.cached_tokens}};
+  add_phase(timings, "prompt", usage.computed_tokens, usage.prompt_seconds);
+  add_phase(timings, "predicted", usage.generated_tokens, usage.generation_seconds);
+  return timings;
+}
+
+Json progress_json(const Usage& usage) {
+  return {{"total", usage.prompt_tokens},
+          {"cache", usage.cached_tokens},
+          {"processed", usage.cached_tokens + usage.computed_tokens},
+          {"time_ms", std::llround(1e3 * usage.prompt_seconds)}};
+}
+
+Json settings_json(const Request& request) {
+  const Sampling& sampling = request.sampling;
+  const Json limit = request.max_tokens ? Json(*request.max_tokens) : Json(-1);
+  return {{"seed", sampling.seed ? static_cast<int64_t>(*sampling.seed) : -1},
+          {"temperature", sampling.temperature},
+          {"top_k", sampling.top_k},
+          {"top_p", sampling.top_p},
+          {"min_p", sampling.min_p},
+          {"n_predict", limit},
+          {"max_tokens", limit},
+          {"stop", request.stop},
+          {"ignore_eos", request.ignore_eos},
+          {"n_probs", request.logprobs.value_or(0)},
+          {"samplers", {"top_k", "top_p", "min_p", "temperature"}}};
+}
+
+Json error_json(int status, std::string_view message) {
+  return {{"error", {{"code", status}, {"message", message}, {"type", error_type(status)}}}};
+}
+
+}  // namespace quoll

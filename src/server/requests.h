@@ -1,0 +1,40 @@
+// Reads the requests of the OpenAI and native routes into the engine's types.
+#pragma once
+
+#include <cstddef>
+#include <vector>
+
+#include "engine/conversation.h"
+#include "engine/engine.h"
+#include "server/fields.h"
+#include "text/tokenizer.h"
+
+namespace quoll {
+
+// Replies that one request may ask for: its prompts times `n`.
+inline constexpr size_t kMaxChoices = 128;
+
+// The fields that every generating route shares.
+struct GenerationFields {
+  Request request;     // without a prompt
+  size_t choices = 1;  // replies for each prompt
+  bool stream = false;
+  bool include_usage = false;
+  bool timings_per_token = false;
+  bool return_progress = false;
+};
+
+// Throws kUnsupported for a field that would change the reply and is not honoured.
+GenerationFields read_generation_fields(const Fields& body, const Engine& engine);
+
+// A string, or an array of strings and token ids.
+std::vector<Token> read_tokens(const Json& value, const std::string& name, const Engine& engine,
+                               AddedTokens added = AddedTokens::kParse);
+
+// The field "prompt": one such value, or an array of them.
+std::vector<std::vector<Token>> read_prompts(const Fields& body, const Engine& engine);
+
+// The messages, tools and template variables of a chat completion.
+Conversation read_conversation(const Fields& body);
+
+}  // namespace quoll
