@@ -1,0 +1,126 @@
+# shellcheck shell=bash
+# Installing and building, shared by ./run, ./check and .ci/run. It must suit macOS's bash 3.2.
+# Everything here writes to standard error and leaves standard input alone, for the program's sake.
+
+root=$(CDPATH='' cd -- "$(dirname -- "${BASH_SOURCE[0]}")/.." && pwd -P)
+cores=$(nproc 2>/dev/null || getconf _NPROCESSORS_ONLN)
+
+# What it is needed for, apt's package, Homebrew's, and a command that shows it is there anyway.
+packages='
+build g++                  -             c++
+build cmake                cmake         cmake
+build ninja-build          ninja         ninja
+build pkg-config           pkgconf       pkg-config
+build ca-certificates      -             -
+build libboost-dev         boost         -
+build libcurl4-openssl-dev -             curl-config
+build libfmt-dev           fmt           -
+build libspdlog-dev        spdlog        -
+build libssl-dev           openssl@3     -
+build libutf8proc-dev      utf8proc      -
+build nlohmann-json3-dev   nlohmann-json -
+test  libgmock-dev         -             -
+test  libgtest-dev         googletest    -
+test  libsimde-dev         simde         -
+test  python3-venv         python3       -
+lint  clang-format         clang-format  clang-format
+lint  clang-tidy           llvm          run-clang-tidy
+lint  git                  -             git
+lint  shellcheck           shellcheck    shellcheck
+'
+
+have() { command -v "$1" >/dev/null; }
+
+say() { echo "$*" >&2; }
+
+fail() {
+  say "error: $*"
+  exit 1
+}
+
+if have apt-get && have dpkg-query; then
+  manager=apt
+elif have brew; then
+  manager=brew
+  brew_prefix=$(brew --prefix)
+  export CMAKE_PREFIX_PATH=$brew_prefix${CMAKE_PREFIX_PATH:+:$CMAKE_PREFIX_PATH}
+  PATH=$PATH:$brew_prefix/opt/llvm/bin
+else
+  manager=none
+fi
+
+is_installed() {
+  case $manager in
+    apt) [[ $(dpkg-query --show --showformat='${Status}' "$1" 2>/dev/null) == *'ok installed'* ]] ;;
+    brew) [[ -e $brew_prefix/opt/$1 ]] ;;
+    *) false ;;
+  esac
+}
+
+missing_packages() {
+  local purpose apt brew command package
+  while read -r purpose apt brew command; do
+    if [[ $manager == brew ]]; then package=$brew; else package=$apt; fi
+    if [[ " $* " != *" $purpose "* || -z $package || $package == - ]]; then continue; fi
+    if [[ $command != - ]] && have "$command"; then continue; fi
+    is_installed "$package" || printf '%s ' "$package"
+  done <<<"$packages"
+}
+
+apt_install() {
+  local apt=(env DEBIAN_FRONTEND=noninteractive apt-get -qq -o DPkg::Lock::Timeout=120)
+  if [[ $(id -u) != 0 ]]; then
+    have sudo || fail "There is no sudo here. As root, run: apt-get install $*"
+    apt=(sudo "${apt[@]}")
+  fi
+  "${apt[@]}" update || say "Some package lists could not be refreshed; going on with the others."
+  "${apt[@]}" install --yes --no-install-recommends "$@" || fail "apt could not install them. As root, run: apt-get install $*"
+}
+
+# install_packages PURPOSE...
+install_packages() {
+  local missing
+  read -r -a missing <<<"$(missing_packages "$@")"
+  if [[ ${#missing[@]} == 0 ]]; then return; fi
+  case $manager in
+    apt)
+      say "Installing with apt: ${missing[*]}"
+      apt_install "${missing[@]}"
+      ;;
+    brew)
+      say "Installing with Homebrew: ${missing[*]}"
+      brew install "${missing[@]}"
+      ;;
+    *)
+      [[ -e $root/build/release/build.ninja ]] ||
+        say "There is neither apt nor Homebrew (https://brew.sh) here. If the build fails, install your" \
+          "system's equivalents of: ${missing[*]}"
+      ;;
+  esac </dev/null >&2
+}
+
+# build PRESET TARGET [CMAKE_OPTION...]
+build() {
+  local preset=$1 target=$2 folder=$root/build/$1
+  shift 2
+  # CMake refuses a build folder that was made before the checkout moved.
+  grep -qsxF "CMAKE_HOME_DIRECTORY:INTERNAL=$root" "$folder/CMakeCache.txt" ||
+    rm -f "$folder/CMakeCache.txt" "$folder/build.ninja"
+  if [[ $# != 0 || ! -e $folder/build.ninja ]]; then
+    cmake -S "$root" --preset "$preset" --log-level=WARNING "$@"
+  fi
+  cmake --build "$folder" --target "$target" --parallel "$cores"
+} </dev/null >&2
+
+# Makes build/venv match tests/requirements.txt, and puts it first on PATH.
+use_python_environment() {
+  local venv=$root/build/venv wanted
+  wanted=$(echo "$venv" && cat "$root/tests/requirements.txt")
+  if [[ $(cat "$venv/installed" 2>/dev/null) != "$wanted" ]]; then
+    say "Installing the Python packages of tests/requirements.txt in build/venv"
+    python3 -m venv --clear "$venv"
+    "$venv/bin/python" -m pip install --quiet --disable-pip-version-check -r "$root/tests/requirements.txt"
+    echo "$wanted" >"$venv/installed"
+  fi
+  PATH=$venv/bin:$PATH
+}
