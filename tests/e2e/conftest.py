@@ -1,0 +1,73 @@
+"""Fixtures for every black-box test. harness.py has the Server that they return."""
+
+from contextlib import ExitStack
+from pathlib import Path
+
+import pytest
+
+import make_puppet_model
+from harness import QUOLL, SMOLLM2, Server, run_quoll
+
+# What the shared puppet says when a cue is the last one in its prompt.
+SCRIPT = {
+    "": "Hello there, friend.",
+    "Zebra": "It is a horse?\nNo.\n</think>\n\nStripes, black and white.",
+    "Emoji": "Look: \U0001f600 done",
+    "Ponder": "<think>First I will check the date",
+}
+
+
+@pytest.fixture(scope="session", autouse=True)
+def program():
+    if not QUOLL.is_file():
+        pytest.exit(f"{QUOLL} does not exist. Build it with ./check, or set QUOLL.", returncode=1)
+
+
+@pytest.fixture
+def serve():
+    """serve("-m", path, ...) starts a server that stops, and must stop cleanly, when the test ends."""
+    with ExitStack() as stack:
+        yield lambda *flags, env=None: stack.enter_context(Server(*flags, env=env))
+
+
+@pytest.fixture(scope="session")
+def smollm2():
+    """The folder of a real trained model, downloaded once into the Hugging Face cache."""
+    result = run_quoll("pull", SMOLLM2, "--offline")
+    if result.returncode != 0:
+        result = run_quoll("pull", SMOLLM2, timeout=600)
+    assert result.returncode in (0, 1), result.stderr
+    if result.returncode != 0:
+        pytest.skip(f"{SMOLLM2} is not cached and cannot be downloaded: {result.stderr.strip()}")
+    return Path(result.stdout.strip())
+
+
+@pytest.fixture(scope="session")
+def smollm2_server(smollm2):
+    with Server("-m", smollm2, "--alias", "smollm2") as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def make_puppet(tmp_path_factory):
+    """make_puppet(script) writes a tiny GGUF model that says what the script tells it to."""
+
+    def make(script, template=None, metadata=None):
+        path = tmp_path_factory.mktemp("puppet") / "puppet.gguf"
+        keys, tensors = make_puppet_model.puppet(script, template)
+        make_puppet_model.write(path, keys | (metadata or {}), tensors)
+        return path
+
+    return make
+
+
+@pytest.fixture(scope="session")
+def puppet_file(make_puppet):
+    return make_puppet(SCRIPT)
+
+
+@pytest.fixture(scope="session")
+def puppet(puppet_file):
+    """A server that follows SCRIPT, with the built-in template. Thinking is off unless asked for."""
+    with Server("-m", puppet_file, "-c", 4096, "--temp", 0, "--reasoning", "off") as server:
+        yield server
