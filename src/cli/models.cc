@@ -66,7 +66,7 @@ void run_pull(const ModelSource& source) {
       settings.offline ? get_model(settings, name) : download_model(settings, look_up_model(settings, name));
   spdlog::info("The cache holds the model ({}). To serve it: quoll {}", format_bytes(model.bytes),
                model.name.flags());
-  print(printable(model.path.string()) + "\n");
+  print(model.path.string() + "\n");
 }
 
 void run_list() {

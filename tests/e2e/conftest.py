@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 
 import make_puppet_model
+from command_line import isolated_command_line
 from harness import QUOLL, SMOLLM2, Server, run_quoll
 
 # What the shared puppet says when a cue is the last one in its prompt.
@@ -28,6 +29,13 @@ def serve():
     """serve("-m", path, ...) starts a server that stops, and must stop cleanly, when the test ends."""
     with ExitStack() as stack:
         yield lambda *flags, env=None: stack.enter_context(Server(*flags, env=env))
+
+
+@pytest.fixture
+def cli(tmp_path):
+    """Runs commands with an empty home folder, and `cli.hub`, a mock, in place of the real hub."""
+    with isolated_command_line(tmp_path) as command_line:
+        yield command_line
 
 
 @pytest.fixture(scope="session")

@@ -1,0 +1,143 @@
+"""Which model Quoll takes when none is named, and what happens when the hub fails."""
+
+import re
+
+import pytest
+
+from harness import SMOLLM2
+from mock_hub import Fault
+from random_models import PRESETS, MlxMode, random_model, to_mlx
+
+LARGE = "unsloth/Qwen3.6-35B-A3B-GGUF"
+LARGE_QUANTS = ["UD-Q4_K_XL", "UD-IQ4_XS", "UD-IQ3_XXS", "UD-Q2_K_XL"]
+SMALL = "Qwen/Qwen3.5-0.8B"
+COMMAND_FOR_LARGE = rf"quoll -hf {LARGE}:(UD-\w+)"
+QUESTION = rf"{LARGE}:(UD-\w+) suits .* Download its ([\d.]+ [kM]B) into .* \[y/N\] "
+
+
+@pytest.fixture
+def model(puppet_file):
+    return puppet_file.read_bytes()
+
+
+@pytest.fixture
+def hub(cli, model):
+    cli.hub.publish(LARGE, {f"Qwen3.6-35B-A3B-{quant}.gguf": model for quant in LARGE_QUANTS})
+    cli.hub.publish(SMALL, {"model 1.gguf": model})
+    cli.hub.publish(SMOLLM2, {"model 1.gguf": model})
+    return cli.hub
+
+
+def choice(cli, *flags):
+    """The repository that a run without a terminal uses, and its log."""
+    result = cli.run("chat", *flags)
+    assert result.returncode == 0, result.stderr
+    return re.search(r"Using ([\w./-]+)\S* \(.*\), because ", result.stderr)[1], result.stderr
+
+
+def asked(cli):
+    """A server on a terminal that waits for an answer, and its question."""
+    server = cli.start_on_terminal("--port", 0)
+    question = server.expect(f"{QUESTION}|It needs .* of memory")
+    if not question[1]:
+        pytest.skip("this machine has too little memory to be offered the 35B")
+    return server, question
+
+
+def served(server):
+    name = server.expect(r"Using (\S+) ")[1]
+    server.expect("Listening on")
+    server.type("\x03")
+    assert server.wait() == 0
+    return name
+
+
+def test_a_cached_35b_comes_first_and_needs_no_network(cli, hub):
+    cli.pull(SMALL)
+    cli.pull(f"{LARGE}:UD-IQ3_XXS")
+    hub.seen.clear()
+    name, log = choice(cli)
+    assert name == LARGE and "already in the cache" in log
+    assert re.search(COMMAND_FOR_LARGE, log)[1] == "UD-IQ3_XXS"
+    assert hub.seen == []
+
+
+def test_a_cached_35b_may_be_anyones_mlx_folder(cli, hub):
+    name = "mlx-community/Qwen3.6-35B-A3B-4bit"
+    snapshot = cli.cache / f"models--{name.replace('/', '--')}/snapshots/0"
+    to_mlx(random_model(PRESETS["moe"]), MlxMode(bits=4)).write(snapshot)
+    assert choice(cli)[0] == name
+
+
+def test_a_cached_35b_that_cannot_be_run_is_passed_over(cli, hub, model):
+    hub.publish(LARGE, {"m-Q4_0.gguf": model[: len(model) // 2]})
+    cli.pull(LARGE)
+    name, log = choice(cli)
+    assert name == SMALL and f"Passing over {LARGE}:Q4_0" in log
+
+
+def test_without_a_terminal_the_35b_is_never_downloaded(cli, hub):
+    name, log = choice(cli)
+    assert name == SMALL and re.search(COMMAND_FOR_LARGE, log)
+    assert not any(LARGE in seen.path for seen in hub.seen)
+
+
+def test_a_terminal_is_shown_the_size_and_asked_before_the_35b_is_downloaded(cli, hub, model):
+    server, question = asked(cli)
+    assert question[2] == f"{len(model) / 1e6:.1f} MB"
+    assert hub.downloaded() == []
+    server.type("Yes\n")
+    assert served(server) == f"{LARGE}:{question[1]}"
+    assert hub.downloaded() == [f"Qwen3.6-35B-A3B-{question[1]}.gguf"]
+
+
+@pytest.mark.parametrize("answer", ["n\n", "\n", "\x04"])
+def test_any_answer_but_yes_leads_to_the_small_model(cli, hub, answer):
+    server, _ = asked(cli)
+    server.type(answer)
+    assert served(server) == SMALL
+    assert hub.downloaded() == ["model 1.gguf"]
+
+
+def test_a_failed_download_of_the_35b_leads_to_the_small_model(cli, hub):
+    hub.fail("Qwen3.6-35B-A3B-UD", Fault(403))
+    server, _ = asked(cli)
+    server.type("y\n")
+    assert served(server) == SMALL
+
+
+def test_nobody_is_asked_about_a_35b_that_the_hub_refuses(cli, hub):
+    hub.fail(LARGE, Fault(403))
+    server = cli.start_on_terminal("--port", 0)
+    assert served(server) == SMALL
+    assert "[y/N]" not in server.output
+
+
+def test_smollm2_is_the_last_resort_until_qwen_can_be_had(cli, hub):
+    hub.fail(SMALL, Fault(403))
+    name, log = choice(cli)
+    assert name == SMOLLM2 and "HTTP 403" in log and re.search(COMMAND_FOR_LARGE, log)
+    assert choice(cli, "--offline")[0] == SMOLLM2
+    assert choice(cli)[0] == SMALL
+
+
+def test_with_no_model_to_be_had_the_user_is_told_to_name_one(cli, hub):
+    hub.close()
+    assert "Name one with -m" in cli.error()
+
+
+@pytest.mark.parametrize("where", ["/revision/", "/tree/", "/resolve/"])
+def test_a_named_model_comes_from_the_cache_when_the_hub_fails(cli, hub, model, where):
+    cli.pull(SMALL)
+    hub.publish(SMALL, {"model 1.gguf": model + b"newer"})
+    hub.fail(where, Fault(403), Fault(403))
+    result = cli.run("chat", "-hf", SMALL, "--reasoning", "off", "--temp", 0, input="Hi")
+    assert result.stdout == "Hello there, friend.\n"
+    assert f"Using the copy of {SMALL} in the cache" in result.stderr
+    assert "HTTP 403" in cli.error("pull", SMALL)
+
+
+def test_a_model_from_the_hub_is_served_under_its_name(cli, hub, serve):
+    cli.pull(f"{LARGE}:UD-IQ4_XS")
+    server = serve("-hf", f"{LARGE}:UD-IQ4_XS", "--offline", env={"LLAMA_CACHE": str(cli.cache)})
+    assert server.get("/v1/models")["data"][0]["id"] == f"{LARGE}:UD-IQ4_XS"

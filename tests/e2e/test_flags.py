@@ -1,0 +1,114 @@
+"""The command line, its variables and its help."""
+
+import re
+import signal
+
+import pytest
+
+from harness import ROOT
+
+
+def prompt(server):
+    return server.post("/apply-template", messages=[{"role": "user", "content": "Hi"}])["prompt"]
+
+
+def context(server):
+    return server.get("/props")["default_generation_settings"]["n_ctx"]
+
+
+def test_the_reference_page_is_current(cli):
+    page = (ROOT / "docs/flags.md").read_text()
+    assert cli.output("flags") == page, "Run: build/release/quoll flags > docs/flags.md"
+
+
+def test_each_command_lists_its_own_flags(cli):
+    serve, bench = cli.output("--help"), cli.output("bench", "-h")
+    assert "-hf, -hfr, --hf-repo" in serve and "--port" in serve and "--repetitions" not in serve
+    assert "--repetitions" in bench and "--port" not in bench
+    assert cli.output("help", "bench") == bench
+    assert max(map(len, serve.splitlines())) <= 100
+
+
+def test_the_version_is_printed(cli):
+    assert re.fullmatch(r"quoll \d+\.\d+\.\d+\n", cli.output("--version"))
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ("--prot 1", "Did you mean --port?"),
+        ("--ctx 1", "Did you mean --ctx-size?"),
+        ("--hf a/b", "Did you mean -hf?"),
+        ("--paralel=2", "Did you mean --parallel?"),
+        ("--zzzzzz", "There is no flag --zzzzzz. See"),
+        ("caht", "Did you mean chat?"),
+        ("model.gguf", "A model goes after -m"),
+        ("-v chat", "A command comes first"),
+        ("chat --port 1", "--port is a flag of `quoll serve`"),
+        ("-c", "-c needs a value"),
+        ("-m --port 1", "-m needs a value"),
+        ("--port 65536", '--port takes a whole number from 0 to 65535, not "65536"'),
+        ("-c 4k", "-c takes a whole number"),
+        ("-c 99999999999999999999", "-c takes a whole number"),
+        ("-ub 0", "-ub takes a whole number from 1"),
+        ("--temp nan", "--temp takes a number"),
+        ("--top-p 0,9", "--top-p takes a number from 0 to 1"),
+        ("-ctk q3", "-ctk takes f16, bf16 or f32"),
+        ("-ctk f16 -ctv f32", "Make them equal"),
+        ("--rope-scaling linear", "takes yarn or none"),
+        ("--spec-type other", "--spec-type takes none"),
+        ("--no-jinja", "cannot be honoured"),
+        ("--chat-template chatml", "the source of a Jinja template"),
+        ("--chat-template-kwargs [1]", "takes a JSON object"),
+        ("-m a -hf b/c", "Keep one of them"),
+        ("-hff a.gguf", "Name the repository with -hf"),
+        ("-hf model", "Write owner/name"),
+        ("pull", "Name the model"),
+        ("pull a/b c/d", '"c/d" belongs to no flag'),
+    ],
+)
+def test_a_wrong_command_line_is_explained(cli, arguments, message):
+    assert message in cli.error(*arguments.split(), status=2)
+
+
+def test_a_wrong_variable_is_named(cli):
+    assert "LLAMA_ARG_PORT takes" in cli.error(env={"LLAMA_ARG_PORT": "http"}, status=2)
+
+
+def test_a_missing_model_is_named_without_its_control_characters(cli):
+    assert "a␛[2J.gguf" in cli.error("-m", "a\x1b[2J.gguf")
+    assert "write -hf owner/name" in cli.error("-m", "owner/name")
+
+
+def test_flags_reach_the_server(serve, puppet_file):
+    flags = "--ctx_size=512 -np 3 -a mine -n 2 -b 64 -ub 32 -t -1 -ctk f32 -ctv f32 --jinja --spec-type none"
+    sampling = "--temp 0.25 --top-k 7 --top-p 0.5 --min-p 0.125 -s -1"
+    server = serve("-m", puppet_file, *flags.split(), *sampling.split())
+    props = server.get("/props")
+    expected = {"temperature": 0.25, "top_k": 7, "top_p": 0.5, "min_p": 0.125}
+    assert expected.items() <= props["default_generation_settings"]["params"].items()
+    assert (context(server), props["total_slots"]) == (512, 3)
+    assert server.get("/v1/models")["data"][0]["id"] == "mine"
+    assert server.post("/completion", prompt="Hi", ignore_eos=True)["tokens_predicted"] == 2
+
+
+def test_variables_stand_in_for_flags_and_lose_to_them(serve, puppet_file):
+    variables = {"LLAMA_ARG_MODEL": str(puppet_file), "LLAMA_ARG_CTX_SIZE": "256"}
+    assert context(serve(env=variables)) == 256
+    variables = {"LLAMA_ARG_HF_REPO": "a/b", "LLAMA_ARG_HF_FILE": "c", "LLAMA_ARG_CTX_SIZE": "256"}
+    assert context(serve("-m", puppet_file, "-c", 128, "--offline", env=variables)) == 128
+
+
+def test_repeated_template_variables_merge(serve, puppet_file, tmp_path):
+    template = tmp_path / "my template.jinja"
+    template.write_text("{{ a }} {{ b }} {{ messages[0].content }}", encoding="utf-8-sig")
+    variables = ["--chat-template-kwargs", '{"a": 1, "b": "old"}', '--chat-template-kwargs={"b": "x=y"}']
+    assert prompt(serve("-m", puppet_file, "--chat-template-file", template, *variables)) == "1 x=y Hi"
+
+
+@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM])
+def test_a_signal_stops_the_server_with_success(cli, puppet_file, stop):
+    server = cli.start("serve", "-m", puppet_file, "--port", 0)
+    server.expect("Listening on")
+    server.process.send_signal(stop)
+    assert server.wait() == 0
