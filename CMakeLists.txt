@@ -21,6 +21,9 @@ find_package(nlohmann_json 3.10 REQUIRED)
 add_subdirectory(src/base)
 
 add_subdirectory(src/formats)
+add_subdirectory(src/kernels)
+add_subdirectory(src/backend)
+add_subdirectory(src/model)
 
 add_subdirectory(src/hub)
 add_subdirectory(src/engine)

@@ -25,6 +25,8 @@ struct AttentionShape {
   size_t query_rows() const { return heads * head_dim * (gated ? 2 : 1); }
 };
 
+constexpr size_t kMaxTaps = 16;
+
 struct DeltaNetShape {
   size_t key_heads = 0;
   size_t value_heads = 0;

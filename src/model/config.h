@@ -27,6 +27,7 @@ struct Config {
   size_t trained_context = 0;  // tokens
   size_t max_context = 0;      // trained_context, or more under YaRN
   float norm_epsilon = 0;
+  bool tied_head = false;       // the embedding serves as the head, unless the files hold another
   std::vector<bool> recurrent;  // for each layer: DeltaNet, or else attention
   AttentionShape attention;
   DeltaNetShape delta_net;

@@ -1,0 +1,218 @@
+#include "backend/cpu/attention.h"
+
+#include <array>
+#include <cmath>
+#include <utility>
+
+#include "backend/cpu/host_buffer.h"
+#include "base/bytes.h"
+#include "base/half.h"
+
+namespace quoll {
+namespace {
+
+static_assert(kPageTokens <= kMaxKvPositions);
+
+// Queries that share one reading of a page.
+constexpr size_t kBlockQueries = 96;
+
+// With fewer blocks than this for each thread, their pages are shared out too.
+constexpr size_t kBlocksPerThread = 4;
+
+// Parts that each thread may compute before they are merged.
+constexpr size_t kPartsPerThread = 16;
+
+size_t item_bytes(KvType type) { return type == KvType::kF32 ? 4 : 2; }
+
+Family family_of(KvType type) {
+  return type == KvType::kF16 ? Family::kF16 : type == KvType::kBF16 ? Family::kBF16 : Family::kF32;
+}
+
+void put(Family type, uint8_t* items, size_t index, float value) {
+  if (type == Family::kF32) return store_bytes(items + 4 * index, value);
+  store_bytes(items + 2 * index, type == Family::kF16 ? to_f16(value) : to_bf16(value));
+}
+
+}  // namespace
+
+Attention::Attention(Cpu& cpu, const Plan& plan)
+    : cpu_(cpu),
+      shape_(plan.attention),
+      type_(family_of(plan.kv_type)),
+      group_(shape_.heads / shape_.kv_heads),
+      block_rows_(ceil_div(kBlockQueries, group_)),
+      part_floats_(shape_.head_dim + kTileRows),
+      keys_bytes_(kPageTokens * shape_.head_dim * item_bytes(plan.kv_type)),
+      projected_(plan.max_rows, shape_.query_rows() + 2 * shape_.kv_heads * shape_.head_dim),
+      turns_(plan.max_rows, 2 * shape_.rope.frequencies.size()),
+      mixed_(plan.max_rows, shape_.heads * shape_.head_dim) {
+  const size_t bytes_for_each_thread = cpu.pool.size() * block_rows_ * group_ * part_floats_ * sizeof(float);
+  parts_ = Memory(kPartsPerThread * bytes_for_each_thread);
+  totals_ = Memory(kBlocksPerThread * bytes_for_each_thread);
+}
+
+size_t Attention::page_bytes(const Plan& plan) {
+  return plan.attention_layers * plan.attention.kv_heads * 2 * kPageTokens * plan.attention.head_dim *
+         item_bytes(plan.kv_type);
+}
+
+uint8_t* Attention::keys_of(const Run& run, size_t page, size_t slot, size_t kv_head) const {
+  return HostBuffer::data<uint8_t>(*run.pages[page]) + (slot * shape_.kv_heads + kv_head) * 2 * keys_bytes_;
+}
+
+float* Attention::query_of(size_t row, size_t head) const {
+  return projected_.row(row) + head * (shape_.query_rows() / shape_.heads);
+}
+
+float* Attention::slot_of(const Memory& memory, size_t index) const {
+  return memory.data<float>() + index * block_rows_ * group_ * part_floats_;
+}
+
+void Attention::begin(const Batch& batch) {
+  rows_ = batch.positions.size();
+  const Rope& rope = shape_.rope;
+  cpu_.for_each_row(rows_, [&](size_t row) {
+    for (size_t pair = 0; pair < rope.frequencies.size(); ++pair) {
+      const double angle = rope.frequencies[pair] * batch.positions[row][rope.axes[pair]];
+      turns_.row(row)[2 * pair] = static_cast<float>(std::cos(angle) * rope.magnitude);
+      turns_.row(row)[2 * pair + 1] = static_cast<float>(std::sin(angle) * rope.magnitude);
+    }
+  });
+  blocks_.clear();
+  for (const Run& run : batch.runs)
+    for (size_t kv_head = 0; kv_head < shape_.kv_heads; ++kv_head)
+      for (size_t first = 0; first < run.rows; first += block_rows_)
+        blocks_.push_back({&run, {first, std::min(block_rows_, run.rows - first)}, kv_head});
+}
+
+void Attention::rotate(size_t row, float* head) const {
+  const size_t pairs = shape_.rope.frequencies.size();
+  const size_t step = shape_.rope.adjacent_pairs ? 2 : 1;
+  const size_t partner = shape_.rope.adjacent_pairs ? 1 : pairs;
+  const float* turn = turns_.row(row);
+  for (size_t pair = 0; pair < pairs; ++pair, head += step, turn += 2) {
+    const float a = head[0];
+    const float b = head[partner];
+    head[0] = a * turn[0] - b * turn[1];
+    head[partner] = b * turn[0] + a * turn[1];
+  }
+}
+
+// Normalises and rotates the block's queries and keys, and writes its keys and values to their pages.
+void Attention::prepare(const AttentionWeights& weights, const Block& block) const {
+  const size_t dim = shape_.head_dim;
+  for (size_t i = block.rows.first; i < block.rows.first + block.rows.count; ++i) {
+    const size_t row = block.run->first_row + i;
+    for (size_t head = 0; head < group_; ++head) {
+      float* query = query_of(row, block.kv_head * group_ + head);
+      if (shape_.gated) cpu_.rms_norm(query, cpu_.weights[weights.query_norm], dim, query);
+      rotate(row, query);
+      cpu_.kernels.scale(query, 1 / std::sqrt(static_cast<float>(dim)), nullptr, dim, query);
+    }
+    float* key = projected_.row(row) + shape_.query_rows() + block.kv_head * dim;
+    const float* value = key + shape_.kv_heads * dim;
+    if (shape_.gated) cpu_.rms_norm(key, cpu_.weights[weights.key_norm], dim, key);
+    rotate(row, key);
+
+    const size_t at = (block.run->past + i) % kPageTokens;
+    uint8_t* keys = keys_of(*block.run, (block.run->past + i) / kPageTokens, weights.slot, block.kv_head);
+    for (size_t d = 0; d < dim; ++d) {
+      put(type_, keys, (at / kTileRows * dim + d) * kTileRows + at % kTileRows, key[d]);
+      put(type_, keys + keys_bytes_, (d / kTileRows * kPageTokens + at) * kTileRows + d % kTileRows,
+          value[d]);
+    }
+  }
+}
+
+void Attention::attend(const Block& block, size_t slot, size_t page, float* parts) const {
+  const uint8_t* keys = keys_of(*block.run, page, slot, block.kv_head);
+  const KvHead head{type_, keys, keys + keys_bytes_, shape_.head_dim, kPageTokens};
+  std::array<PageQuery, kBlockQueries> queries;
+  size_t count = 0;
+  const size_t end = block.rows.count * group_;
+  for (size_t index = block.first_seeing(page) * group_; index < end; ++index) {
+    const size_t i = block.rows.first + index / group_;
+    queries[count++] = {query_of(block.run->first_row + i, block.kv_head * group_ + index % group_),
+                        std::min(kPageTokens, block.run->past + i + 1 - page * kPageTokens),
+                        parts + index * part_floats_};
+    if (count == queries.size() || index + 1 == end)
+      cpu_.kernels.attend(head, {queries.data(), std::exchange(count, 0)});
+  }
+}
+
+void Attention::merge(const Block& block, size_t page, const float* parts, float* totals) const {
+  const size_t dim = shape_.head_dim;
+  for (size_t index = block.first_seeing(page) * group_; index < block.rows.count * group_; ++index) {
+    const float* part = parts + index * part_floats_;
+    float* total = totals + index * part_floats_;
+    if (page == 0) {
+      std::copy_n(part, dim + 2, total);
+      continue;
+    }
+    const float top = std::max(total[dim], part[dim]);
+    const float keep = std::exp(total[dim] - top);
+    const float add = std::exp(part[dim] - top);
+    cpu_.kernels.blend(total, keep, part, add, dim);
+    total[dim] = top;
+    total[dim + 1] = total[dim + 1] * keep + part[dim + 1] * add;
+  }
+}
+
+void Attention::conclude(const Block& block, const float* totals) const {
+  const size_t dim = shape_.head_dim;
+  for (size_t index = 0; index < block.rows.count * group_; ++index) {
+    const size_t row = block.run->first_row + block.rows.first + index / group_;
+    const size_t head = block.kv_head * group_ + index % group_;
+    const float* total = totals + index * part_floats_;
+    float* out = mixed_.row(row) + head * dim;
+    cpu_.kernels.scale(total, 1 / total[dim + 1], nullptr, dim, out);
+    if (shape_.gated) cpu_.kernels.multiply_by_sigmoid(out, query_of(row, head) + dim, dim, out);
+  }
+}
+
+void Attention::attend_by_block(size_t slot) {
+  cpu_.pool.run(blocks_.size(), [&](size_t task, size_t thread) {
+    const Block& block = blocks_[blocks_.size() - 1 - task];  // later rows see more, so they go first
+    for (size_t page = 0; page < block.pages(); ++page) {
+      attend(block, slot, page, slot_of(parts_, thread));
+      merge(block, page, slot_of(parts_, thread), slot_of(totals_, thread));
+    }
+    conclude(block, slot_of(totals_, thread));
+  });
+}
+
+void Attention::attend_by_page(size_t slot) {
+  size_t pages = 0;
+  for (const Block& block : blocks_) pages = std::max(pages, block.pages());
+  const size_t wave = kPartsPerThread * cpu_.pool.size() / blocks_.size();
+  for (size_t first = 0; first < pages; first += wave) {
+    const size_t count = std::min(wave, pages - first);
+    cpu_.pool.run(blocks_.size() * count, [&](size_t task, size_t /*thread*/) {
+      const Block& block = blocks_[task / count];
+      const size_t page = first + task % count;
+      if (page < block.pages()) attend(block, slot, page, slot_of(parts_, task));
+    });
+    cpu_.pool.run(blocks_.size(), [&](size_t index, size_t /*thread*/) {
+      const Block& block = blocks_[index];
+      for (size_t page = first; page < std::min(first + count, block.pages()); ++page)
+        merge(block, page, slot_of(parts_, index * count + page - first), slot_of(totals_, index));
+      if (first + count == pages) conclude(block, slot_of(totals_, index));
+    });
+  }
+}
+
+void Attention::add(const AttentionWeights& weights, const Activations& in, const Activations& sum) {
+  const size_t keys_col = shape_.query_rows();
+  const size_t values_col = keys_col + shape_.kv_heads * shape_.head_dim;
+  cpu_.project(in, rows_, {{weights.query}, {weights.key, keys_col}, {weights.value, values_col}},
+               projected_);
+  cpu_.pool.run(blocks_.size(), [&](size_t index, size_t /*thread*/) { prepare(weights, blocks_[index]); });
+  if (blocks_.size() < kBlocksPerThread * cpu_.pool.size())
+    attend_by_page(weights.slot);
+  else
+    attend_by_block(weights.slot);
+  cpu_.quantize(mixed_, rows_);
+  cpu_.project(mixed_, rows_, {{weights.output}}, sum, Sink::kAdd);
+}
+
+}  // namespace quoll

@@ -1,0 +1,64 @@
+#pragma once
+
+#include <vector>
+
+#include "backend/backend.h"
+#include "backend/cpu/cpu.h"
+
+namespace quoll {
+
+// The attention mixer. A page is [layer][kv head][keys, values], each laid out as KvHead says.
+//
+// A query attends to each page separately, and the parts are merged in the order of the pages. So
+// the result is the same whether one thread walks all pages or they are shared out.
+class Attention {
+ public:
+  Attention(Cpu& cpu, const Plan& plan);
+
+  static size_t page_bytes(const Plan& plan);
+
+  void begin(const Batch& batch);
+  void add(const AttentionWeights& weights, const Activations& in, const Activations& sum);
+
+ private:
+  // Some rows of one run and the query heads of one kv head: queries that read the same keys.
+  struct Block {
+    const Run* run;
+    Range rows;  // counted within the run
+    size_t kv_head;
+
+    size_t pages() const { return ceil_div(run->past + rows.first + rows.count, kPageTokens); }
+    // The first of its rows that sees any of `page`, counted within the block.
+    size_t first_seeing(size_t page) const {
+      return page * kPageTokens - std::min(page * kPageTokens, run->past + rows.first);
+    }
+  };
+
+  uint8_t* keys_of(const Run& run, size_t page, size_t slot, size_t kv_head) const;
+  float* query_of(size_t row, size_t head) const;
+  float* slot_of(const Memory& memory, size_t index) const;
+  void rotate(size_t row, float* head) const;
+  void prepare(const AttentionWeights& weights, const Block& block) const;
+  void attend(const Block& block, size_t slot, size_t page, float* parts) const;
+  void merge(const Block& block, size_t page, const float* parts, float* totals) const;
+  void conclude(const Block& block, const float* totals) const;
+  void attend_by_block(size_t slot);
+  void attend_by_page(size_t slot);
+
+  Cpu& cpu_;
+  AttentionShape shape_;
+  Family type_;
+  size_t group_;        // query heads for each kv head
+  size_t block_rows_;   // at most
+  size_t part_floats_;  // of one query's result for a page
+  size_t keys_bytes_;   // of one head in one page
+
+  Activations projected_;  // queries with their gates, keys, values
+  Activations turns_;      // the cosine and sine of each rotary pair
+  Activations mixed_;
+  Memory parts_, totals_;
+  std::vector<Block> blocks_;
+  size_t rows_ = 0;
+};
+
+}  // namespace quoll

@@ -1,0 +1,143 @@
+#include "backend/cpu/cpu_backend.h"
+
+#include <fmt/core.h>
+
+#include <optional>
+
+#include "backend/cpu/attention.h"
+#include "backend/cpu/cpu.h"
+#include "backend/cpu/delta_net.h"
+#include "backend/cpu/feed_forward.h"
+#include "backend/cpu/host_buffer.h"
+
+namespace quoll {
+namespace {
+
+// Runs each operation at once.
+class CpuBackend final : public Backend {
+ public:
+  explicit CpuBackend(const CpuOptions& options) : cpu_(options) {}
+
+  std::string description() const override {
+    const size_t threads = cpu_.pool.size();
+    return fmt::format("CPU, {}, {} thread{}", cpu_.kernels.name, threads, threads == 1 ? "" : "s");
+  }
+
+  StateSizes configure(const Plan& plan) override {
+    plan_ = plan;
+    cpu_.norm_epsilon = plan.norm_epsilon;
+    if (plan.delta_net_layers == 0) return {Attention::page_bytes(plan)};
+    return {Attention::page_bytes(plan), DeltaNet::recurrent_bytes(plan),
+            DeltaNet::journal_bytes_per_row(plan)};
+  }
+
+  MatrixId add_matrix(const StoredMatrix& matrix) override { return cpu_.weights.add(matrix); }
+  VectorId add_vector(std::vector<float> values) override { return cpu_.weights.add(std::move(values)); }
+  uint64_t bytes_of(MatrixId matrix) const override { return cpu_.weights[matrix].bytes(); }
+
+  RowsId add_rows() override {
+    rows_.emplace_back(plan_.max_rows, plan_.hidden);
+    return static_cast<RowsId>(rows_.size() - 1);
+  }
+
+  void finish_loading() override {
+    cpu_.weights.load(cpu_.kernels, cpu_.pool);
+    if (plan_.attention_layers > 0) attention_.emplace(cpu_, plan_);
+    if (plan_.delta_net_layers > 0) delta_net_.emplace(cpu_, plan_);
+    feed_forward_.emplace(cpu_, plan_);
+    head_rows_.emplace(plan_.max_output_rows, plan_.hidden);
+    logits_.emplace(plan_.max_output_rows, plan_.vocabulary);
+  }
+
+  std::shared_ptr<Buffer> allocate(size_t bytes) override { return std::make_shared<HostBuffer>(bytes); }
+
+  void begin(const Batch& batch) override {
+    batch_ = &batch;
+    if (attention_) attention_->begin(batch);
+  }
+
+  void embed(MatrixId table, RowsId out) override {
+    cpu_.for_each_row(row_count(), [&](size_t row) {
+      if (batch_->embeddings[row].empty())
+        cpu_.kernels.decode_row(cpu_.weights[table], static_cast<size_t>(batch_->tokens[row]),
+                                at(out).row(row));
+      else
+        std::ranges::copy(batch_->embeddings[row], at(out).row(row));
+    });
+  }
+
+  // Only what a norm wrote is ever multiplied, so this is where the 8-bit copy is made.
+  void rms_norm(RowsId in, VectorId weight, RowsId out) override {
+    cpu_.for_each_row(row_count(), [&](size_t row) {
+      cpu_.rms_norm(at(in).row(row), cpu_.weights[weight], plan_.hidden, at(out).row(row));
+      at(out).quantize(cpu_.kernels, row, 0, plan_.hidden);
+    });
+  }
+
+  void add_attention(const AttentionWeights& weights, RowsId in, RowsId sum) override {
+    attention_->add(weights, at(in), at(sum));
+  }
+
+  void add_delta_net(const DeltaNetWeights& weights, RowsId in, RowsId sum) override {
+    delta_net_->add(weights, *batch_, at(in), at(sum));
+  }
+
+  void add_mlp(const MlpWeights& weights, RowsId in, RowsId sum) override {
+    feed_forward_->add_dense(weights, row_count(), at(in), at(sum));
+  }
+
+  void route(const RouterWeights& weights, RowsId in) override {
+    feed_forward_->route(weights, row_count(), at(in));
+  }
+
+  void add_experts(std::span<const MlpWeights> routed, const MlpWeights& shared, RowsId in,
+                   RowsId sum) override {
+    feed_forward_->add_experts(routed, shared, at(in), at(sum));
+  }
+
+  void head(MatrixId weights, RowsId in) override {
+    final_ = in;
+    const std::vector<size_t>& wanted = batch_->logit_rows;
+    for (size_t i = 0; i < wanted.size(); ++i)
+      std::copy_n(at(in).row(wanted[i]), plan_.hidden, head_rows_->row(i));
+    cpu_.quantize(*head_rows_, wanted.size());
+    cpu_.project(*head_rows_, wanted.size(), {{weights}}, *logits_);
+  }
+
+  void finish() override {}
+
+  std::span<const float> logits(size_t index) const override {
+    return {logits_->row(index), plan_.vocabulary};
+  }
+
+  std::span<const float> hidden(size_t index) const override {
+    return {at(final_).row(batch_->hidden_rows[index]), plan_.hidden};
+  }
+
+  void replay_delta_net(const DeltaNetWeights& weights, const Buffer& journal, size_t rows,
+                        Buffer& recurrent) override {
+    delta_net_->replay(weights, journal, rows, recurrent);
+  }
+
+ private:
+  const Activations& at(RowsId id) const { return rows_[static_cast<size_t>(id)]; }
+  size_t row_count() const { return batch_->tokens.size(); }
+
+  Cpu cpu_;
+  Plan plan_;
+  std::vector<Activations> rows_;
+  std::optional<Attention> attention_;
+  std::optional<DeltaNet> delta_net_;
+  std::optional<FeedForward> feed_forward_;
+  std::optional<Activations> head_rows_, logits_;
+  const Batch* batch_ = nullptr;
+  RowsId final_{};
+};
+
+}  // namespace
+
+std::unique_ptr<Backend> make_cpu_backend(const CpuOptions& options) {
+  return std::make_unique<CpuBackend>(options);
+}
+
+}  // namespace quoll

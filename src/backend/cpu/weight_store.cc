@@ -1,0 +1,79 @@
+#include "backend/cpu/weight_store.h"
+
+#include <algorithm>
+
+#include "base/bytes.h"
+
+namespace quoll {
+namespace {
+
+// Read at once: large enough for a disk, small enough to be repacked from the cache.
+constexpr size_t kReadBytes = size_t{256} << 10;
+
+// Converters store routers as F32 although they were trained in BF16, and half the bytes will do.
+bool is_widened_bf16(const StoredMatrix& matrix) {
+  if (matrix.encoding.family != Family::kF32) return false;
+  std::vector<uint8_t> buffer;
+  for (size_t first = 0; first < matrix.rows; first += kTileRows) {
+    const StoredMatrix part = matrix.slice(first, std::min(kTileRows, matrix.rows - first));
+    const uint8_t* values = part.read(buffer).blocks;
+    for (size_t i = 0; i < part.rows * part.cols; ++i)
+      if (load_bytes<uint16_t>(values + 4 * i) != 0) return false;
+  }
+  return true;
+}
+
+}  // namespace
+
+MatrixId WeightStore::add(const StoredMatrix& matrix) {
+  sources_.push_back(matrix);
+  matrices_.push_back({is_widened_bf16(matrix) ? kBF16Encoding : matrix.encoding, matrix.rows, matrix.cols});
+  return static_cast<MatrixId>(matrices_.size() - 1);
+}
+
+VectorId WeightStore::add(std::vector<float> values) {
+  vectors_.push_back(std::move(values));
+  return static_cast<VectorId>(vectors_.size() - 1);
+}
+
+void WeightStore::load(const Kernels& kernels, ThreadPool& pool) {
+  const auto footprint = [](const PackedMatrix& matrix) { return round_up(matrix.bytes(), 64); };
+  size_t total = 0;
+  for (const PackedMatrix& matrix : matrices_) total += footprint(matrix);
+  memory_ = Memory(total, Memory::Pages::kHuge);
+
+  struct Piece {
+    size_t matrix, first_tile, tiles;
+  };
+  std::vector<Piece> pieces;
+  uint8_t* next = memory_.data();
+  for (size_t index = 0; index < matrices_.size(); ++index) {
+    PackedMatrix& matrix = matrices_[index];
+    matrix.data = next;
+    next += footprint(matrix);
+    const size_t step = ceil_div(kReadBytes, matrix.tile_bytes());
+    for (size_t tile = 0; tile < matrix.tiles(); tile += step)
+      pieces.push_back({index, tile, std::min(step, matrix.tiles() - tile)});
+  }
+
+  const auto load_piece = [&](const Piece& piece, std::vector<uint8_t>& buffer) {
+    const StoredMatrix& source = sources_[piece.matrix];
+    const size_t first_row = piece.first_tile * kTileRows;
+    const size_t rows = std::min(piece.tiles * kTileRows, source.rows - first_row);
+    const StoredBytes bytes = source.slice(first_row, rows).read(buffer);
+    for (size_t row = 0; row < rows; row += kTileRows)
+      kernels.repack(source.encoding, source.encoding.advance(bytes, row * source.cols),
+                     std::min(kTileRows, rows - row), matrices_[piece.matrix],
+                     piece.first_tile + row / kTileRows);
+  };
+  // Threads work far apart, or they would wait for each other to fault the same huge page in.
+  const size_t per_task = std::clamp<size_t>(pieces.size() / (8 * pool.size()), 1, 128);
+  std::vector<std::vector<uint8_t>> buffers(pool.size());
+  pool.run(ceil_div(pieces.size(), per_task), [&](size_t task, size_t thread) {
+    for (size_t i = task * per_task; i < std::min((task + 1) * per_task, pieces.size()); ++i)
+      load_piece(pieces[i], buffers[thread]);
+  });
+  sources_ = {};
+}
+
+}  // namespace quoll

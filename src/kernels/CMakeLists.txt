@@ -1,0 +1,14 @@
+set(targets target_portable.cc)
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
+  list(APPEND targets target_avx2.cc target_avx512.cc)
+endif()
+
+quoll_library(kernels SOURCES kernels.cc ${targets} PUBLIC quoll_formats)
+
+# Vectors are passed only between functions of one file, so their calling convention does not matter.
+target_compile_options(quoll_kernels PRIVATE -Wno-psabi)
+if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
+  # GCC 12 mistakes the deliberately undefined registers in its own AVX-512 header for faults.
+  set_source_files_properties(target_avx512.cc PROPERTIES
+    COMPILE_OPTIONS "-Wno-uninitialized;-Wno-maybe-uninitialized")
+endif()

@@ -1,0 +1,110 @@
+// A panel of quantised weights times 8-bit rows.
+//
+// For each span of 16 or 32 columns in turn, and whatever the number of rows:
+//     sum += exact integer dot product * (weights' scale * activations' scale)
+//     sum += weights' offset * sum of the activations
+
+using Sums = float[kTileRows];
+
+using CodeKernel = void (*)(const uint8_t* codes, const Factors& factors, size_t first_group, size_t groups,
+                            const Operand* operands, Sums* sums);
+
+// The dot products of one span, which starts at step `first` of a group.
+template <class Codes, size_t kSpanSteps, size_t kRows>
+QUOLL_INLINE void dot_span(const uint8_t* codes, size_t first, const Q8Group* const (&rows)[kRows],
+                           size_t group, I32 (&dots)[kRows]) {
+  constexpr size_t kRun =
+      std::min(kSpanSteps, steps_before_widening(Codes::kPlanes == 2 ? 4 : Codes::kLevelBits));
+  I32 partials[kRows];
+  QUOLL_UNROLL
+  for (size_t i = 0; i < Codes::kPlanes * kSpanSteps; ++i) {
+    const size_t plane = i / kSpanSteps;
+    const size_t step = first + i % kSpanSteps;
+    // Loading the activations again for the second plane is cheaper than keeping them on the stack.
+    if (kRows > 1 && i == kSpanSteps) asm volatile("" ::: "memory");
+    I32 levels = Codes::part(codes, step, plane);
+    if constexpr (kRows > 1) pin(levels);
+    QUOLL_UNROLL
+    for (size_t r = 0; r < kRows; ++r) {
+      const I32 four = splat_bits(load_bytes<uint32_t>(rows[r][group].codes + kStepCols * step));
+      partials[r] = i % kRun == 0 ? dot_start(levels, four) : dot_add(partials[r], levels, four);
+      pin(partials[r]);
+      if (i % kRun != kRun - 1) continue;
+      const I32 wide = widen(partials[r], plane == 0 ? 1 : 16);
+      dots[r] = i < kRun ? wide : dots[r] + wide;
+    }
+  }
+}
+
+template <class Codes, size_t kSpan, size_t kRows>
+void multiply_panel(const uint8_t* codes, const Factors& factors, size_t first_group, size_t groups,
+                    const Operand* operands, Sums* sums) {
+  constexpr size_t kSpans = kGroupCols / kSpan;
+  const Q8Group* rows[kRows];
+  QUOLL_UNROLL
+  for (size_t r = 0; r < kRows; ++r) rows[r] = operands[r].codes + first_group;
+  for (size_t group = 0; group < groups; ++group, codes += Codes::kGroupBytes) {
+    if constexpr (Codes::kStreamed) {
+      QUOLL_UNROLL
+      for (size_t line = 0; line < Codes::kGroupBytes; line += kVectorBytes)
+        prefetch(codes, kPrefetchBytes + line);
+    }
+    QUOLL_UNROLL
+    for (size_t span = 0; span < kSpans; ++span) {
+      I32 dots[kRows];
+      dot_span<Codes, kSteps / kSpans>(codes, span * kSteps / kSpans, rows, group, dots);
+      const F32 scales = load(factors.scales[kSpans * group + span]);
+      const F32 offsets = load(factors.offsets[kSpans * group + span]);
+      QUOLL_UNROLL
+      for (size_t r = 0; r < kRows; ++r) {
+        const Q8Group& x = rows[r][group];
+        const F32 sum = fma(to_float(dots[r]), scales * splat(x.scale), load(sums[r]));
+        store(sums[r], fma(offsets, splat(kSpans == 1 ? x.sum : x.half_sums[span]), sum));
+      }
+    }
+  }
+}
+
+// Up to this many rows are multiplied with the packed codes. For more, a panel is expanded first.
+constexpr size_t kDirectRows = std::min<size_t>(kCodeBlock, 4);
+
+// The kernels for one kind of codes. Arrays are indexed by the number of rows, less one.
+struct CodeKernels {
+  std::array<CodeKernel, kDirectRows> direct;  // null for codebooks
+  void (*expand)(const uint8_t* from, size_t groups, uint8_t* to);
+  std::array<CodeKernel, kCodeBlock> expanded;
+  size_t planes;
+};
+
+template <class Codes, size_t kSpan, size_t... kIndex>
+constexpr std::array<CodeKernel, sizeof...(kIndex)> panel_kernels(std::index_sequence<kIndex...> /*sizes*/) {
+  return {multiply_panel<Codes, kSpan, kIndex + 1>...};
+}
+
+template <size_t kSpan, unsigned kBits, Levels kLevels = Levels::kLinear,
+          class Codes = PackedCodes<kBits, kLevels>>
+constexpr CodeKernels kPackedKernels = {
+    panel_kernels<Codes, kSpan>(std::make_index_sequence<kDirectRows>()), expand_codes<Codes>,
+    panel_kernels<ExpandedFor<Codes::kLevelBits>, kSpan>(std::make_index_sequence<kCodeBlock>()),
+    Codes::kPlanes};
+
+template <size_t kSpan>
+constexpr CodeKernels kCodebookKernels = {
+    {}, nullptr, panel_kernels<ExpandedFor<kCodebookBits>, kSpan>(std::make_index_sequence<kCodeBlock>()), 1};
+
+// Only the combinations that some file type has are compiled.
+inline const CodeKernels& code_kernels(const Encoding& encoding) {
+  const bool narrow = encoding.scheme.span == 16;
+  if (encoding.family == Family::kCodebook) return narrow ? kCodebookKernels<16> : kCodebookKernels<32>;
+  if (encoding.scheme.levels == Levels::kIq4) return kPackedKernels<32, 4, Levels::kIq4>;
+  if (encoding.scheme.levels == Levels::kFp4)
+    return narrow ? kPackedKernels<16, 4, Levels::kFp4> : kPackedKernels<32, 4, Levels::kFp4>;
+  switch (encoding.scheme.bits) {
+    case 2: return narrow ? kPackedKernels<16, 2> : kPackedKernels<32, 2>;
+    case 3: return narrow ? kPackedKernels<16, 3> : kPackedKernels<32, 3>;
+    case 4: return kPackedKernels<32, 4>;
+    case 5: return kPackedKernels<32, 5>;
+    case 6: return narrow ? kPackedKernels<16, 6> : kPackedKernels<32, 6>;
+    default: return kPackedKernels<32, 8>;
+  }
+}

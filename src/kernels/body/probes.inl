@@ -1,0 +1,39 @@
+// The two loops that measure what the machine can do.
+
+inline uint32_t checksum(I32 v) {
+  uint32_t lanes[kLanes];
+  store_bits(reinterpret_cast<uint8_t*>(lanes), v);
+  uint32_t sum = 0;
+  for (const uint32_t lane : lanes) sum += lane;
+  return sum;
+}
+
+uint32_t probe_reads(const uint8_t* data, size_t bytes) {
+  I32 sum = splat_bits(0);
+  for (size_t i = 0; i + kVectorBytes <= bytes; i += kVectorBytes) {
+    prefetch(data, i + kPrefetchBytes);
+    sum = sum + load_bits(data + i);
+  }
+  return checksum(sum);
+}
+
+// The multiply-add instruction alone, on registers, with enough separate sums to keep it busy.
+uint32_t probe_int8(size_t multiply_adds) {
+  I32 sums[kCodeBlock];
+  QUOLL_UNROLL
+  for (I32& sum : sums) sum = splat_bits(0);
+  I32 levels = splat_bits(0x01020304);
+  const I32 codes = splat_bits(static_cast<uint32_t>(multiply_adds));
+  for (size_t done = 0; done < multiply_adds; done += kCodeBlock * kVectorBytes) {
+    QUOLL_UNROLL
+    for (I32& sum : sums) {
+      pin(levels);
+      sum = dot_add(sum, levels, codes);
+      pin(sum);
+    }
+  }
+  I32 total = splat_bits(0);
+  QUOLL_UNROLL
+  for (const I32& sum : sums) total = total + sum;
+  return checksum(total);
+}

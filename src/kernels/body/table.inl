@@ -1,0 +1,34 @@
+// Every kernel, in terms of one target's instructions, and the table that hands them out.
+
+namespace {
+// clang-format off
+#include "kernels/body/vector.inl"
+#include "kernels/body/codes.inl"
+#include "kernels/body/factors.inl"
+#include "kernels/body/repack.inl"
+#include "kernels/body/multiply_floats.inl"
+#include "kernels/body/multiply_codes.inl"
+#include "kernels/body/multiply.inl"
+#include "kernels/body/attention.inl"
+#include "kernels/body/delta_net.inl"
+#include "kernels/body/probes.inl"
+// clang-format on
+}  // namespace
+
+extern constinit const Kernels kKernels = {
+    .name = kName,
+    .repack = repack,
+    .decode_row = decode_row,
+    .quantize = quantize,
+    .multiply = multiply,
+    .dot = dot,
+    .scale = scale,
+    .blend = blend,
+    .multiply_by_silu = multiply_by_silu,
+    .multiply_by_sigmoid = multiply_by_sigmoid,
+    .convolve = convolve,
+    .delta_rule = delta_rule,
+    .attend = attend,
+    .probe_reads = probe_reads,
+    .probe_int8 = probe_int8,
+};

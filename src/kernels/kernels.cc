@@ -1,0 +1,33 @@
+#include "kernels/kernels.h"
+
+#include <string>
+
+#include "base/error.h"
+#include "kernels/target.h"
+
+namespace quoll {
+
+std::vector<const Kernels*> supported_kernels() {
+  std::vector<const Kernels*> sets;
+#ifdef __x86_64__
+  // These also check that the operating system saves the wide registers. All AVX2 CPUs have F16C.
+  const bool has_avx2 = __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma");
+  if (has_avx2 && __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512bw") &&
+      __builtin_cpu_supports("avx512vl") && __builtin_cpu_supports("avx512vnni"))
+    sets.push_back(&avx512::kKernels);
+  if (has_avx2) sets.push_back(&avx2::kKernels);
+#endif
+  sets.push_back(&portable::kKernels);
+  return sets;
+}
+
+const Kernels& select_kernels(std::string_view name) {
+  std::string known;
+  for (const Kernels* kernels : supported_kernels()) {
+    if (name.empty() || kernels->name == name) return *kernels;
+    known += fmt::format("{}{}", known.empty() ? "" : ", ", kernels->name);
+  }
+  throw Error(Code::kInvalidInput, "This CPU has no kernels named '{}'. Choose one of: {}.", name, known);
+}
+
+}  // namespace quoll

@@ -1,0 +1,91 @@
+// The CPU's arithmetic, compiled once for each instruction set and chosen at run time.
+//
+// Integer sums are exact and float sums have one fixed order, so an output never depends on which
+// other inputs share the call. Lengths of float vectors are multiples of 16.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <span>
+#include <string_view>
+#include <vector>
+
+#include "kernels/packed_matrix.h"
+
+namespace quoll {
+
+// One row of activations to multiply, and where its result goes.
+struct Operand {
+  const float* values;   // read for float weights
+  const Q8Group* codes;  // read for quantised weights
+  float* out;            // 16 floats for each tile
+  float weight;          // for Sink::kAdd
+};
+
+// Of one call. So many rows of 2,048 activations stay in a 512 kB cache.
+constexpr size_t kMaxOperands = 96;
+
+enum class Sink { kStore, kAdd };  // out = product, or out += weight * product
+
+// One token's inputs to one value head of DeltaNet.
+struct DeltaStep {
+  const float *query, *key, *value;
+  float* out;
+  float decay, beta, key_dot_query;
+};
+
+// The keys and values of one head in one page, as float tiles: keys [positions / 16][head_dim][16]
+// and values [head_dim / 16][positions][16].
+struct KvHead {
+  Family type;
+  const uint8_t *keys, *values;
+  size_t head_dim, positions;
+};
+constexpr size_t kMaxKvPositions = 256;
+
+// One query's attention to the first `visible` (one or more) positions of a page. With
+// p = exp(score - max), `out` receives sum(p * value) [head_dim], then max, then sum(p).
+struct PageQuery {
+  const float* query;
+  size_t visible;
+  float* out;
+};
+
+struct Kernels {
+  std::string_view name;
+
+  // Writes one tile of `matrix` from its `rows` stored rows, which may be of a wider float type.
+  void (*repack)(const Encoding& stored, const StoredBytes& from, size_t rows, const PackedMatrix& matrix,
+                 size_t tile);
+  void (*decode_row)(const PackedMatrix& matrix, size_t row, float* out);
+
+  void (*quantize)(const float* values, size_t count, Q8Group* out);  // count is a multiple of 32
+  void (*multiply)(const PackedMatrix& matrix, size_t first_tile, size_t tiles,
+                   std::span<const Operand> operands, Sink sink);
+
+  // An output may be one of the inputs.
+  float (*dot)(const float* a, const float* b, size_t count);
+  void (*scale)(const float* in, float factor, const float* weights_or_null, size_t count, float* out);
+  void (*blend)(float* total, float keep, const float* part, float add, size_t count);
+  void (*multiply_by_silu)(const float* in, const float* gate, size_t count, float* out);
+  void (*multiply_by_sigmoid)(const float* in, const float* gate, size_t count, float* out);
+
+  // out = silu(sum over taps of weights[tap * stride + i] * inputs[tap][i])
+  void (*convolve)(std::span<const float* const> inputs, const float* weights, size_t stride, size_t count,
+                   float* out);
+  // The gated delta rule. `state` is [value_dim / 16][key_dim][16].
+  void (*delta_rule)(float* state, size_t key_dim, size_t value_dim, std::span<const DeltaStep> steps);
+  void (*attend)(const KvHead& head, std::span<const PageQuery> queries);
+
+  // For measuring the machine. Each returns a checksum, so that the work cannot be left out.
+  uint32_t (*probe_reads)(const uint8_t* data, size_t bytes);
+  uint32_t (*probe_int8)(size_t multiply_adds);
+};
+
+// The kernel sets that this CPU can run, the fastest first.
+std::vector<const Kernels*> supported_kernels();
+
+// The named set, or the fastest if `name` is empty. Throws if this CPU cannot run it.
+const Kernels& select_kernels(std::string_view name = {});
+
+}  // namespace quoll

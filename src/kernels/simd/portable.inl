@@ -1,0 +1,106 @@
+// Sixteen lanes in the compiler's generic vectors, for any CPU. This file also defines what the
+// operations of every target mean.
+
+constexpr std::string_view kName = "portable";
+
+// Rows of activations whose sums a kernel keeps in registers, for quantised and for float weights.
+constexpr size_t kCodeBlock = 2;
+constexpr size_t kFloatBlock = 2;
+
+// Wider levels are multiplied as two planes of four bits.
+constexpr unsigned kMaxLevelBits = 7;
+
+// How many steps of levels with so many bits a partial sum holds exactly. Here it has 16 bits, and
+// a step adds at most 2 * 127 * (2^bits - 1).
+constexpr size_t steps_before_widening(unsigned bits) { return bits <= 4 ? 8 : size_t{1} << (7 - bits); }
+
+struct FlushSubnormals {};
+
+using F32 = float __attribute__((vector_size(64)));
+using I32 = uint32_t __attribute__((vector_size(64)));  // or 64 bytes; >> shifts zeros in
+using Signed = int32_t __attribute__((vector_size(64)));
+using Shorts = uint16_t __attribute__((vector_size(64)));
+using SignedShorts = int16_t __attribute__((vector_size(64)));
+
+template <class Lane>
+inline I32 load_lanes(const uint8_t* from) {
+  I32 v;
+  for (size_t i = 0; i < 16; ++i)
+    v[i] = static_cast<uint32_t>(int32_t{load_bytes<Lane>(from + i * sizeof(Lane))});
+  return v;
+}
+
+inline F32 splat(float value) { return value - F32{}; }
+inline F32 load(const float* from) { return load_bytes<F32>(from); }
+inline void store(float* to, F32 v) { store_bytes(to, v); }
+inline F32 max(F32 a, F32 b) { return a > b ? a : b; }
+inline F32 min(F32 a, F32 b) { return a < b ? a : b; }
+inline F32 fma(F32 a, F32 b, F32 c) { return a * b + c; }  // rounds twice here, once on other targets
+
+inline float sum_lanes(F32 v) {
+  for (size_t width = 8; width > 0; width /= 2)
+    for (size_t i = 0; i < width; ++i) v[i] += v[i + width];
+  return v[0];
+}
+inline float max_lane(F32 v) {
+  for (size_t i = 1; i < 16; ++i) v[0] = v[i] > v[0] ? v[i] : v[0];
+  return v[0];
+}
+
+inline I32 splat_bits(uint32_t bits) { return bits + I32{}; }
+inline I32 load_bits(const uint8_t* from) { return load_bytes<I32>(from); }
+inline I32 load_u8(const uint8_t* from) { return load_lanes<uint8_t>(from); }
+inline I32 load_i8(const uint8_t* from) { return load_lanes<int8_t>(from); }
+inline I32 load_u16(const uint8_t* from) { return load_lanes<uint16_t>(from); }
+inline void store_bits(uint8_t* to, I32 v) { store_bytes(to, v); }
+inline void store_i8(int8_t* to, I32 v) {
+  for (size_t i = 0; i < 16; ++i) to[i] = static_cast<int8_t>(v[i]);
+}
+
+// Replaces each of the 64 bytes, all below 16, by its entry.
+inline I32 look_up(const std::array<uint8_t, 16>& table, I32 indices) {
+  auto bytes = load_bytes<std::array<uint8_t, 64>>(&indices);
+  for (uint8_t& byte : bytes) byte = table[byte];
+  return load_bytes<I32>(&bytes);
+}
+
+inline F32 to_float(I32 v) { return __builtin_convertvector(reinterpret_cast<Signed>(v), F32); }
+inline F32 as_float(I32 v) { return reinterpret_cast<F32>(v); }
+
+// Ties go to even. For magnitudes below 2^22.
+inline I32 to_nearest(F32 v) { return reinterpret_cast<I32>(v + 0x1.8p23F) - 0x4B400000; }
+
+inline F32 load_f16(const uint8_t* from) {
+  const I32 bits = load_u16(from);
+  return as_float((bits & 0x8000) << 16 | (bits & 0x7FFF) << 13) * 0x1p112F;
+}
+
+// For each lane, the products of four unsigned levels and four signed codes, as a partial sum.
+inline I32 dot_start(I32 levels, I32 codes) {
+  const auto w = reinterpret_cast<Shorts>(levels);
+  const auto even = reinterpret_cast<SignedShorts>(reinterpret_cast<Shorts>(codes) << 8) >> 8;
+  const auto odd = reinterpret_cast<SignedShorts>(codes) >> 8;
+  return reinterpret_cast<I32>((w & 0xFF) * reinterpret_cast<Shorts>(even) +
+                               (w >> 8) * reinterpret_cast<Shorts>(odd));
+}
+inline I32 dot_add(I32 partial, I32 levels, I32 codes) {
+  return reinterpret_cast<I32>(reinterpret_cast<Shorts>(partial) +
+                               reinterpret_cast<Shorts>(dot_start(levels, codes)));
+}
+
+// A partial sum as signed 32-bit lanes, times `factor`.
+inline I32 widen(I32 partial, int16_t factor) {
+  return reinterpret_cast<I32>(
+      ((reinterpret_cast<Signed>(partial << 16) >> 16) + (reinterpret_cast<Signed>(partial) >> 16)) * factor);
+}
+
+// Makes the compiler have the value in a register here. Left alone it reorders integer sums into
+// trees that need more registers than there are.
+inline void pin(I32& /*v*/) {}
+
+// Turns 16 rows of 32 bytes, `stride` apart, into [8 steps][16 rows][4 bytes].
+inline void interleave_group(const uint8_t* rows, size_t stride, uint8_t* steps) {
+  for (size_t step = 0; step < 8; ++step)
+    for (size_t row = 0; row < 16; ++row)
+      std::memcpy(steps + 64 * step + 4 * row, rows + row * stride + 4 * step, 4);
+}

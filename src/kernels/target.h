@@ -1,0 +1,52 @@
+// What a target's source file includes before it turns its instructions on.
+//
+// Instructions are enabled for a region of the file, not by compiler flags. Otherwise an inline
+// function from one of these headers could be compiled with them, and then be picked by the linker
+// for code that runs on every CPU.
+#pragma once
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+#include <cstring>
+#include <limits>
+#include <type_traits>
+#include <utility>
+
+#include "base/bytes.h"
+#include "base/half.h"
+#include "formats/codebook_types.h"
+#include "kernels/kernels.h"
+
+#define QUOLL_PRAGMA(text) _Pragma(#text)
+
+#ifdef __clang__
+#define QUOLL_BEGIN_TARGET(features) \
+  QUOLL_PRAGMA(clang attribute push(__attribute__((target(features))), apply_to = function))
+#define QUOLL_END_TARGET QUOLL_PRAGMA(clang attribute pop)
+#else
+#define QUOLL_BEGIN_TARGET(features) QUOLL_PRAGMA(GCC push_options) QUOLL_PRAGMA(GCC target(features))
+#define QUOLL_END_TARGET QUOLL_PRAGMA(GCC pop_options)
+#endif
+
+// Kernels rely on these two to keep arrays of vectors in registers. Instrumented and emulated builds
+// do without, as they would take many minutes to compile.
+#if defined(__SANITIZE_ADDRESS__) || defined(QUOLL_COMPACT_KERNELS)
+#define QUOLL_INLINE inline
+#define QUOLL_UNROLL
+#else
+#define QUOLL_INLINE [[gnu::always_inline]] inline
+#define QUOLL_UNROLL QUOLL_PRAGMA(GCC unroll 16)
+#endif
+
+namespace quoll {
+namespace avx512 {
+extern const Kernels kKernels;
+}
+namespace avx2 {
+extern const Kernels kKernels;
+}
+namespace portable {
+extern const Kernels kKernels;
+}
+}  // namespace quoll

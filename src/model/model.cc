@@ -1,0 +1,181 @@
+#include "model/model.h"
+
+#include <algorithm>
+#include <stdexcept>
+
+#include "base/error.h"
+#include "base/units.h"
+#include "model/weights.h"
+
+namespace quoll {
+namespace {
+
+// x is the residual stream. Both halves of a layer add their result to it.
+void run_layer(Backend& ops, const Layer& layer, RowsId x, RowsId normed) {
+  ops.rms_norm(x, layer.mixer_norm, normed);
+  if (const auto* delta_net = std::get_if<DeltaNetWeights>(&layer.mixer))
+    ops.add_delta_net(*delta_net, normed, x);
+  else
+    ops.add_attention(std::get<AttentionWeights>(layer.mixer), normed, x);
+
+  ops.rms_norm(x, layer.ffn_norm, normed);
+  if (layer.experts.empty()) return ops.add_mlp(layer.mlp, normed, x);
+  ops.route(layer.router, normed);
+  ops.add_experts(layer.experts, layer.mlp, normed, x);
+}
+
+Plan make_plan(const Config& config, const ModelOptions& options) {
+  const auto recurrent =
+      static_cast<size_t>(std::count(config.recurrent.begin(), config.recurrent.end(), true));
+  return {.hidden = config.hidden,
+          .vocabulary = config.vocabulary,
+          .norm_epsilon = config.norm_epsilon,
+          .attention_layers = config.recurrent.size() - recurrent,
+          .delta_net_layers = recurrent,
+          .attention = config.attention,
+          .delta_net = config.delta_net,
+          .feed_forward = config.feed_forward,
+          .kv_type = options.kv_type,
+          .max_rows = options.max_rows,
+          .max_output_rows = options.max_output_rows};
+}
+
+// Before a buffer is written, its other owners are left with the old contents.
+void unshare(std::shared_ptr<Buffer>& buffer) {
+  if (buffer.use_count() > 1) buffer = buffer->clone();
+}
+
+void require(bool condition, const char* rule) {
+  if (!condition) throw std::logic_error(rule);
+}
+
+}  // namespace
+
+struct Model::Parts {
+  StateSizes sizes;
+  Weights weights;
+  RowsId x{}, normed{};
+  Batch batch;
+};
+
+std::vector<Row> text_rows(std::span<const Token> tokens, size_t position) {
+  std::vector<Row> rows;
+  rows.reserve(tokens.size());
+  for (const Token token : tokens) {
+    const auto index = static_cast<int32_t>(position++);
+    rows.push_back({token, {index, index, index}});
+  }
+  return rows;
+}
+
+Model::Model(const Checkpoint& checkpoint, std::unique_ptr<Backend> backend, const ModelOptions& options)
+    : config_(read_config(checkpoint, options.rope)),
+      options_(options),
+      backend_(std::move(backend)),
+      parts_(std::make_unique<Parts>()) {
+  parts_->sizes = backend_->configure(make_plan(config_, options_));
+  parts_->weights = bind_weights(checkpoint, config_, *backend_, costs_);
+  parts_->x = backend_->add_rows();
+  parts_->normed = backend_->add_rows();
+  backend_->finish_loading();
+  costs_.kv_bytes_per_token = parts_->sizes.page_bytes / kPageTokens;
+  costs_.recurrent_bytes = parts_->sizes.recurrent_bytes;
+}
+
+Model::~Model() = default;
+
+void Model::check(std::span<const Segment> batch) const {
+  size_t rows = 0;
+  size_t outputs = 0;
+  for (const Segment& segment : batch) {
+    require(!segment.rows.empty() && segment.provisional <= segment.rows.size(), "a segment lacks rows");
+    require(segment.sequence->provisional_ == 0, "a sequence's provisional rows were never settled");
+    require(std::ranges::count(batch, segment.sequence, &Segment::sequence) == 1,
+            "a batch names a sequence twice");
+    rows += segment.rows.size();
+    for (const Row& row : segment.rows) {
+      outputs += row.wants_logits || row.wants_hidden ? 1 : 0;
+      require(row.embedding.empty() || row.embedding.size() == config_.hidden,
+              "an embedding has the wrong size");
+      if (row.embedding.empty() && (row.token < 0 || static_cast<size_t>(row.token) >= config_.vocabulary))
+        throw Error(Code::kInvalidInput, "Token {} is outside the model's vocabulary. Use ids from 0 to {}.",
+                    row.token, config_.vocabulary - 1);
+    }
+  }
+  require(rows <= options_.max_rows && outputs <= options_.max_output_rows, "a batch is larger than planned");
+}
+
+// Gives the sequence memory of its own for everything that this segment will write.
+void Model::make_room(const Segment& segment) {
+  Sequence& sequence = *segment.sequence;
+  const StateSizes& sizes = parts_->sizes;
+  if (sizes.page_bytes > 0) {
+    sequence.pages_.resize(ceil_div(sequence.length_, kPageTokens));
+    if (sequence.length_ % kPageTokens != 0) unshare(sequence.pages_.back());
+    while (sequence.pages_.size() * kPageTokens < sequence.length_ + segment.rows.size())
+      sequence.pages_.push_back(backend_->allocate(sizes.page_bytes));
+  }
+  if (sizes.recurrent_bytes == 0) return;
+  if (sequence.recurrent_ == nullptr) sequence.recurrent_ = backend_->allocate(sizes.recurrent_bytes);
+  unshare(sequence.recurrent_);
+  if (segment.provisional > 0)
+    sequence.journal_ = backend_->allocate(segment.provisional * sizes.journal_bytes_per_row);
+}
+
+void Model::describe(std::span<const Segment> batch) {
+  Batch& out = parts_->batch;
+  out = {};
+  for (const Segment& segment : batch) {
+    const Sequence& sequence = *segment.sequence;
+    out.runs.push_back({out.tokens.size(), segment.rows.size(), segment.provisional, sequence.length_,
+                        sequence.pages_, sequence.recurrent_.get(), sequence.journal_.get()});
+    for (const Row& row : segment.rows) {
+      if (row.wants_logits) out.logit_rows.push_back(out.tokens.size());
+      if (row.wants_hidden) out.hidden_rows.push_back(out.tokens.size());
+      out.tokens.push_back(row.token);
+      out.embeddings.push_back(row.embedding);
+      out.positions.push_back(row.position);
+    }
+  }
+}
+
+const Outputs& Model::forward(std::span<const Segment> batch) {
+  check(batch);
+  outputs_ = {};
+  if (batch.empty()) return outputs_;
+  for (const Segment& segment : batch) make_room(segment);
+  describe(batch);
+
+  Backend& ops = *backend_;
+  const Parts& parts = *parts_;
+  ops.begin(parts.batch);
+  ops.embed(parts.weights.embedding, parts.x);
+  for (const Layer& layer : parts.weights.layers) run_layer(ops, layer, parts.x, parts.normed);
+  ops.rms_norm(parts.x, parts.weights.final_norm, parts.normed);
+  ops.head(parts.weights.head, parts.normed);
+  ops.finish();
+
+  for (size_t i = 0; i < parts.batch.logit_rows.size(); ++i) outputs_.logits.push_back(ops.logits(i));
+  for (size_t i = 0; i < parts.batch.hidden_rows.size(); ++i) outputs_.hidden.push_back(ops.hidden(i));
+  for (const Segment& segment : batch) {
+    segment.sequence->length_ += segment.rows.size() - segment.provisional;
+    segment.sequence->provisional_ = segment.provisional;
+  }
+  return outputs_;
+}
+
+void Model::commit(Sequence& sequence, size_t accepted) {
+  require(accepted <= sequence.provisional_, "more rows are accepted than were provisional");
+  if (accepted > 0 && sequence.recurrent_ != nullptr) {
+    unshare(sequence.recurrent_);
+    for (const Layer& layer : parts_->weights.layers)
+      if (const auto* delta_net = std::get_if<DeltaNetWeights>(&layer.mixer))
+        backend_->replay_delta_net(*delta_net, *sequence.journal_, accepted, *sequence.recurrent_);
+  }
+  // Keys and values past the new length are simply written over.
+  sequence.length_ += accepted;
+  sequence.provisional_ = 0;
+  sequence.journal_ = nullptr;
+}
+
+}  // namespace quoll

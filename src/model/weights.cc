@@ -1,0 +1,231 @@
+#include "model/weights.h"
+
+#include <cmath>
+
+#include "base/error.h"
+
+namespace quoll {
+namespace {
+
+// A tensor's name in GGUF, and in Hugging Face and MLX folders.
+struct Name {
+  std::string gguf, folder;
+
+  Name operator+(const Name& rest) const { return {gguf + rest.gguf, folder + rest.folder}; }
+};
+
+const Name kWeight = {".weight", ".weight"};
+
+// The part of a matrix's bytes that each token reads.
+struct Share {
+  double decode = 1;
+  double prefill = 1;
+};
+
+class Binder {
+ public:
+  Binder(const Checkpoint& checkpoint, const Config& config, Backend& backend, ModelCosts& costs)
+      : checkpoint_(checkpoint), config_(config), backend_(backend), costs_(costs) {
+    if (checkpoint.is_gguf()) return;
+    for (const char* prefix : {"model.language_model.", "language_model.model."})
+      if (checkpoint.find(std::string(prefix) + "embed_tokens.weight") != nullptr) root_.folder = prefix;
+    norms_lack_one_ = config.attention.gated && !converted_by_mlx();
+  }
+
+  Weights bind() {
+    Weights weights;
+    const Name head = {"output", has({"", "lm_head.weight"}) ? "lm_head" : "language_model.lm_head"};
+    const bool tied = config_.tied_head && !has(head + kWeight);
+    const std::vector<size_t> shape = {config_.vocabulary, config_.hidden};
+    weights.embedding = matrix(root_ + Name{"token_embd", "embed_tokens"}, shape, {tied ? 1.0 : 0.0, 0});
+    for (size_t index = 0; index < config_.recurrent.size(); ++index) weights.layers.push_back(layer(index));
+    weights.final_norm = norm(root_ + Name{"output_norm", "norm"}, config_.hidden);
+    weights.head = tied ? weights.embedding
+                        : matrix(has(head + kWeight) ? head : Name{"output", "lm_head"}, shape, {1, 0});
+    return weights;
+  }
+
+ private:
+  const std::string& spell(const Name& name) const { return checkpoint_.is_gguf() ? name.gguf : name.folder; }
+  bool has(const Name& name) const { return checkpoint_.find(spell(name)) != nullptr; }
+  Name layer_name(size_t index) const {
+    return root_ + Name{fmt::format("blk.{}.", index), fmt::format("layers.{}.", index)};
+  }
+
+  // MLX adds the norms' 1 when it moves the convolution's axis from [C, 1, taps] to [C, taps, 1].
+  bool converted_by_mlx() const {
+    for (size_t index = 0; index < config_.recurrent.size(); ++index)
+      if (const Tensor* tensor = checkpoint_.find(layer_name(index).folder + "linear_attn.conv1d.weight"))
+        return tensor->shape.size() == 3 && tensor->shape.back() == 1;
+    return root_.folder.starts_with("language_model.");
+  }
+
+  // The forward pass has no biases or extra scales, and leaving one out would give wrong text.
+  StoredMatrix stored(const Name& module, const std::vector<size_t>& shape) const {
+    for (const char* extra : {".bias", ".scale", ".weight_scale_inv", ".global_scale"})
+      if (has(module + Name{extra, extra}))
+        throw Error(
+            Code::kUnsupported,
+            "{} holds the tensor {}{}, which Quoll cannot apply. Use a GGUF, MLX or BF16 release of a "
+            "Qwen3.5 or Qwen3.6 model.",
+            checkpoint_.path().string(), spell(module), extra);
+    return checkpoint_.matrix(spell(module + kWeight), shape);
+  }
+
+  MatrixId add(const StoredMatrix& matrix, Share share = {}) {
+    const MatrixId id = backend_.add_matrix(matrix);
+    const uint64_t count = matrix.rows * matrix.cols;
+    costs_.parameters += count;
+    costs_.weight_bytes += backend_.bytes_of(id);
+    costs_.bytes_per_token +=
+        static_cast<uint64_t>(share.decode * static_cast<double>(backend_.bytes_of(id)));
+    costs_.multiply_adds_per_token += static_cast<uint64_t>(share.prefill * static_cast<double>(count));
+    return id;
+  }
+
+  VectorId add(std::vector<float> values) {
+    costs_.parameters += values.size();
+    costs_.weight_bytes += values.size() * sizeof(float);
+    costs_.bytes_per_token += values.size() * sizeof(float);
+    return backend_.add_vector(std::move(values));
+  }
+
+  MatrixId matrix(const Name& module, const std::vector<size_t>& shape, Share share = {}) {
+    return add(stored(module, shape), share);
+  }
+
+  std::vector<float> values(const Name& name, const std::vector<size_t>& shape) const {
+    return checkpoint_.matrix(spell(name), shape).values();
+  }
+
+  VectorId norm(const Name& module, size_t width) {
+    std::vector<float> weights = values(module + kWeight, {width});
+    if (norms_lack_one_)
+      for (float& weight : weights) weight += 1;
+    return add(std::move(weights));
+  }
+
+  AttentionWeights attention(const Name& layer) {
+    const AttentionShape& shape = config_.attention;
+    const Name in = layer + Name{"attn_", "self_attn."};
+    const size_t kv_rows = shape.kv_heads * shape.head_dim;
+    AttentionWeights weights{attention_layers_++};
+    weights.query = matrix(in + Name{"q", "q_proj"}, {shape.query_rows(), config_.hidden});
+    weights.key = matrix(in + Name{"k", "k_proj"}, {kv_rows, config_.hidden});
+    weights.value = matrix(in + Name{"v", "v_proj"}, {kv_rows, config_.hidden});
+    weights.output = matrix(in + Name{"output", "o_proj"}, {config_.hidden, shape.heads * shape.head_dim});
+    if (shape.gated) {
+      weights.query_norm = norm(in + Name{"q_norm", "q_norm"}, shape.head_dim);
+      weights.key_norm = norm(in + Name{"k_norm", "k_norm"}, shape.head_dim);
+    }
+    return weights;
+  }
+
+  DeltaNetWeights delta_net(const Name& layer) {
+    const DeltaNetShape& shape = config_.delta_net;
+    const Name in = layer + Name{"", "linear_attn."};
+    DeltaNetWeights weights{delta_net_layers_++};
+    weights.qkv = matrix(in + Name{"attn_qkv", "in_proj_qkv"}, {shape.channels(), config_.hidden});
+    weights.gate = matrix(in + Name{"attn_gate", "in_proj_z"}, {shape.value_width(), config_.hidden});
+    weights.alpha = matrix(in + Name{"ssm_alpha", "in_proj_a"}, {shape.value_heads, config_.hidden});
+    weights.beta = matrix(in + Name{"ssm_beta", "in_proj_b"}, {shape.value_heads, config_.hidden});
+    weights.output = matrix(in + Name{"ssm_out", "out_proj"}, {config_.hidden, shape.value_width()});
+
+    const std::vector<float> by_channel =
+        values(in + Name{"ssm_conv1d", "conv1d"} + kWeight, {shape.channels(), shape.taps});
+    std::vector<float> by_tap(by_channel.size());
+    for (size_t i = 0; i < by_channel.size(); ++i)
+      by_tap[i % shape.taps * shape.channels() + i / shape.taps] = by_channel[i];
+    weights.convolution = add(std::move(by_tap));
+
+    std::vector<float> rates = values(in + Name{"ssm_a", "A_log"}, {shape.value_heads});
+    if (!checkpoint_.is_gguf())
+      for (float& rate : rates) rate = -std::exp(rate);
+    weights.decay_rate = add(std::move(rates));
+    const Name bare_bias = in + Name{"ssm_dt", "dt_bias"};
+    weights.decay_bias =
+        add(values(has(bare_bias) ? bare_bias : bare_bias + Name{".bias", ""}, {shape.value_heads}));
+    weights.output_norm = add(values(in + Name{"ssm_norm", "norm"} + kWeight, {shape.value_dim}));
+    return weights;
+  }
+
+  MlpWeights mlp(const Name& prefix, const Name& suffix, size_t width, Share share = {}) {
+    return {matrix(prefix + Name{"gate", "gate_proj"} + suffix, {width, config_.hidden}, share),
+            matrix(prefix + Name{"up", "up_proj"} + suffix, {width, config_.hidden}, share),
+            matrix(prefix + Name{"down", "down_proj"} + suffix, {config_.hidden, width}, share)};
+  }
+
+  // Experts come one tensor each, in three stacks, or in two with each expert's gate and up rows joined.
+  std::vector<MlpWeights> experts(const Name& layer) {
+    const size_t count = config_.feed_forward.experts;
+    const size_t width = config_.feed_forward.expert_width;
+    const size_t hidden = config_.hidden;
+    const double used = static_cast<double>(config_.feed_forward.experts_used) / static_cast<double>(count);
+    const Share share{used, used};
+    std::vector<MlpWeights> all;
+    if (has(layer + Name{"", "mlp.experts.0.gate_proj.weight"}) && !checkpoint_.is_gguf()) {
+      for (size_t i = 0; i < count; ++i)
+        all.push_back(mlp(layer + Name{"", fmt::format("mlp.experts.{}.", i)}, {}, width, share));
+      return all;
+    }
+    const Name joined_name = layer + Name{"ffn_gate_up_exps.weight", "mlp.experts.gate_up_proj"};
+    const bool joined = has(joined_name);
+    const auto stack = [&](const std::string& part, size_t rows, size_t cols) {
+      return stored(layer + Name{"ffn_" + part + "_exps", "mlp.switch_mlp." + part + "_proj"},
+                    {count, rows, cols});
+    };
+    const StoredMatrix gates = joined ? checkpoint_.matrix(spell(joined_name), {count, 2 * width, hidden})
+                                      : stack("gate", width, hidden);
+    const StoredMatrix ups = joined ? gates.slice(width, gates.rows - width) : stack("up", width, hidden);
+    const StoredMatrix downs =
+        joined && !checkpoint_.is_gguf()
+            ? checkpoint_.matrix(layer.folder + "mlp.experts.down_proj", {count, hidden, width})
+            : stack("down", hidden, width);
+    const size_t stride = joined ? 2 * width : width;
+    for (size_t i = 0; i < count; ++i)
+      all.push_back({add(gates.slice(i * stride, width), share), add(ups.slice(i * stride, width), share),
+                     add(downs.slice(i * hidden, hidden), share)});
+    return all;
+  }
+
+  Layer layer(size_t index) {
+    const Name in = layer_name(index);
+    const FeedForwardShape& shape = config_.feed_forward;
+    Layer result;
+    result.mixer_norm = norm(in + Name{"attn_norm", "input_layernorm"}, config_.hidden);
+    if (config_.recurrent[index])
+      result.mixer = delta_net(in);
+    else
+      result.mixer = attention(in);
+    result.ffn_norm = norm(
+        in + Name{config_.attention.gated ? "post_attention_norm" : "ffn_norm", "post_attention_layernorm"},
+        config_.hidden);
+    if (shape.experts == 0) {
+      result.mlp = mlp(in + Name{"ffn_", "mlp."}, {}, shape.width);
+      return result;
+    }
+    result.router = {matrix(in + Name{"ffn_gate_inp", "mlp.gate"}, {shape.experts, config_.hidden}),
+                     matrix(in + Name{"ffn_gate_inp_shexp", "mlp.shared_expert_gate"}, {1, config_.hidden})};
+    result.mlp = mlp(in + Name{"ffn_", "mlp.shared_expert."}, {"_shexp", ""}, shape.width);
+    result.experts = experts(in);
+    return result;
+  }
+
+  const Checkpoint& checkpoint_;
+  const Config& config_;
+  Backend& backend_;
+  ModelCosts& costs_;
+  Name root_ = {"", "model."};
+  bool norms_lack_one_ = false;  // Hugging Face stores w for a norm that multiplies by 1 + w
+  size_t attention_layers_ = 0;
+  size_t delta_net_layers_ = 0;
+};
+
+}  // namespace
+
+Weights bind_weights(const Checkpoint& checkpoint, const Config& config, Backend& backend,
+                     ModelCosts& costs) {
+  return Binder(checkpoint, config, backend, costs).bind();
+}
+
+}  // namespace quoll
