@@ -26,6 +26,7 @@ add_subdirectory(src/backend)
 add_subdirectory(src/model)
 
 add_subdirectory(src/hub)
+add_subdirectory(src/text)
 add_subdirectory(src/engine)
 add_subdirectory(src/server)
 

@@ -1,0 +1,13 @@
+# Debian's utf8proc comes with no CMake package.
+find_path(UTF8PROC_INCLUDE_DIR utf8proc.h REQUIRED)
+find_library(UTF8PROC_LIBRARY utf8proc REQUIRED)
+
+quoll_library(text
+  SOURCES
+    built_in_template.cc chat_template.cc json_files.cc merges.cc splitter.cc tokenizer.cc
+    tokenizer_gguf.cc unicode.cc utf8.cc vocabulary.cc
+    jinja/filters.cc jinja/lexer.cc jinja/methods.cc jinja/operators.cc jinja/parser.cc
+    jinja/predicates.cc jinja/printing.cc jinja/template.cc jinja/text.cc jinja/value.cc
+  PUBLIC quoll_formats nlohmann_json::nlohmann_json
+  PRIVATE ${UTF8PROC_LIBRARY})
+target_include_directories(quoll_text SYSTEM PRIVATE ${UTF8PROC_INCLUDE_DIR})

@@ -1,0 +1,13 @@
+#pragma once
+
+#include <filesystem>
+#include <optional>
+#include <string>
+
+namespace quoll {
+
+// The template in tokenizer_config.json or chat_template.json; nothing if the file or its key is absent.
+// Of a list of named templates it takes the default.
+std::optional<std::string> read_json_chat_template(const std::filesystem::path& path);
+
+}  // namespace quoll

@@ -1,0 +1,119 @@
+#include "text/unicode.h"
+
+#include <utf8proc.h>
+
+#include <algorithm>
+#include <array>
+#include <optional>
+#include <vector>
+
+#include "text/utf8.h"
+
+namespace quoll {
+namespace {
+
+using CodePoint = utf8proc_int32_t;
+
+utf8proc_category_t category(char32_t code) { return utf8proc_category(static_cast<CodePoint>(code)); }
+
+int combining_class(CodePoint code) { return utf8proc_get_property(code)->combining_class; }
+
+void append_decomposed(std::vector<CodePoint>& codes, char32_t code) {
+  std::array<CodePoint, 8> parts{};  // no canonical decomposition has more than four
+  int boundary_state = 0;
+  const auto count = utf8proc_decompose_char(static_cast<CodePoint>(code), parts.data(), parts.size(),
+                                             UTF8PROC_DECOMPOSE, &boundary_state);
+  codes.insert(codes.end(), parts.begin(), parts.begin() + count);
+}
+
+// utf8proc's own ordering takes quadratic time on a long run of marks.
+void order_marks(std::vector<CodePoint>& codes) {
+  const auto is_starter = [](CodePoint code) { return combining_class(code) == 0; };
+  const auto precedes = [](CodePoint a, CodePoint b) { return combining_class(a) < combining_class(b); };
+  for (auto run = codes.begin(); run != codes.end();) {
+    run = std::find_if_not(run, codes.end(), is_starter);
+    const auto end = std::find_if(run, codes.end(), is_starter);
+    if (!std::is_sorted(run, end, precedes)) std::stable_sort(run, end, precedes);
+    run = end;
+  }
+}
+
+std::optional<CodePoint> composite(CodePoint starter, CodePoint next) {
+  // utf8proc 2.8 takes this vowel for an empty final consonant and drops it after a Hangul syllable.
+  constexpr CodePoint kHangulVowelOYae = 0x11A7;
+  if (next == kHangulVowelOYae) return std::nullopt;
+  std::array pair{starter, next};
+  const auto options = static_cast<utf8proc_option_t>(UTF8PROC_COMPOSE | UTF8PROC_STABLE);
+  if (utf8proc_normalize_utf32(pair.data(), pair.size(), options) != 1) return std::nullopt;
+  return pair[0];
+}
+
+void compose(std::vector<CodePoint>& codes) {
+  size_t kept = 0;
+  size_t starter = codes.size();  // none yet
+  for (const CodePoint code : codes) {
+    const int rank = combining_class(code);
+    if (starter < kept && (starter + 1 == kept || combining_class(codes[kept - 1]) < rank)) {
+      if (const auto joined = composite(codes[starter], code)) {
+        codes[starter] = *joined;
+        continue;
+      }
+    }
+    if (rank == 0) starter = kept;
+    codes[kept++] = code;
+  }
+  codes.resize(kept);
+}
+
+bool is_ascii(char byte) { return static_cast<uint8_t>(byte) < 0x80; }
+
+}  // namespace
+
+CharacterClass classify(char32_t code) {
+  if ((code >= '\t' && code <= '\r') || code == 0x85) return CharacterClass::kSpace;
+  const utf8proc_category_t found = category(code);
+  if (found >= UTF8PROC_CATEGORY_LU && found <= UTF8PROC_CATEGORY_LO) return CharacterClass::kLetter;
+  if (found >= UTF8PROC_CATEGORY_MN && found <= UTF8PROC_CATEGORY_ME) return CharacterClass::kMark;
+  if (found >= UTF8PROC_CATEGORY_ND && found <= UTF8PROC_CATEGORY_NO) return CharacterClass::kNumber;
+  if (found >= UTF8PROC_CATEGORY_ZS && found <= UTF8PROC_CATEGORY_ZP) return CharacterClass::kSpace;
+  return CharacterClass::kOther;
+}
+
+bool is_printable(char32_t code) {
+  const utf8proc_category_t found = category(code);
+  return code == ' ' || (found >= UTF8PROC_CATEGORY_LU && found <= UTF8PROC_CATEGORY_SO);
+}
+
+char32_t to_upper(char32_t code) {
+  return code == U'ß' ? code : static_cast<char32_t>(utf8proc_toupper(static_cast<CodePoint>(code)));
+}
+
+char32_t to_lower(char32_t code) {
+  return static_cast<char32_t>(utf8proc_tolower(static_cast<CodePoint>(code)));
+}
+
+std::string to_nfc(std::string_view text) {
+  std::string normal;
+  normal.reserve(text.size());
+  std::vector<CodePoint> codes;
+  // Nothing joins with, or moves past, an ASCII character that follows it. So only the runs of other
+  // characters need work, each with the one character before it.
+  for (size_t at = 0; at < text.size();) {
+    if (is_ascii(text[at]) && (at + 1 == text.size() || is_ascii(text[at + 1]))) {
+      normal += text[at++];
+      continue;
+    }
+    codes.clear();
+    do {
+      const Utf8Character character = first_character(text.substr(at));
+      append_decomposed(codes, character.code);
+      at += character.size;
+    } while (at < text.size() && !is_ascii(text[at]));
+    order_marks(codes);
+    compose(codes);
+    for (const CodePoint code : codes) append_utf8(normal, static_cast<char32_t>(code));
+  }
+  return normal;
+}
+
+}  // namespace quoll
