@@ -1,0 +1,87 @@
+#include <gmock/gmock.h>
+#include <unistd.h>
+
+#include <cmath>
+#include <fstream>
+
+#include "base/error.h"
+#include "base/file.h"
+#include "base/half.h"
+#include "base/memory.h"
+#include "base/thread_pool.h"
+
+namespace quoll {
+namespace {
+
+using testing::Each;
+using testing::HasSubstr;
+using testing::ThrowsMessage;
+
+TEST(Half, KnownValuesDecode) {
+  EXPECT_EQ(from_f16(0x3C00), 1);
+  EXPECT_EQ(from_f16(0xC500), -5);
+  EXPECT_EQ(from_f16(0x0001), 0x1p-24F);
+  EXPECT_EQ(from_f16(0x7BFF), 65504);
+  EXPECT_TRUE(std::isinf(from_f16(0x7C00)));
+  EXPECT_EQ(from_bf16(0xC0A0), -5);
+}
+
+TEST(Half, EveryValueSurvivesAndEveryMidpointGoesToEven) {
+  for (uint16_t bits = 0; bits < 0x7BFF; ++bits) {
+    const auto next = static_cast<uint16_t>(bits + 1);
+    const uint16_t even = bits % 2 == 0 ? bits : next;
+    ASSERT_EQ(to_f16(-from_f16(bits)), bits | 0x8000);
+    ASSERT_EQ(to_f16((from_f16(bits) + from_f16(next)) / 2), even);
+    ASSERT_EQ(to_bf16((from_bf16(bits) + from_bf16(next)) / 2), even);
+  }
+}
+
+TEST(Half, ValuesPastTheRangeStayFinite) { EXPECT_EQ(from_f16(to_f16(-1e9F)), -65504); }
+
+TEST(ThreadPool, RunsEachTaskOnceInJobAfterJob) {
+  ThreadPool pool(4);
+  for (size_t job = 0; job < 2000; ++job) {
+    std::vector<int> runs(job % 23);
+    pool.run(runs.size(), [&](size_t task, size_t thread) { runs[task] += thread < pool.size() ? 1 : 100; });
+    ASSERT_THAT(runs, Each(1));
+  }
+}
+
+TEST(ThreadPool, SleepingThreadsWakeForTheNextJob) {
+  ThreadPool pool(3);
+  std::this_thread::sleep_for(std::chrono::milliseconds(30));
+  std::atomic<int> arrived = 0;
+  pool.run(3, [&](size_t /*task*/, size_t /*thread*/) {  // ends only if three threads are in it at once
+    ++arrived;
+    while (arrived < 3) std::this_thread::yield();
+  });
+  EXPECT_EQ(arrived, 3);
+}
+
+TEST(ThreadPool, PassesAFailureOnAndKeepsWorking) {
+  ThreadPool pool(3);
+  const auto failing = [](size_t task, size_t /*thread*/) {
+    if (task == 7) throw Error(Code::kSystem, "task seven");
+  };
+  EXPECT_THAT([&] { pool.run(50, failing); }, ThrowsMessage<Error>(HasSubstr("task seven")));
+  std::atomic<int> done = 0;
+  pool.run(50, [&](size_t /*task*/, size_t /*thread*/) { ++done; });
+  EXPECT_EQ(done, 50);
+}
+
+TEST(File, ThatShrinksWhileOpenGivesAnErrorWithItsName) {
+  const auto path = std::filesystem::temp_directory_path() / fmt::format("quoll-shrinks-{}", ::getpid());
+  std::ofstream(path) << std::string(100, 'x');
+  const File file(path);
+  std::filesystem::resize_file(path, 10);
+  std::filesystem::remove(path);
+  std::vector<uint8_t> buffer(100);
+  EXPECT_THAT([&] { file.read(0, buffer); }, ThrowsMessage<Error>(HasSubstr(path.string() + " ends before")));
+}
+
+TEST(Memory, ThatCannotBeHadGivesAnError) {
+  EXPECT_THAT([] { Memory(size_t{1} << 60); }, ThrowsMessage<Error>(HasSubstr("Cannot reserve")));
+}
+
+}  // namespace
+}  // namespace quoll

@@ -1,0 +1,1 @@
+quoll_test(formats SOURCES encoding_test.cc LIBRARIES quoll_formats)

@@ -1,0 +1,41 @@
+#pragma once
+
+#include <gtest/gtest.h>
+
+#include <algorithm>
+#include <string>
+#include <vector>
+
+#include "kernels/kernels.h"
+
+namespace quoll {
+
+namespace emulated_avx512 {
+extern const Kernels kKernels;
+}
+
+struct Target {
+  std::string name;
+  const Kernels* kernels;
+};
+
+inline void PrintTo(const Target& target, std::ostream* out) { *out << target.name; }
+
+// The kernels that this CPU runs, and on x86 the emulation of AVX-512.
+inline std::vector<Target> all_targets() {
+  std::vector<Target> targets;
+  for (const Kernels* kernels : supported_kernels()) {
+    targets.push_back({std::string(kernels->name), kernels});
+#ifdef __x86_64__
+    if (kernels->name == "avx2") targets.push_back({"emulated-avx512", &emulated_avx512::kKernels});
+#endif
+  }
+  return targets;
+}
+
+class TargetTest : public testing::TestWithParam<Target> {
+ protected:
+  const Kernels& kernels = *GetParam().kernels;
+};
+
+}  // namespace quoll

@@ -1,0 +1,151 @@
+// Each kernel beside its formula in double precision.
+#include <gmock/gmock.h>
+
+#include <cmath>
+
+#include "base/bytes.h"
+#include "base/half.h"
+#include "kernels/targets.h"
+#include "support/random_weights.h"
+
+namespace quoll {
+namespace {
+
+double sigmoid(double x) { return 1 / (1 + std::exp(-x)); }
+
+class Vector : public TargetTest {
+ protected:
+  std::vector<float> floats(size_t count, float largest = 1) {
+    return test::random_floats(count, largest, random_);
+  }
+
+ private:
+  std::mt19937 random_{3};
+};
+
+TEST_P(Vector, QuantizeRoundsToTheNearestOf255Levels) {
+  std::vector<float> values = floats(96, 5);
+  std::fill_n(values.begin() + 32, 32, 0.0F);
+  values[70] = -40;
+  Q8Group groups[3];
+  kernels.quantize(values.data(), values.size(), groups);
+  EXPECT_EQ(groups[2].codes[6], -127);
+  for (size_t g = 0; g < 3; ++g) {
+    float sums[2] = {};
+    for (size_t i = 0; i < 32; ++i) {
+      const float rounded = groups[g].scale * static_cast<float>(groups[g].codes[i]);
+      EXPECT_NEAR(rounded, values[32 * g + i], groups[g].scale * 0.5001);
+      sums[i / 16] += rounded;
+    }
+    EXPECT_THAT(groups[g].half_sums, testing::Pointwise(testing::FloatNear(1e-4F), sums));
+    EXPECT_NEAR(groups[g].sum, sums[0] + sums[1], 1e-4);
+  }
+}
+
+TEST_P(Vector, GatesFollowTheirFormulasFarIntoTheTails) {
+  const std::vector<float> in = floats(1024);
+  std::vector<float> gate = floats(1024, 20), silu(1024), logistic(1024);
+  gate[0] = 1e6F;
+  gate[1] = -1e6F;
+  kernels.multiply_by_silu(in.data(), gate.data(), in.size(), silu.data());
+  kernels.multiply_by_sigmoid(in.data(), gate.data(), in.size(), logistic.data());
+  for (size_t i = 0; i < in.size(); ++i) {
+    const double expected = in[i] * sigmoid(gate[i]);
+    ASSERT_NEAR(logistic[i], expected, std::abs(expected) * 1e-6 + 1e-30);
+    ASSERT_NEAR(silu[i], expected * gate[i], std::abs(expected * gate[i]) * 1e-6 + 1e-30);
+  }
+}
+
+TEST_P(Vector, DotScaleAndBlendFollowTheirFormulas) {
+  const std::vector<float> a = floats(48), b = floats(48);
+  std::vector<float> scaled(48), blended = a;
+  kernels.scale(a.data(), 3, b.data(), 48, scaled.data());
+  kernels.blend(blended.data(), 0.25F, b.data(), 2, 48);
+  double dot = 0;
+  for (size_t i = 0; i < 48; ++i) {
+    dot += double{a[i]} * b[i];
+    EXPECT_FLOAT_EQ(scaled[i], 3 * a[i] * b[i]);
+    EXPECT_FLOAT_EQ(blended[i], a[i] / 4 + 2 * b[i]);
+  }
+  EXPECT_NEAR(kernels.dot(a.data(), b.data(), 48), dot, 1e-5);
+}
+
+TEST_P(Vector, ConvolveWeighsEachTap) {
+  const std::vector<float> in = floats(96), weights = floats(150);
+  const float* taps[] = {in.data(), &in[32], &in[64]};
+  std::vector<float> out(32);
+  kernels.convolve({taps, 3}, weights.data(), 50, 32, out.data());
+  for (size_t i = 0; i < 32; ++i) {
+    const double sum =
+        double{in[i]} * weights[i] + in[32 + i] * weights[50 + i] + in[64 + i] * weights[100 + i];
+    EXPECT_NEAR(out[i], sum * sigmoid(sum), 1e-6);
+  }
+}
+
+TEST_P(Vector, DeltaRuleFollowsTheTextbookOrder) {
+  constexpr size_t kKeys = 16, kValues = 48, kTokens = 9;
+  const std::vector<float> q = floats(kTokens * kKeys), k = floats(kTokens * kKeys, 0.4F),
+                           v = floats(kTokens * kValues);
+  std::vector<float> state(kKeys * kValues), out(kTokens * kValues);
+  std::vector<DeltaStep> steps;
+  for (size_t t = 0; t < kTokens; ++t)
+    steps.push_back({&q[t * kKeys], &k[t * kKeys], &v[t * kValues], &out[t * kValues], 0.9F,
+                     0.1F * static_cast<float>(t + 1), kernels.dot(&q[t * kKeys], &k[t * kKeys], kKeys)});
+  kernels.delta_rule(state.data(), kKeys, kValues, steps);
+
+  for (size_t col = 0; col < kValues; ++col) {
+    double column[kKeys] = {};
+    for (const DeltaStep& step : steps) {
+      double recalled = 0, read = 0;
+      for (size_t i = 0; i < kKeys; ++i) recalled += (column[i] *= step.decay) * step.key[i];
+      for (size_t i = 0; i < kKeys; ++i)
+        read += (column[i] += step.key[i] * step.beta * (step.value[col] - recalled)) * step.query[i];
+      ASSERT_NEAR(step.out[col], read, 1e-5);
+    }
+  }
+}
+
+TEST_P(Vector, AttentionSeesOnlyVisiblePositionsAndIgnoresItsNeighbours) {
+  constexpr size_t kDim = 32, kPositions = 64, kOut = kDim + 2;
+  const size_t visible[] = {1, 2, 15, 16, 17, 31, 33, 40, 41, 47, 48, 63, 64};
+  std::vector<uint16_t> keys, values;
+  for (const float x : floats(kDim * kPositions, 2)) keys.push_back(to_f16(x));
+  for (const float x : floats(kDim * kPositions)) values.push_back(to_f16(x));
+  const KvHead head{Family::kF16, reinterpret_cast<uint8_t*>(keys.data()),
+                    reinterpret_cast<uint8_t*>(values.data()), kDim, kPositions};
+  const std::vector<float> q = floats(std::size(visible) * kDim);
+  std::vector<float> together(std::size(visible) * kOut);
+  std::vector<PageQuery> queries;
+  for (size_t i = 0; i < std::size(visible); ++i)
+    queries.push_back({&q[i * kDim], visible[i], &together[i * kOut]});
+  kernels.attend(head, queries);
+
+  for (const PageQuery& query : queries) {
+    double total = 0, mixed[kDim] = {};
+    for (size_t p = 0; p < query.visible; ++p) {
+      double score = 0;
+      for (size_t d = 0; d < kDim; ++d)
+        score += query.query[d] * from_f16(keys[(p / 16 * kDim + d) * 16 + p % 16]);
+      total += std::exp(score);
+      for (size_t d = 0; d < kDim; ++d)
+        mixed[d] += std::exp(score) * from_f16(values[(d / 16 * kPositions + p) * 16 + d % 16]);
+    }
+    EXPECT_NEAR(query.out[kDim] + std::log(query.out[kDim + 1]), std::log(total), 1e-5);
+    for (size_t d = 0; d < kDim; ++d) ASSERT_NEAR(query.out[d] / query.out[kDim + 1], mixed[d] / total, 1e-5);
+
+    std::vector<float> alone(kOut);
+    const PageQuery single{query.query, query.visible, alone.data()};
+    kernels.attend(head, {&single, 1});
+    EXPECT_THAT(alone, testing::ElementsAreArray(query.out, kOut));
+  }
+}
+
+TEST_P(Vector, ReadProbeReadsEveryWord) {
+  const std::vector<uint32_t> words(1024, 3);
+  EXPECT_EQ(kernels.probe_reads(reinterpret_cast<const uint8_t*>(words.data()), 4096), 3072U);
+}
+
+INSTANTIATE_TEST_SUITE_P(On, Vector, testing::ValuesIn(all_targets()));
+
+}  // namespace
+}  // namespace quoll

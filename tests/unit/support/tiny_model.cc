@@ -1,0 +1,184 @@
+#include "support/tiny_model.h"
+
+#include <fmt/core.h>
+#include <unistd.h>
+
+#include <cmath>
+#include <fstream>
+#include <string>
+
+#include "base/units.h"
+#include "formats/gguf_types.h"
+#include "support/random_weights.h"
+
+namespace quoll::test {
+namespace {
+
+enum Type : uint32_t {
+  kF32 = 0,
+  kF16 = 1,
+  kQ5_0 = 6,
+  kQ8_0 = 8,
+  kQ4_K = 12,
+  kQ6_K = 14,
+  kIq2S = 22,
+  kBF16 = 30
+};
+
+class Writer {
+ public:
+  void key(const std::string& name, const std::string& value) { text(start_key(name, 8), value); }
+  void key(const std::string& name, size_t value) { put(start_key(name, 10), uint64_t{value}); }
+  void key(const std::string& name, float value) { put(start_key(name, 6), value); }
+
+  void matrix(const std::string& name, Type type, const std::vector<size_t>& shape) {
+    const float largest = 4 / std::sqrt(static_cast<float>(shape.back()));
+    const RandomWeights weights =
+        random_weights(*find_gguf_encoding(type), *element_count(shape), largest, random_);
+    start_tensor(name + ".weight", type, shape).append(weights.blocks.begin(), weights.blocks.end());
+  }
+
+  void vector(const std::string& name, size_t count, float middle) {
+    std::string& data = start_tensor(name, kF32, {count});
+    for (const float value : random_floats(count, 0.25F, random_)) put(data, middle + value);
+  }
+
+  void save(const std::filesystem::path& path) const {
+    std::string header = "GGUF";
+    put(header, uint32_t{3});
+    put(header, tensor_count_);
+    put(header, key_count_);
+    header += keys_ + table_;
+    header.resize(round_up(header.size(), 32));
+    std::ofstream(path, std::ios::binary) << header << data_;
+  }
+
+ private:
+  template <class T>
+  static void put(std::string& out, T value) {
+    out.append(reinterpret_cast<const char*>(&value), sizeof value);
+  }
+  static void text(std::string& out, const std::string& value) {
+    put(out, uint64_t{value.size()});
+    out += value;
+  }
+  std::string& start_key(const std::string& name, uint32_t type) {
+    ++key_count_;
+    text(keys_, name);
+    put(keys_, type);
+    return keys_;
+  }
+  std::string& start_tensor(const std::string& name, Type type, const std::vector<size_t>& shape) {
+    ++tensor_count_;
+    data_.resize(round_up(data_.size(), 32));
+    text(table_, name);
+    put(table_, static_cast<uint32_t>(shape.size()));
+    for (size_t i = shape.size(); i-- > 0;) put(table_, uint64_t{shape[i]});
+    put(table_, type);
+    put(table_, uint64_t{data_.size()});
+    return data_;
+  }
+
+  std::mt19937 random_{1};
+  std::string keys_, table_, data_;
+  uint64_t key_count_ = 0, tensor_count_ = 0;
+};
+
+constexpr size_t kHeads = 4, kKvHeads = 2, kHeadDim = 32;
+constexpr size_t kKeyHeads = 2, kValueHeads = 6, kStateDim = 16, kTaps = 4;
+constexpr size_t kExperts = 6, kExpertWidth = 64;
+
+struct Recipe {
+  std::string architecture;
+  size_t hidden, width, layers;
+  Type wide, narrow;  // for rows of `hidden` weights, and for the others
+};
+
+void write_keys(Writer& out, const Recipe& recipe) {
+  const std::string prefix = recipe.architecture + ".";
+  out.key("general.architecture", recipe.architecture);
+  out.key(prefix + "attention.layer_norm_rms_epsilon", 1e-6F);
+  out.key(prefix + "rope.freq_base", 1e4F);
+  const std::pair<const char*, size_t> sizes[] = {{"block_count", recipe.layers},
+                                                  {"context_length", 16384},
+                                                  {"embedding_length", recipe.hidden},
+                                                  {"feed_forward_length", recipe.width},
+                                                  {"attention.head_count", kHeads},
+                                                  {"attention.head_count_kv", kKvHeads},
+                                                  {"attention.key_length", kHeadDim},
+                                                  {"rope.dimension_count", kHeadDim / 2},
+                                                  {"ssm.group_count", kKeyHeads},
+                                                  {"ssm.time_step_rank", kValueHeads},
+                                                  {"ssm.state_size", kStateDim},
+                                                  {"ssm.inner_size", kValueHeads * kStateDim},
+                                                  {"ssm.conv_kernel", kTaps},
+                                                  {"expert_count", kExperts},
+                                                  {"expert_used_count", 3},
+                                                  {"expert_feed_forward_length", kExpertWidth},
+                                                  {"expert_shared_feed_forward_length", recipe.width}};
+  for (const auto& [name, value] : sizes) out.key(prefix + name, value);
+}
+
+void write_attention(Writer& out, const Recipe& recipe, const std::string& in, bool gated) {
+  out.matrix(in + "attn_q", recipe.wide, {kHeads * kHeadDim * (gated ? 2 : 1), recipe.hidden});
+  for (const char* name : {"attn_k", "attn_v"})
+    out.matrix(in + name, recipe.wide, {kKvHeads * kHeadDim, recipe.hidden});
+  out.matrix(in + "attn_output", recipe.narrow, {recipe.hidden, kHeads * kHeadDim});
+  for (const char* name : {"attn_q_norm.weight", "attn_k_norm.weight"}) out.vector(in + name, kHeadDim, 1);
+}
+
+void write_delta_net(Writer& out, const Recipe& recipe, const std::string& in) {
+  const size_t channels = (2 * kKeyHeads + kValueHeads) * kStateDim;
+  out.matrix(in + "attn_qkv", recipe.wide, {channels, recipe.hidden});
+  out.matrix(in + "attn_gate", recipe.wide, {kValueHeads * kStateDim, recipe.hidden});
+  for (const char* name : {"ssm_alpha", "ssm_beta"})
+    out.matrix(in + name, kF32, {kValueHeads, recipe.hidden});
+  out.matrix(in + "ssm_conv1d", kF32, {channels, kTaps});
+  out.matrix(in + "ssm_out", recipe.narrow, {recipe.hidden, kValueHeads * kStateDim});
+  out.vector(in + "ssm_a", kValueHeads, -0.26F);
+  out.vector(in + "ssm_dt.bias", kValueHeads, -2);
+  out.vector(in + "ssm_norm.weight", kStateDim, 1);
+}
+
+void write_feed_forward(Writer& out, const Recipe& recipe, const std::string& in, bool experts) {
+  const std::string suffix = experts ? "_shexp" : "";
+  for (const char* name : {"ffn_gate", "ffn_up"})
+    out.matrix(in + name + suffix, recipe.wide, {recipe.width, recipe.hidden});
+  out.matrix(in + "ffn_down" + suffix, recipe.narrow, {recipe.hidden, recipe.width});
+  if (!experts) return;
+  out.matrix(in + "ffn_gate_inp", kF32, {kExperts, recipe.hidden});
+  out.matrix(in + "ffn_gate_inp_shexp", kF32, {recipe.hidden});
+  out.matrix(in + "ffn_gate_exps", kQ4_K, {kExperts, kExpertWidth, recipe.hidden});
+  out.matrix(in + "ffn_up_exps", kIq2S, {kExperts, kExpertWidth, recipe.hidden});
+  out.matrix(in + "ffn_down_exps", kQ5_0, {kExperts, recipe.hidden, kExpertWidth});
+}
+
+}  // namespace
+
+Checkpoint tiny_checkpoint(TinyKind kind) {
+  const Recipe recipe = kind == TinyKind::kMoe     ? Recipe{"qwen35moe", 256, 96, 4, kQ6_K, kQ8_0}
+                        : kind == TinyKind::kDense ? Recipe{"qwen35", 48, 70, 4, kBF16, kF16}
+                                                   : Recipe{"llama", 64, 96, 2, kQ8_0, kF32};
+  const bool hybrid = kind != TinyKind::kPlain;
+  Writer out;
+  write_keys(out, recipe);
+  out.matrix("token_embd", recipe.wide, {kTinyVocabulary, recipe.hidden});
+  out.vector("output_norm.weight", recipe.hidden, 1);
+  for (size_t layer = 0; layer < recipe.layers; ++layer) {
+    const std::string in = fmt::format("blk.{}.", layer);
+    out.vector(in + "attn_norm.weight", recipe.hidden, 1);
+    out.vector(in + (hybrid ? "post_attention_norm.weight" : "ffn_norm.weight"), recipe.hidden, 1);
+    if (hybrid && layer < 3)
+      write_delta_net(out, recipe, in);
+    else
+      write_attention(out, recipe, in, hybrid);
+    write_feed_forward(out, recipe, in, kind == TinyKind::kMoe);
+  }
+  const auto path = std::filesystem::temp_directory_path() / fmt::format("quoll-tiny-{}.gguf", ::getpid());
+  out.save(path);
+  Checkpoint checkpoint(path);
+  std::filesystem::remove(path);
+  return checkpoint;
+}
+
+}  // namespace quoll::test

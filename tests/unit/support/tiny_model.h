@@ -1,0 +1,20 @@
+#pragma once
+
+#include <filesystem>
+
+#include "formats/checkpoint.h"
+
+namespace quoll::test {
+
+enum class TinyKind {
+  kMoe,    // three DeltaNet layers and one of attention, with a mixture of quantised types
+  kDense,  // the same layers in float types, with widths that fill no whole panel
+  kPlain,  // attention only, as SmolLM2
+};
+
+constexpr size_t kTinyVocabulary = 100;
+
+// A seeded random GGUF model without a tokenizer. Its file is already deleted, but stays open.
+Checkpoint tiny_checkpoint(TinyKind kind);
+
+}  // namespace quoll::test
