@@ -29,10 +29,7 @@ add_subdirectory(src/hub)
 add_subdirectory(src/text)
 add_subdirectory(src/engine)
 add_subdirectory(src/server)
-
-if(TARGET quoll_server AND TARGET quoll_model)
-  add_subdirectory(src/cli)
-endif()
+add_subdirectory(src/cli)
 
 if(QUOLL_TESTS)
   enable_testing()

@@ -2,7 +2,6 @@
 #include "cli/arguments.h"
 
 #include <algorithm>
-#include <numeric>
 #include <set>
 #include <vector>
 
@@ -13,19 +12,21 @@
 namespace quoll {
 namespace {
 
-// Letters to add, drop or change to make `a` into `b`.
+// Letters to add, drop, change or swap to make `a` into `b`.
 size_t edit_distance(std::string_view a, std::string_view b) {
-  std::vector<size_t> row(b.size() + 1);
-  std::iota(row.begin(), row.end(), size_t{0});
-  for (const char letter : a) {
-    size_t diagonal = row[0]++;
-    for (size_t j = 1; j <= b.size(); ++j) {
-      const size_t best = std::min({row[j] + 1, row[j - 1] + 1, diagonal + (letter != b[j - 1] ? 1 : 0)});
-      diagonal = row[j];
-      row[j] = best;
+  std::vector<std::vector<size_t>> steps(a.size() + 1,
+                                         std::vector<size_t>(b.size() + 1));  // between prefixes
+  for (size_t i = 0; i <= a.size(); ++i) {
+    for (size_t j = 0; j <= b.size(); ++j) {
+      size_t& best = steps[i][j] = i + j;
+      if (i == 0 || j == 0) continue;
+      const size_t change = a[i - 1] == b[j - 1] ? 0 : 1;
+      best = std::min({steps[i - 1][j] + 1, steps[i][j - 1] + 1, steps[i - 1][j - 1] + change});
+      if (i > 1 && j > 1 && a[i - 1] == b[j - 2] && a[i - 2] == b[j - 1])
+        best = std::min(best, steps[i - 2][j - 2] + 1);
     }
   }
-  return row.back();
+  return steps.back().back();
 }
 
 std::string_view without_dashes(std::string_view name) {
@@ -34,7 +35,8 @@ std::string_view without_dashes(std::string_view name) {
 
 // " Did you mean X?", or nothing if no name is near.
 std::string suggestion(std::string_view typed, const std::vector<std::string_view>& names) {
-  const std::string word = ascii_lowercase(without_dashes(typed));
+  constexpr size_t kLongestCompared = 64;
+  const std::string word = ascii_lowercase(without_dashes(typed).substr(0, kLongestCompared));
   std::string_view nearest;
   size_t least = (word.size() + 1) / 3 + 1;
   for (const std::string_view name : names) {
