@@ -94,7 +94,7 @@ void run_bench(const std::filesystem::path& path, const Options& options) {
   Model model(checkpoint, make_cpu_backend(options.engine.cpu), options.engine.model);
   const ModelCosts& costs = model.costs();
 
-  print(fmt::format("model    {}\n", printable(path.string())));
+  print(fmt::format("model    {}\n", terminal_safe(path.string())));
   print(fmt::format("weights  {:.2f} G parameters in {}; a decoded token reads {}\n",
                     static_cast<double>(costs.parameters) / 1e9, format_bytes(costs.weight_bytes),
                     format_bytes(costs.bytes_per_token)));

@@ -30,11 +30,11 @@ class ReplyDisplay {
   void add(std::string_view text, bool last = false) {
     const ReplyText piece = splitter_.push(text, last);
     reply_.reasoning += piece.reasoning;
-    show_faintly(printable(piece.reasoning));
+    show_faintly(terminal_safe(piece.reasoning));
     const bool thinking_ends = reply_.content.empty() && (last || !piece.content.empty());
     if (thinking_ends && !reply_.reasoning.empty()) show("\n\n");
     reply_.content += piece.content;
-    print(printable(piece.content));
+    print(terminal_safe(piece.content));
   }
 
   Message finish() {

@@ -19,17 +19,17 @@ std::string time_of_day(std::time_t time) {
   return fmt::format("{:02}:{:02}:{:02} ", local.tm_hour, local.tm_min, local.tm_sec);
 }
 
-// Messages quote files, flags and requests, so this is the one place that makes them printable.
-class PrintableSink : public spdlog::sinks::base_sink<std::mutex> {
+// Messages quote files, flags and requests, so this is the one place that makes them safe to show.
+class TerminalSafeSink : public spdlog::sinks::base_sink<std::mutex> {
  public:
-  explicit PrintableSink(bool timestamps) : timestamps_(timestamps) {}
+  explicit TerminalSafeSink(bool timestamps) : timestamps_(timestamps) {}
 
  private:
   void sink_it_(const spdlog::details::log_msg& message) override {
     std::string line = timestamps_ ? time_of_day(spdlog::log_clock::to_time_t(message.time)) : "";
     if (message.level >= spdlog::level::warn)
       line += message.level == spdlog::level::warn ? "warning: " : "error: ";
-    line += printable({message.payload.data(), message.payload.size()}) + "\n";
+    line += terminal_safe({message.payload.data(), message.payload.size()}) + "\n";
     std::fputs(line.c_str(), stderr);
   }
 
@@ -42,7 +42,7 @@ class PrintableSink : public spdlog::sinks::base_sink<std::mutex> {
 
 void start_log(const LogOptions& options) {
   spdlog::set_default_logger(
-      std::make_shared<spdlog::logger>("quoll", std::make_shared<PrintableSink>(options.timestamps)));
+      std::make_shared<spdlog::logger>("quoll", std::make_shared<TerminalSafeSink>(options.timestamps)));
   spdlog::set_level(options.verbose ? spdlog::level::debug : spdlog::level::info);
 }
 

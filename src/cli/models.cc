@@ -75,7 +75,7 @@ void run_list() {
   if (models.empty())
     spdlog::info("There are no models in {}. Get one with `quoll pull OWNER/NAME`.", cache.string());
   for (const CachedModel& model : models)
-    print(fmt::format("{:>10}  {}\n", format_bytes(model.bytes), printable(model.name.flags())));
+    print(fmt::format("{:>10}  {}\n", format_bytes(model.bytes), terminal_safe(model.name.flags())));
 }
 
 }  // namespace quoll

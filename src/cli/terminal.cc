@@ -55,7 +55,7 @@ bool is_interactive() {
          (foreground <= 0 || foreground == ::getpgrp());
 }
 
-std::string printable(std::string_view text) {
+std::string terminal_safe(std::string_view text) {
   constexpr char32_t kSymbolForNull = 0x2400;  // the symbols follow the order of the controls
   std::string safe;
   while (!text.empty()) {
@@ -119,7 +119,7 @@ std::optional<std::string> LineReader::next() {
 bool LineReader::has_more() const { return !buffer_.empty() || (!at_end_ && input_is_ready(20)); }
 
 bool ask_yes_or_no(const std::string& question) {
-  std::fputs((printable(question) + " [y/N] ").c_str(), stderr);
+  std::fputs((terminal_safe(question) + " [y/N] ").c_str(), stderr);
   const std::string answer = ascii_lowercase(trimmed(LineReader().next().value_or("")));
   return answer == "y" || answer == "yes";
 }

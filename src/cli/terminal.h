@@ -12,7 +12,7 @@ bool is_interactive();
 
 // Text that cannot move the cursor or command a terminal. Newlines and tabs stay, carriage returns
 // go, and other control characters become visible symbols.
-std::string printable(std::string_view text);
+std::string terminal_safe(std::string_view text);
 
 // Writes to standard output at once. Throws if that fails.
 void print(std::string_view text);
