@@ -1,0 +1,146 @@
+#include "engine/scheduler.h"
+
+#include <gtest/gtest.h>
+
+#include <cmath>
+#include <future>
+
+#include "text/tokenizer_spec.h"
+#include "text/utf8.h"
+
+namespace quoll {
+namespace {
+
+using namespace std::chrono_literals;
+using Batches = std::vector<std::vector<size_t>>;  // the rows of each segment of each pass
+
+constexpr Token kThrows = '!';  // fails the whole pass
+constexpr Token kNan = '?';     // spoils its own logits
+
+// One token for each byte, with the byte as its id.
+Tokenizer byte_tokenizer() {
+  TokenizerSpec spec;
+  char32_t unprintable = 256;
+  for (char32_t byte = 0; byte < 256; ++byte) {
+    const bool printable = (byte > 32 && byte < 127) || (byte > 160 && byte != 173);
+    append_utf8(spec.tokens.emplace_back(), printable ? byte : unprintable++);
+    spec.kinds.push_back(TokenKind::kOrdinary);
+  }
+  return Tokenizer(spec);
+}
+
+// Runs a scheduler over a model that says the byte after the last one it saw, up to 'z'.
+class Scheduling : public testing::Test {
+ protected:
+  // Holds the scheduler inside a first pass, so that the requests of a test arrive together.
+  void start(const SchedulerLimits& limits) {
+    scheduler_.emplace([this](std::span<const Segment> batch) -> const Outputs& { return forward(batch); },
+                       limits);
+    submit("0", 1);
+    entered_.get_future().wait();
+  }
+
+  void release() { released_.set_value(); }
+
+  std::shared_ptr<Channel> submit(std::string_view prompt, size_t max_tokens) {
+    auto channel = std::make_shared<Channel>();
+    const Request request{
+        .prompt = {prompt.begin(), prompt.end()}, .sampling = {.temperature = 0}, .max_tokens = max_tokens};
+    scheduler_->submit(Job(request, channel, rules_));
+    return channel;
+  }
+
+  static std::string reply(const std::shared_ptr<Channel>& channel) {
+    std::string text;
+    for (Update update; !update.stop; text += update.text) update = channel->receive(60s).value();
+    return text;
+  }
+
+  const Outputs& forward(std::span<const Segment> batch) {
+    if (std::exchange(first_pass_, false)) {
+      entered_.set_value();
+      released_.get_future().wait();
+    } else {
+      batches_.emplace_back();
+      for (const Segment& segment : batch) batches_.back().push_back(segment.rows.size());
+    }
+    logits_.clear();
+    for (const Segment& segment : batch) {
+      for (const Row& row : segment.rows) {
+        if (row.token == kThrows) throw std::bad_alloc();
+        if (row.wants_logits)
+          ++logits_.emplace_back(256, row.token == kNan ? NAN : 0.F)[std::min<Token>(row.token + 1, 'z')];
+      }
+    }
+    outputs_.logits.assign(logits_.begin(), logits_.end());
+    return outputs_;
+  }
+
+  const ReplyRules rules_{byte_tokenizer(), 256, size_t{1} << 30};
+  std::promise<void> entered_, released_;
+  bool first_pass_ = true;
+  Batches batches_;
+  std::vector<std::vector<float>> logits_;
+  Outputs outputs_;
+  std::optional<Scheduler> scheduler_;
+};
+
+TEST_F(Scheduling, RequestsShareABatchUpToTheLimitAndTheRestWait) {
+  start({.parallel = 2, .max_queue = 8, .max_rows = 16});
+  const auto first = submit("a", 2), second = submit("jk", 3), third = submit("uvw", 2);
+  release();
+  EXPECT_EQ(reply(first), "bc");
+  EXPECT_EQ(reply(second), "lmn");
+  EXPECT_EQ(reply(third), "xy");
+  EXPECT_EQ(batches_, (Batches{{1, 2}, {1, 1}, {1, 3}, {1}}));
+}
+
+TEST_F(Scheduling, ChunksOfAPromptShrinkOnlyWhileAnotherRequestDecodes) {
+  start({.parallel = 2, .max_queue = 8, .max_rows = 16, .shared_prompt_rows = 4});
+  const auto talker = submit("a", 3), reader = submit(std::string(42, 'x'), 1);
+  release();
+  EXPECT_EQ(reply(talker), "bcd");
+  EXPECT_EQ(reply(reader), "y");
+  EXPECT_EQ(batches_, (Batches{{1, 15}, {1, 4}, {1, 4}, {16}, {3}}));
+}
+
+TEST_F(Scheduling, AFullQueueRefusesUntilARequestIsCancelled) {
+  start({.parallel = 1, .max_queue = 1, .max_rows = 16});
+  const auto cancelled = submit("abc", 5);
+  EXPECT_THROW(submit("a", 1), Error);
+  cancelled->cancel();
+  const auto next = submit("a", 1);
+  release();
+  EXPECT_EQ(reply(next), "b");
+  EXPECT_EQ(batches_, (Batches{{1}}));
+}
+
+TEST_F(Scheduling, AFailedPassEndsOnlyTheRequestAtFault) {
+  start({.parallel = 2, .max_queue = 8, .max_rows = 4});
+  const auto innocent = submit("a", 4), guilty = submit("xxxxxx!", 1), later = submit("m", 1);
+  release();
+  EXPECT_EQ(reply(innocent), "bcde");
+  EXPECT_THROW(reply(guilty), std::bad_alloc);
+  EXPECT_EQ(reply(later), "n");
+}
+
+TEST_F(Scheduling, SpoiledLogitsEndOnlyTheirOwnRequest) {
+  start({.parallel = 2, .max_queue = 8, .max_rows = 16});
+  const auto spoiled = submit("?", 2), sound = submit("a", 2);
+  release();
+  EXPECT_THROW(reply(spoiled), Error);
+  EXPECT_EQ(reply(sound), "bc");
+}
+
+TEST_F(Scheduling, StoppingFailsRunningAndWaitingRequests) {
+  start({.parallel = 1, .max_queue = 8, .max_rows = 16});
+  const auto running = submit("a", size_t{1} << 29), waiting = submit("a", 1);
+  release();
+  ASSERT_TRUE(running->receive(60s));
+  scheduler_.reset();
+  EXPECT_THROW(reply(running), Error);
+  EXPECT_THROW(reply(waiting), Error);
+}
+
+}  // namespace
+}  // namespace quoll
