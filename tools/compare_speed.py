@@ -1,0 +1,134 @@
+#!/usr/bin/env python3
+"""Time prefill and decode through several servers, one after the other, in one run.
+
+Each COMMAND starts a server that speaks llama-server's /completion; --host and --port are added to it.
+Times are taken at the client. The first command is compared with the best of the others.
+
+    tools/compare_speed.py "build/release/quoll -m M.gguf -c 4096" "llama-server -m M.gguf -c 4096"
+"""
+
+import argparse
+import json
+import random
+import resource
+import shlex
+import socket
+import subprocess
+import sys
+import tempfile
+import time
+import urllib.request
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from os import wait4
+from statistics import median
+
+DIRECT = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+
+
+@dataclass
+class Result:
+    command: str
+    prefill: list[float]
+    decode: list[float]
+    ready_seconds: float = 0
+    peak_bytes: int = 0
+
+
+def is_healthy(url: str) -> bool:
+    try:
+        with DIRECT.open(f"{url}/health", timeout=5):
+            return True
+    except OSError:
+        return False
+
+
+def peak_bytes(usage: resource.struct_rusage) -> int:
+    return usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+
+
+@contextmanager
+def serving(result: Result) -> Iterator[str]:
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        port = probe.getsockname()[1]
+    url = f"http://127.0.0.1:{port}"
+    command = [*shlex.split(result.command), "--host", "127.0.0.1", "--port", str(port)]
+    with tempfile.TemporaryFile() as log:
+        start = time.perf_counter()
+        server = subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=log, stderr=log)
+        try:
+            while not is_healthy(url):
+                if server.poll() is not None:
+                    log.seek(0)
+                    sys.exit(f"{result.command} ended:\n{log.read()[-2000:].decode(errors='replace')}")
+                time.sleep(0.1)
+            result.ready_seconds = time.perf_counter() - start
+            yield url
+        finally:
+            if server.returncode is None:
+                server.terminate()
+                result.peak_bytes = peak_bytes(wait4(server.pid, 0)[2])
+
+
+def time_completion(url: str, prompt_tokens: int, new_tokens: int, rng: random.Random) -> float:
+    """Seconds for a prompt that the server has not seen, at the model's published sampling."""
+    body = {
+        "prompt": [rng.randrange(1000, 40000) for _ in range(prompt_tokens)],
+        "n_predict": new_tokens,
+        "ignore_eos": True,
+        "cache_prompt": False,
+        "temperature": 1.0,
+        "top_k": 20,
+        "top_p": 0.95,
+        "min_p": 0,
+        "seed": 1,
+    }
+    headers = {"Content-Type": "application/json"}
+    start = time.perf_counter()
+    with DIRECT.open(urllib.request.Request(f"{url}/completion", json.dumps(body).encode(), headers)) as reply:
+        timings = json.load(reply)["timings"]
+    seconds = time.perf_counter() - start
+    if (timings["prompt_n"], timings["predicted_n"]) != (prompt_tokens, new_tokens):
+        sys.exit(f"The server did other work than it was asked for: {timings}")
+    return seconds
+
+
+def measure(command: str, args: argparse.Namespace) -> Result:
+    result, rng = Result(command, [], []), random.Random(0)
+    with serving(result) as url:
+        time_completion(url, 128, 4, rng)  # touches every expert
+        for _ in range(args.repetitions):
+            result.prefill.append(args.prompt / time_completion(url, args.prompt, 1, rng))
+            first_token = time_completion(url, 2, 1, rng)
+            result.decode.append(args.tokens / (time_completion(url, 2, 1 + args.tokens, rng) - first_token))
+    return result
+
+
+def spread(rates: list[float]) -> str:
+    return f"{median(rates):.2f} tok/s ({min(rates):.2f} to {max(rates):.2f})"
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("commands", nargs="+", metavar="COMMAND")
+    parser.add_argument("--prompt", type=int, default=1024, help="tokens to prefill")
+    parser.add_argument("--tokens", type=int, default=64, help="tokens to decode")
+    parser.add_argument("--repetitions", type=int, default=3, help="the median counts")
+    args = parser.parse_args()
+
+    results = []
+    for command in args.commands:
+        result = measure(command, args)
+        results.append(result)
+        print(f"{command}\n  prefill {spread(result.prefill)}, decode {spread(result.decode)}")
+        print(f"  ready in {result.ready_seconds:.1f} s, peak {result.peak_bytes / 1e9:.2f} GB", flush=True)
+    if len(results) > 1:
+        prefill = median(results[0].prefill) / max(median(other.prefill) for other in results[1:])
+        decode = median(results[0].decode) / max(median(other.decode) for other in results[1:])
+        print(f"The first against the best of the others: prefill {prefill:.2f}x, decode {decode:.2f}x")
+
+
+if __name__ == "__main__":
+    main()
