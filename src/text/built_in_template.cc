@@ -97,6 +97,6 @@ constexpr const char* kSource = R"jinja(
 
 }  // namespace
 
-ChatTemplate ChatTemplate::built_in() { return {kSource, "built in"}; }
+ChatTemplate ChatTemplate::built_in() { return {kSource, "the built-in chat template"}; }
 
 }  // namespace quoll

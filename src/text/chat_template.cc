@@ -53,10 +53,8 @@ bool is_blank(std::string_view source) { return jinja::strip_left(source).empty(
 
 }  // namespace
 
-ChatTemplate::ChatTemplate(std::string source, std::string origin)
-    : source_(std::move(source)),
-      origin_(std::move(origin)),
-      template_(std::make_shared<jinja::Template>(source_, origin_)) {}
+ChatTemplate::ChatTemplate(std::string source, std::string_view origin)
+    : source_(std::move(source)), template_(std::make_shared<jinja::Template>(source_, origin)) {}
 
 ChatTemplate::ChatTemplate(const Checkpoint& checkpoint)
     : ChatTemplate(checkpoint.is_gguf() ? from_gguf(checkpoint.metadata()) : from_folder(checkpoint.path())) {
@@ -64,7 +62,8 @@ ChatTemplate::ChatTemplate(const Checkpoint& checkpoint)
 
 ChatTemplate ChatTemplate::from_gguf(const Metadata& metadata) {
   const auto* source = metadata.find<std::string>("tokenizer.chat_template");
-  return source == nullptr || is_blank(*source) ? built_in() : ChatTemplate(*source, metadata.origin());
+  if (source == nullptr || is_blank(*source)) return built_in();
+  return {*source, "the chat template in " + metadata.origin()};
 }
 
 ChatTemplate ChatTemplate::from_folder(const std::filesystem::path& folder) {
@@ -72,7 +71,7 @@ ChatTemplate ChatTemplate::from_folder(const std::filesystem::path& folder) {
     const std::filesystem::path path = folder / name;
     if (std::error_code ignored; !std::filesystem::exists(path, ignored)) continue;
     const auto source = path.extension() == ".json" ? read_json_chat_template(path) : read_text_file(path);
-    if (source && !is_blank(*source)) return {*source, path.string()};
+    if (source && !is_blank(*source)) return {*source, "the chat template in " + path.string()};
   }
   return built_in();
 }

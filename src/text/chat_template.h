@@ -4,6 +4,7 @@
 #include <memory>
 #include <nlohmann/json_fwd.hpp>
 #include <string>
+#include <string_view>
 
 #include "text/prompt.h"
 
@@ -25,8 +26,8 @@ class ChatTemplate {
   static ChatTemplate from_gguf(const Metadata& metadata);
   static ChatTemplate from_folder(const std::filesystem::path& folder);
 
-  // `origin` is the file or flag that errors name. Throws if the source does not parse.
-  ChatTemplate(std::string source, std::string origin);
+  // Throws if the source does not parse. The error calls it `origin`: "the chat template in model.gguf".
+  ChatTemplate(std::string source, std::string_view origin);
 
   // The family's ChatML, with thinking, tools, tool calls and their results.
   static ChatTemplate built_in();
@@ -35,7 +36,6 @@ class ChatTemplate {
   ChatTemplate with_tokens_of(const Tokenizer& tokenizer) const;
 
   const std::string& source() const { return source_; }
-  const std::string& origin() const { return origin_; }
 
   // `messages` is an array in the form that transformers takes: a tool call's `arguments` is an object.
   // `tools` is an array or null. `variables` is null or an object, such as {"enable_thinking": false}.
@@ -45,7 +45,6 @@ class ChatTemplate {
 
  private:
   std::string source_;
-  std::string origin_;
   std::string bos_token_;
   std::string eos_token_;
   std::shared_ptr<const jinja::Template> template_;

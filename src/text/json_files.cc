@@ -37,22 +37,30 @@ const std::string& text_of(const Json& value) { return value.get_ref<const std::
               path.string(), feature);
 }
 
-// Gives `read` the file's contents. A part of the wrong type becomes an error that names the file.
+// The library's message without its error code.
+std::string_view fault_of(const Json::exception& error) {
+  const std::string_view what = error.what();
+  return what.substr(what.find(' ') + 1);
+}
+
+// Gives `read` the file's text. Wrong syntax or a part of the wrong type is an error that names the file.
 template <class Reader>
-void read_json(const fs::path& path, Reader read) {
+void read_json_text(const fs::path& path, Reader read) {
   try {
-    const Json root = Json::parse(read_text_file(path));
-    if (!root.is_object()) reject_damaged(path, "it holds no JSON object");
-    read(root);
+    read(read_text_file(path));
   } catch (const Json::exception& error) {
-    const std::string_view what = error.what();
-    reject_damaged(path, what.substr(what.find(' ') + 1));  // after the library's own error code
+    reject_damaged(path, fault_of(error));
   }
 }
 
 template <class Reader>
 void read_json_if_present(const fs::path& path, Reader read) {
-  if (std::error_code ignored; fs::exists(path, ignored)) read_json(path, read);
+  if (std::error_code ignored; !fs::exists(path, ignored)) return;
+  read_json_text(path, [&](const std::string& text) {
+    const Json root = Json::parse(text);
+    if (!root.is_object()) reject_damaged(path, "it holds no JSON object");
+    read(root);
+  });
 }
 
 bool is_set(const Json& option) {
@@ -121,7 +129,98 @@ int64_t id_of(const fs::path& path, const Json& id) {
   return id.get<int64_t>();
 }
 
-void read_model(const fs::path& path, const Json& model, TokenizerSpec& spec) {
+// Puts tokenizer.json's vocabulary and merges straight into a spec, and the little else into a tree.
+// A tree of their half a million entries would take longer to build than all the rest of loading.
+class TokenizerParser final : public nlohmann::json_sax<Json> {
+ public:
+  TokenizerParser(const fs::path& path, Json& root, TokenizerSpec& spec)
+      : path_(path), root_(root), spec_(spec) {}
+
+  bool null() override { return add(nullptr); }
+  bool boolean(bool value) override { return add(value); }
+  bool number_integer(int64_t value) override { return add(value); }
+  bool number_float(double value, const std::string& /*text*/) override { return add(value); }
+  bool binary(binary_t& /*value*/) override { return add(nullptr); }
+
+  bool number_unsigned(uint64_t value) override {
+    if (place_ != Place::kVocabulary) return add(value);
+    set_token(path_, static_cast<int64_t>(value), key_, TokenKind::kOrdinary, spec_);
+    return true;
+  }
+
+  bool string(std::string& value) override {
+    if (place_ == Place::kMerges) {
+      spec_.merges.push_back(value);
+    } else if (place_ == Place::kPair) {
+      std::string& merge = spec_.merges.back();
+      if (!merge.empty()) merge += ' ';
+      merge += value;
+    } else {
+      add(value);
+    }
+    return true;
+  }
+
+  bool key(std::string& value) override {
+    key_ = value;
+    if (place_ == Place::kTree && open_.size() == 1) in_model_ = value == "model";
+    return true;
+  }
+
+  bool start_object(size_t /*size*/) override { return enter("vocab", Place::kVocabulary, Json::object()); }
+
+  bool start_array(size_t /*size*/) override {
+    if (place_ != Place::kMerges) return enter("merges", Place::kMerges, Json::array());
+    spec_.merges.emplace_back();
+    place_ = Place::kPair;
+    return true;
+  }
+
+  bool end_object() override { return leave(); }
+  bool end_array() override { return leave(); }
+
+  bool parse_error(size_t /*offset*/, const std::string& /*token*/, const Json::exception& error) override {
+    reject_damaged(path_, fault_of(error));
+  }
+
+ private:
+  enum class Place { kTree, kVocabulary, kMerges, kPair };
+
+  Json& next_slot() {
+    if (place_ != Place::kTree) reject_damaged(path_, "a token's id or a merge has the wrong type");
+    if (open_.empty()) return root_;
+    return open_.back()->is_array() ? open_.back()->emplace_back() : (*open_.back())[key_];
+  }
+
+  bool add(Json value) {
+    next_slot() = std::move(value);
+    return true;
+  }
+
+  bool enter(std::string_view bulk_key, Place bulk_place, Json empty) {
+    Json& slot = next_slot();
+    slot = std::move(empty);
+    if (in_model_ && open_.size() == 2 && key_ == bulk_key) place_ = bulk_place;
+    open_.push_back(&slot);
+    return true;
+  }
+
+  bool leave() {
+    if (place_ != Place::kPair) open_.pop_back();
+    place_ = place_ == Place::kPair ? Place::kMerges : Place::kTree;
+    return true;
+  }
+
+  const fs::path& path_;
+  Json& root_;
+  TokenizerSpec& spec_;
+  std::vector<Json*> open_;  // the containers around the parser's position
+  std::string key_;
+  Place place_ = Place::kTree;
+  bool in_model_ = false;
+};
+
+void check_model(const fs::path& path, const Json& model) {
   if (const Json& type = member(model, "type"); !type.is_null() && type != "BPE") {
     reject_unsupported(path, "the model type " + text_of(type));
   }
@@ -129,12 +228,8 @@ void read_model(const fs::path& path, const Json& model, TokenizerSpec& spec) {
                              "byte_fallback", "ignore_merges"}) {
     if (is_set(member(model, option))) reject_unsupported(path, fmt::format("the BPE option {}", option));
   }
-  for (const auto& [text, id] : model.at("vocab").get_ref<const Json::object_t&>()) {
-    set_token(path, id_of(path, id), text, TokenKind::kOrdinary, spec);
-  }
-  for (const Json& merge : model.at("merges").get_ref<const Json::array_t&>()) {
-    spec.merges.push_back(merge.is_array() ? text_of(merge.at(0)) + ' ' + text_of(merge.at(1))
-                                           : text_of(merge));
+  if (!model.at("vocab").is_object() || !model.at("merges").is_array()) {
+    reject_damaged(path, "vocab must be an object, and merges an array");
   }
 }
 
@@ -190,8 +285,11 @@ TokenizerSpec read_json_tokenizer(const fs::path& path) {
     throw Error(Code::kNotFound, "{} is missing. Copy it from the model's repository.", path.string());
   }
   TokenizerSpec spec{.origin = path.string()};
-  read_json(path, [&](const Json& root) {
-    read_model(path, root.at("model"), spec);
+  read_json_text(path, [&](const std::string& text) {
+    Json root;
+    TokenizerParser parser(path, root, spec);
+    Json::sax_parse(text, &parser);
+    check_model(path, root.at("model"));
     spec.nfc = read_normaliser(path, root);
     spec.splits = read_splits(path, root);
     for (const Json& token : member(root, "added_tokens")) {

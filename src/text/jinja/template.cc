@@ -271,7 +271,7 @@ Template::Template(std::string_view source, std::string_view origin) {
     parse(source, tree_, line);
   } catch (const Error& error) {
     throw Error(Code::kInvalidInput,
-                "The chat template ({}) is wrong at line {}: {}. Correct it, or name another with "
+                "Cannot read {}, at line {}: {}. Correct it, or name another with "
                 "--chat-template-file.",
                 origin, line, shortened(error.what()));
   }

@@ -12,7 +12,7 @@ namespace quoll::jinja {
 // Every failure is an Error of kInvalidInput that gives the line.
 class Template {
  public:
-  // `origin` is the file that a syntax error names.
+  // `origin` is what a syntax error calls the template.
   Template(std::string_view source, std::string_view origin);
   Template(const Template&) = delete;
   Template& operator=(const Template&) = delete;
