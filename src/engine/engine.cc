@@ -123,6 +123,7 @@ const Tokenizer& Engine::tokenizer() const { return parts_->rules.tokenizer; }
 const std::string& Engine::chat_template() const { return parts_->format.source(); }
 size_t Engine::context() const { return parts_->rules.context; }
 size_t Engine::parallel() const { return parts_->parallel; }
+EngineStatus Engine::status() const { return {.slots = std::vector<SlotStatus>(parallel())}; }
 
 ChatPrompt Engine::render(const Conversation& conversation) const {
   return parts_->format.render(conversation);

@@ -10,7 +10,9 @@
 
 #include "backend/cpu/cpu_backend.h"
 #include "engine/conversation.h"
+#include "engine/memory_options.h"
 #include "engine/request.h"
+#include "engine/status.h"
 #include "model/model.h"
 
 namespace quoll {
@@ -24,6 +26,8 @@ struct EngineOptions {
   size_t context = 0;       // the longest conversation, prompt plus reply; 0: the model's
   size_t parallel = 4;      // requests computed together; the others wait
   size_t max_queue = 1024;  // requests that may wait
+  MemoryOptions memory;
+  CacheOptions cache;
 
   // Defaults for requests.
   SamplingOverrides sampling;  // over the model's published settings
@@ -78,6 +82,9 @@ class Engine {
   const std::string& chat_template() const;
   size_t context() const;
   size_t parallel() const;
+
+  // A consistent picture, at most one forward pass old. It does not wait for the model.
+  EngineStatus status() const;
 
   ChatPrompt render(const Conversation& conversation) const;
 
