@@ -1,5 +1,7 @@
 add_executable(quoll
-  arguments.cc bench.cc chat.cc flags.cc help.cc log.cc main.cc models.cc terminal.cc)
+  arguments.cc bench.cc chat.cc flags.cc help.cc log.cc main.cc models.cc terminal.cc
+  flags/command.cc flags/computation.cc flags/memory.cc flags/model.cc flags/replies.cc flags/sampling.cc
+  flags/server.cc flags/values.cc)
 target_link_libraries(quoll PRIVATE
   quoll_server quoll_engine quoll_hub quoll_model quoll_text nlohmann_json::nlohmann_json spdlog::spdlog)
 target_compile_definitions(quoll PRIVATE QUOLL_VERSION="${PROJECT_VERSION}")

@@ -42,6 +42,7 @@ struct FlagGroup {
   std::string_view title;
   unsigned commands;  // those that take these flags
   std::vector<Flag> flags;
+  bool rare = false;  // left out of the short --help
 };
 
 std::span<const FlagGroup> flag_groups();

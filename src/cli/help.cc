@@ -11,7 +11,7 @@ constexpr size_t kHelpColumn = 32;
 constexpr size_t kLineWidth = 100;
 
 constexpr std::string_view kPreface =
-    R"(<!-- Written by `quoll flags > docs/flags.md` from the table in src/cli/flags.cc. -->
+    R"(<!-- Written by `quoll flags > docs/flags.md` from the tables in src/cli/flags/. -->
 # Commands and flags
 
     quoll [COMMAND] [FLAGS]

@@ -4,6 +4,7 @@
 #include <cstddef>
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "engine/engine.h"
 #include "server/server.h"
@@ -37,6 +38,7 @@ struct Options {
   bool verbose = false;
   bool help = false;
   bool version = false;
+  std::vector<std::string> notes;  // a log line for each flag that is accepted and has no effect
 
   // These depend on each other; parse_arguments() settles them into `engine`.
   std::optional<size_t> batch_limit;

@@ -1,0 +1,41 @@
+// The flags of single commands, and those of all.
+#include "cli/flags/groups.h"
+
+namespace quoll::flags {
+
+Groups command_flags() {
+  const Options defaults;
+  // clang-format off
+  return {
+    {"Terminal chat", kChat, {
+      {{"-sys", "--system-prompt"}, "TEXT", "",
+       "A system message to open the conversation with.",
+       [](O o, V v) { o.system_prompt = v.text; }},
+    }},
+    {"Benchmark", kBench, {
+      {{"-p", "--n-prompt"}, "TOKENS", "",
+       fmt::format("Tokens to prefill; 0 for none. Default: {}.", defaults.bench.prompt_tokens),
+       [](O o, V v) { o.bench.prompt_tokens = count(v, 0, kMostTokens); }},
+      {{"-n", "--n-gen"}, "TOKENS", "",
+       fmt::format("Tokens to decode after them; 0 for none. Default: {}.", defaults.bench.decode_tokens),
+       [](O o, V v) { o.bench.decode_tokens = count(v, 0, kMostTokens); }},
+      {{"-r", "--repetitions"}, "N", "",
+       fmt::format("Runs to take the median of. Default: {}.", defaults.bench.repetitions),
+       [](O o, V v) { o.bench.repetitions = count(v, 1, 10'000); }},
+    }},
+    {"General", kEveryCommand, {
+      {{"-v", "--verbose"}, "", "",
+       "Log details too.",
+       [](O o, V v) { o.verbose = v.boolean(); }},
+      {{"--version"}, "", "",
+       "Print the version.",
+       [](O o, V v) { o.version = v.boolean(); }},
+      {{"-h", "--help"}, "", "",
+       "Print the flags of a command.",
+       [](O o, V v) { o.help = v.boolean(); }},
+    }},
+  };
+  // clang-format on
+}
+
+}  // namespace quoll::flags

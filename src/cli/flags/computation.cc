@@ -1,0 +1,63 @@
+// Threads, passes, number formats and positions.
+#include "cli/flags/groups.h"
+
+namespace quoll::flags {
+namespace {
+
+KvType kv_type(const Value& value) {
+  return choice<KvType>(value, {{"f16", KvType::kF16}, {"bf16", KvType::kBF16}, {"f32", KvType::kF32}});
+}
+
+void set_rope_base(Options& options, const Value& value) {
+  const double base = number(value, 0, 1e12);
+  options.engine.model.rope.base = base > 0 ? std::optional(base) : std::nullopt;
+}
+
+}  // namespace
+
+Groups computation_flags() {
+  const Options defaults;
+  // clang-format off
+  return {
+    {"Computation", kComputing, {
+      {{"-t", "--threads"}, "N", "LLAMA_ARG_THREADS",
+       "Default: -1, one for each physical core that Quoll may use.",
+       [](O o, V v) { o.engine.cpu.threads = count_or_default(v, 1, 1024).value_or(0); }},
+      {{"-ub", "--ubatch-size"}, "TOKENS", "LLAMA_ARG_UBATCH",
+       fmt::format("Tokens computed in one pass. Default: {}.", defaults.engine.model.max_rows),
+       [](O o, V v) { o.engine.model.max_rows = count(v, 1, 65'536); }},
+      {{"-b", "--batch-size"}, "TOKENS", "LLAMA_ARG_BATCH",
+       "An upper limit on --ubatch-size.",
+       [](O o, V v) { o.batch_limit = count(v, 1, kMostTokens); }},
+      {{"-ctk", "--cache-type-k"}, "TYPE", "LLAMA_ARG_CACHE_TYPE_K",
+       "How attention's keys and values are stored: f16 (the default), bf16 or f32.",
+       [](O o, V v) { o.key_type = kv_type(v); }},
+      {{"-ctv", "--cache-type-v"}, "TYPE", "LLAMA_ARG_CACHE_TYPE_V",
+       "The same setting: keys and values share one type.",
+       [](O o, V v) { o.value_type = kv_type(v); }},
+      {{"--kernels"}, "NAME", "QUOLL_KERNELS",
+       "avx512-vnni, avx2 or portable. Default: the best that this CPU runs.",
+       [](O o, V v) { o.engine.cpu.kernels = v.text; }},
+      {{"--spec-type"}, "TYPE", "LLAMA_ARG_SPEC_TYPE",
+       "Speculative decoding. The only type is none.",
+       [](O, V v) { choice<bool>(v, {{"none", false}}); }},
+    }},
+    {"Longer contexts", kComputing, {
+      {{"--rope-scaling"}, "TYPE", "LLAMA_ARG_ROPE_SCALING_TYPE",
+       "yarn or none. Default: as the model's files say.",
+       [](O o, V v) { o.engine.model.rope.yarn = choice<bool>(v, {{"yarn", true}, {"none", false}}); }},
+      {{"--rope-scale"}, "X", "LLAMA_ARG_ROPE_SCALE",
+       "The factor by which YaRN extends the context.",
+       [](O o, V v) { o.engine.model.rope.factor = number(v, 1, 1024); }},
+      {{"--yarn-orig-ctx"}, "TOKENS", "LLAMA_ARG_YARN_ORIG_CTX",
+       "The context that the model was trained on. Default: 0, as its files say.",
+       [](O o, V v) { o.engine.model.rope.original_context = count_or_default(v, 1, kMostTokens); }},
+      {{"--rope-freq-base"}, "X", "LLAMA_ARG_ROPE_FREQ_BASE",
+       "The base of the rotary frequencies. Default: 0, as the model's files say.",
+       set_rope_base},
+    }},
+  };
+  // clang-format on
+}
+
+}  // namespace quoll::flags

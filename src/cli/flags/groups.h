@@ -1,0 +1,30 @@
+// Each file in this folder gives the groups of flags on one topic; flag_groups() joins them.
+#pragma once
+
+#include <vector>
+
+#include "base/error.h"
+#include "cli/flags.h"
+#include "cli/flags/values.h"
+
+namespace quoll::flags {
+
+constexpr unsigned kGenerating = kServe | kChat;
+constexpr unsigned kComputing = kGenerating | kBench;
+constexpr unsigned kEveryCommand = ~0U;
+
+using Groups = std::vector<FlagGroup>;
+
+// The parameters of Flag::apply, short so that a table's entry fits a line.
+using O = Options&;
+using V = const Value&;
+
+Groups model_flags();
+Groups server_flags();
+Groups replies_flags();
+Groups sampling_flags();
+Groups memory_flags();
+Groups computation_flags();
+Groups command_flags();
+
+}  // namespace quoll::flags

@@ -1,0 +1,32 @@
+// Which model to load.
+#include "cli/flags/groups.h"
+
+namespace quoll::flags {
+
+Groups model_flags() {
+  // clang-format off
+  return {
+    {"Local model", kComputing, {
+      {{"-m", "--model"}, "PATH", "LLAMA_ARG_MODEL",
+       "A GGUF file, or a folder with a GGUF, safetensors or MLX model. With neither this nor -hf, Quoll picks one.",
+       [](O o, V v) { o.source.path = nonempty(v); }},
+    }},
+    {"Model from the hub", kComputing | kPull, {
+      {{"-hf", "-hfr", "--hf-repo"}, "OWNER/NAME[:QUANT]", "LLAMA_ARG_HF_REPO",
+       "A Hugging Face repository, downloaded if the cache lacks it.",
+       [](O o, V v) { o.source.repository = nonempty(v); }},
+      {{"-hff", "--hf-file"}, "PATH", "LLAMA_ARG_HF_FILE",
+       "The exact file in that repository, in place of a quant.",
+       [](O o, V v) { o.source.file = nonempty(v); }},
+      {{"-hft", "--hf-token"}, "TOKEN", "HF_TOKEN",
+       "For private and gated repositories. Default: the stored Hugging Face login.",
+       [](O o, V v) { o.source.token = v.text; }},
+      {{"--offline"}, "", "LLAMA_ARG_OFFLINE",
+       "Use only the cache, never the network.",
+       [](O o, V v) { o.source.offline = v.boolean(); }},
+    }},
+  };
+  // clang-format on
+}
+
+}  // namespace quoll::flags
