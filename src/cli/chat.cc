@@ -118,7 +118,7 @@ class Chat {
   }
 
   Message generate(const ChatPrompt& prompt) {
-    Generation generation = engine_.submit(engine_.new_request(prompt.tokens));
+    Generation generation = engine_.submit(engine_.new_request(prompt, /*with_tools=*/false));
     ReplyDisplay display(prompt.in_reasoning);
     Update latest;
     while (!latest.stop && !take_interrupt()) {

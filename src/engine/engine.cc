@@ -91,10 +91,12 @@ struct Engine::Parts {
         parallel(options.parallel),
         rules(Tokenizer(checkpoint), config.vocabulary, choose_context(config, options.context)),
         format(checkpoint, rules.tokenizer, options),
-        defaults{.sampling = options.sampling.over(published_sampling(checkpoint, config)),
+        sampling(published_sampling(checkpoint, config, options.sampling)),
+        defaults{.sampling = sampling.general,
                  .max_tokens = options.max_tokens,
                  .ignore_eos = options.ignore_eos,
-                 .cache_prompt = options.cache_prompt},
+                 .cache_prompt = options.cache_prompt,
+                 .reasoning = options.reasoning},
         model(checkpoint, make_cpu_backend(options.cpu), model_options(options)),
         scheduler(
             [this](std::span<const Segment> batch) -> const Outputs& { return model.forward(batch); },
@@ -104,6 +106,7 @@ struct Engine::Parts {
   const size_t parallel;
   const ReplyRules rules;
   const ChatFormat format;
+  const SamplingByMode sampling;
   const Request defaults;
   Model model;
   Scheduler scheduler;
@@ -132,6 +135,13 @@ ChatPrompt Engine::render(const Conversation& conversation) const {
 Request Engine::new_request(std::vector<Token> prompt) const {
   Request request = parts_->defaults;
   request.prompt = std::move(prompt);
+  return request;
+}
+
+Request Engine::new_request(const ChatPrompt& prompt, bool with_tools) const {
+  Request request = new_request(prompt.tokens);
+  request.sampling = parts_->sampling.for_chat(prompt.in_reasoning, with_tools);
+  request.reasoning.start = prompt.in_reasoning ? Reasoning::Start::kOpen : Reasoning::Start::kClosed;
   return request;
 }
 

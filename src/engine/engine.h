@@ -31,6 +31,9 @@ struct EngineOptions {
 
   // Defaults for requests.
   SamplingOverrides sampling;  // over the model's published settings
+  Reasoning reasoning;
+  std::string grammar;      // GBNF; empty: none
+  std::string json_schema;  // JSON text; empty: none
   std::optional<size_t> max_tokens;
   bool ignore_eos = false;
   bool cache_prompt = true;
@@ -67,7 +70,7 @@ class Generation {
 // A loaded model and the thread that runs it. Any thread may call any function.
 //
 //   const ChatPrompt prompt = engine.render(conversation);
-//   Generation generation = engine.submit(engine.new_request(prompt.tokens));
+//   Generation generation = engine.submit(engine.new_request(prompt, false));
 //   for (Update update; !update.stop;) print((update = generation.next()).text);
 class Engine {
  public:
@@ -90,6 +93,9 @@ class Engine {
 
   // A request with the defaults of the model and of the options.
   Request new_request(std::vector<Token> prompt = {}) const;
+
+  // The same for a chat: it knows of the thinking block, and samples as published for the mode in use.
+  Request new_request(const ChatPrompt& prompt, bool with_tools) const;
 
   // Queues the request. Throws at once if the prompt is empty, holds an unknown token or leaves no
   // room for a reply (Code::kContextFull), or if the queue is full.

@@ -6,8 +6,20 @@
 
 namespace quoll {
 
-// The settings in the model's files, and its family's where they have none. Never greedy, because
-// these models then fall into loops.
-Sampling published_sampling(const Checkpoint& checkpoint, const Config& config);
+struct SamplingByMode {
+  Sampling general;  // thinking, and text that is no chat
+  Sampling coding;   // thinking, with tools
+  Sampling direct;   // not thinking
+
+  const Sampling& for_chat(bool thinking, bool with_tools) const {
+    if (!thinking) return direct;
+    return with_tools ? coding : general;
+  }
+};
+
+// The family's published settings, under those in the model's files, under `flags`. Never greedy unless
+// the flags say so, because these models then fall into loops.
+SamplingByMode published_sampling(const Checkpoint& checkpoint, const Config& config,
+                                  const SamplingOverrides& flags);
 
 }  // namespace quoll

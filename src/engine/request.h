@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstddef>
+#include <memory>
 #include <optional>
 #include <string>
 #include <vector>
@@ -12,6 +13,8 @@
 
 namespace quoll {
 
+struct Grammar;
+
 struct Request {
   std::vector<Token> prompt;
   Sampling sampling;
@@ -20,6 +23,16 @@ struct Request {
   bool ignore_eos = false;           // tokens that end a reply are never chosen
   bool cache_prompt = true;          // may start from what an earlier request computed
   std::optional<size_t> logprobs;    // report log-probabilities, with this many of the best tokens
+  bool post_sampling_probs = false;  // those are of the distribution that the token was drawn from
+
+  Reasoning reasoning;
+  std::shared_ptr<const Grammar> grammar;     // what follows the thinking block must match it
+  std::vector<std::string> grammar_triggers;  // if any, the grammar applies from the first of these words
+  std::vector<std::string> warnings;          // for the client: what the request asked and does not get
+
+  // For code completion. Both end the reply as StopReason::kMaxTokens, and 0 is off.
+  size_t min_indent = 0;   // before a line that is indented less
+  double max_seconds = 0;  // at the first line break this long after the first token
 };
 
 // The prompt leaves no room for a reply. Coding agents look for the phrases of this message, and

@@ -2,32 +2,103 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <functional>
 #include <optional>
+#include <string>
+#include <vector>
+
+#include "base/token.h"
 
 namespace quoll {
 
-// How the next token is chosen. The filters apply in the order top-k, top-p, min-p, and the
-// temperature last, as in llama-server.
+enum class Stage {
+  kPenalties,
+  kDry,
+  kTopNSigma,
+  kTopK,
+  kTypical,
+  kTopP,
+  kMinP,
+  kXtc,
+  kTemperature,
+  kAdaptiveP,  // draws the token, so it comes last wherever it is listed
+};
+
+struct LogitBias {
+  Token token = 0;
+  float bias = 0;  // minus infinity forbids the token
+};
+
+// How the next token is chosen, with llama-server's names and meanings. As it stands, every stage is off.
 struct Sampling {
   double temperature = 1;        // 0 or less: always the best token
   int64_t top_k = 0;             // 0 or less: off
   double top_p = 1;              // 1 or more: off
   double min_p = 0;              // 0 or less: off
   std::optional<uint64_t> seed;  // none: a new one for each request
+
+  double typical_p = 1;
+  double top_n_sigma = -1;
+  int64_t min_keep = 0;
+  double xtc_probability = 0;
+  double xtc_threshold = 0.1;
+  double dynatemp_range = 0;
+  double dynatemp_exponent = 1;
+  double adaptive_target = -1;
+  double adaptive_decay = 0.9;
+  int64_t mirostat = 0;  // 1 or 2 replaces every stage but the temperature
+  double mirostat_tau = 5;
+  double mirostat_eta = 0.1;
+
+  // The windows count tokens of the prompt too; -1 is the whole context.
+  double repeat_penalty = 1;
+  double presence_penalty = 0;
+  double frequency_penalty = 0;
+  int64_t repeat_last_n = 64;
+  double dry_multiplier = 0;
+  double dry_base = 1.75;
+  int64_t dry_allowed_length = 2;
+  int64_t dry_penalty_last_n = 64;
+  std::vector<std::string> dry_sequence_breakers = {"\n", ":", "\"", "*"};
+
+  std::vector<LogitBias> logit_bias;
+  std::vector<Stage> order = {Stage::kPenalties,   Stage::kDry,      Stage::kTopNSigma, Stage::kTopK,
+                              Stage::kTypical,     Stage::kTopP,     Stage::kMinP,      Stage::kXtc,
+                              Stage::kTemperature, Stage::kAdaptiveP};
 };
 
-// Settings from one source (the model's files, flags or a request), which replace those beneath it.
-struct SamplingOverrides {
-  std::optional<double> temperature;
-  std::optional<int64_t> top_k;
-  std::optional<double> top_p;
-  std::optional<double> min_p;
-  std::optional<uint64_t> seed;
+// Settings from one source (the model's files or flags), which replace those beneath it.
+class SamplingOverrides {
+ public:
+  void add(std::function<void(Sampling&)> change) { changes_.push_back(std::move(change)); }
 
-  Sampling over(const Sampling& base) const {
-    return {temperature.value_or(base.temperature), top_k.value_or(base.top_k), top_p.value_or(base.top_p),
-            min_p.value_or(base.min_p), seed ? seed : base.seed};
+  template <class Member, class Value>
+  void set(Member Sampling::*member, Value value) {
+    add([member, value](Sampling& sampling) { sampling.*member = value; });
   }
+
+  Sampling over(Sampling base) const {
+    for (const auto& change : changes_) change(base);
+    return base;
+  }
+
+ private:
+  std::vector<std::function<void(Sampling&)>> changes_;
+};
+
+// What becomes of a reply's thinking block.
+struct Reasoning {
+  enum class Start {
+    kRaw,     // not a chat: <think> is text like any other
+    kClosed,  // the reply is the answer, unless it opens a block itself
+    kOpen,    // the prompt ends inside the block
+  };
+
+  Start start = Start::kRaw;
+  std::optional<size_t> budget;  // tokens of thinking, after which the block is closed
+  std::string budget_message;    // written before that forced end
+  bool require_answer = true;    // the reply may not end with thinking alone
+  bool break_loops = true;       // thinking that repeats itself is closed
 };
 
 }  // namespace quoll

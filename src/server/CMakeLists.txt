@@ -1,7 +1,8 @@
 find_package(Boost 1.74 CONFIG REQUIRED)
 
 quoll_library(server
-  SOURCES choices.cc fields.cc generation_api.cc http.cc model_api.cc replies.cc requests.cc server.cc
+  SOURCES choices.cc fields.cc generation_api.cc http.cc model_api.cc replies.cc requests.cc
+          sampling_fields.cc server.cc
           socket.cc
   PUBLIC quoll_engine
   PRIVATE Boost::headers spdlog::spdlog)

@@ -5,65 +5,10 @@
 #include <utility>
 
 #include "base/error.h"
+#include "server/sampling_fields.h"
 
 namespace quoll {
 namespace {
-
-[[noreturn]] void refuse(std::string_view field, std::string_view remedy = "Leave it out") {
-  throw Error(Code::kUnsupported, "Quoll does not support \"{}\". {}.", field, remedy);
-}
-
-// Clients send many of llama-server's settings at the values that switch them off. Only another value
-// is refused.
-void refuse_unsupported_sampling(const Fields& body) {
-  constexpr std::pair<const char*, double> kNeutral[] = {{"presence_penalty", 0}, {"frequency_penalty", 0},
-                                                         {"repeat_penalty", 1},   {"repetition_penalty", 1},
-                                                         {"dry_multiplier", 0},   {"mirostat", 0},
-                                                         {"xtc_probability", 0},  {"dynatemp_range", 0},
-                                                         {"typical_p", 1},        {"typ_p", 1},
-                                                         {"n_indent", 0},         {"best_of", 1}};
-  for (const auto& [key, neutral] : kNeutral)
-    if (body.number(key).value_or(neutral) != neutral)
-      refuse(key, fmt::format("Leave it out, or set it to {}", neutral));
-
-  constexpr std::pair<const char*, double> kOffUpTo[] = {
-      {"top_n_sigma", 0}, {"adaptive_target", 0},          {"t_max_predict_ms", 0},
-      {"min_keep", 1},    {"reasoning_budget_tokens", -1}, {"thinking_budget_tokens", -1}};
-  for (const auto& [key, limit] : kOffUpTo)
-    if (body.number(key).value_or(limit) > limit) refuse(key);
-
-  if (const Json* order = body.find("samplers"); order != nullptr && order->is_array()) {
-    const Json ours = {"top_k", "top_p", "min_p", "temperature"};
-    Json theirs = Json::array();
-    for (const Json& name : *order)
-      if (std::find(ours.begin(), ours.end(), name) != ours.end()) theirs.push_back(name);
-    if (theirs != ours) refuse("samplers", "Its order is top_k, top_p, min_p, temperature");
-  } else if (order != nullptr) {
-    refuse("samplers");
-  }
-}
-
-void refuse_unsupported_output(const Fields& body) {
-  for (const char* key : {"logit_bias", "grammar", "lora", "suffix", "echo", "post_sampling_probs"}) {
-    const Json* value = body.find(key);
-    if (value != nullptr && !value->empty() && *value != "" && *value != false) refuse(key);
-  }
-  if (body.find("json_schema") != nullptr) refuse("json_schema");
-  if (const auto format = body.object("response_format");
-      format && format->string("type").value_or("text") != "text")
-    refuse("response_format", "Leave it out, and describe the format in the prompt");
-}
-
-Sampling read_sampling(const Fields& body, const Sampling& defaults) {
-  Sampling sampling = SamplingOverrides{body.number("temperature"), body.integer("top_k"),
-                                        body.number("top_p"), body.number("min_p")}
-                          .over(defaults);
-  if (const auto seed = body.integer("seed")) {
-    const bool random = *seed == -1 || *seed == 0xFFFFFFFF;  // llama-server reports -1 as unsigned
-    sampling.seed = random ? std::nullopt : std::optional(static_cast<uint64_t>(*seed));
-  }
-  return sampling;
-}
 
 std::optional<size_t> read_max_tokens(const Fields& body, std::optional<size_t> fallback) {
   for (const char* key : {"n_predict", "max_completion_tokens", "max_tokens"}) {
@@ -177,12 +122,10 @@ TemplateVariables read_template_variables(const Fields& body) {
 }  // namespace
 
 GenerationFields read_generation_fields(const Fields& body, const Engine& engine) {
-  refuse_unsupported_sampling(body);
-  refuse_unsupported_output(body);
-
   GenerationFields fields{.request = engine.new_request()};
   Request& request = fields.request;
-  request.sampling = read_sampling(body, request.sampling);
+  read_sampling_fields(body, engine, request);
+  read_constraint_fields(body, engine, {}, request);
   request.max_tokens = read_max_tokens(body, request.max_tokens);
   request.stop = read_stop(body);
   request.ignore_eos = body.boolean("ignore_eos").value_or(request.ignore_eos);
