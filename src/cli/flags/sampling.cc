@@ -6,8 +6,8 @@ namespace {
 
 void set_seed(Options& options, const Value& value) {
   const int64_t seed = integer(value, -1, INT64_MAX);
-  options.engine.sampling.seed.reset();
-  if (seed != -1 && seed != UINT32_MAX) options.engine.sampling.seed = seed;  // llama-server's two "random"s
+  const bool random = seed == -1 || seed == UINT32_MAX;  // llama-server reports -1 as unsigned
+  options.engine.sampling.set(&Sampling::seed, random ? std::nullopt : std::optional<uint64_t>(seed));
 }
 
 }  // namespace
@@ -18,16 +18,16 @@ Groups sampling_flags() {
     {"Sampling defaults, in place of the model's published settings", kGenerating, {
       {{"--temp", "--temperature"}, "X", "LLAMA_ARG_TEMPERATURE",
        "Higher is more random; 0 always takes the best token.",
-       [](O o, V v) { o.engine.sampling.temperature = number(v, 0, 1000); }},
+       [](O o, V v) { o.engine.sampling.set(&Sampling::temperature, number(v, 0, 1000)); }},
       {{"--top-k"}, "N", "LLAMA_ARG_TOP_K",
        "Keep the N best tokens; 0 keeps all.",
-       [](O o, V v) { o.engine.sampling.top_k = integer(v, -1, kMostTokens); }},
+       [](O o, V v) { o.engine.sampling.set(&Sampling::top_k, integer(v, -1, kMostTokens)); }},
       {{"--top-p"}, "X", "LLAMA_ARG_TOP_P",
        "Keep the best tokens that add up to this probability; 1 keeps all.",
-       [](O o, V v) { o.engine.sampling.top_p = number(v, 0, 1); }},
+       [](O o, V v) { o.engine.sampling.set(&Sampling::top_p, number(v, 0, 1)); }},
       {{"--min-p"}, "X", "LLAMA_ARG_MIN_P",
        "Keep tokens with at least this share of the best one's probability; 0 keeps all.",
-       [](O o, V v) { o.engine.sampling.min_p = number(v, 0, 1); }},
+       [](O o, V v) { o.engine.sampling.set(&Sampling::min_p, number(v, 0, 1)); }},
       {{"-s", "--seed"}, "N", "LLAMA_ARG_SEED",
        "Makes sampling repeatable. Default: -1, a new seed for each request.",
        set_seed},
