@@ -7,6 +7,7 @@ set(CMAKE_CXX_EXTENSIONS OFF)
 set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 
 option(QUOLL_TESTS "Build the C++ tests" OFF)
+option(QUOLL_FUZZ "Build the libFuzzer targets; needs Clang" OFF)
 option(QUOLL_WERROR "Treat warnings in src/ as errors" OFF)
 set(QUOLL_SANITIZE "" CACHE STRING "Sanitizers to build with, such as address,undefined")
 
@@ -34,4 +35,8 @@ add_subdirectory(src/cli)
 if(QUOLL_TESTS)
   enable_testing()
   add_subdirectory(tests/unit)
+endif()
+
+if(QUOLL_FUZZ)
+  add_subdirectory(tests/fuzz)
 endif()

@@ -18,11 +18,14 @@ build libfmt-dev           fmt           -
 build libspdlog-dev        spdlog        -
 build libssl-dev           openssl@3     -
 build libutf8proc-dev      utf8proc      -
+build libyaml-dev          libyaml       -
 build nlohmann-json3-dev   nlohmann-json -
 test  libgmock-dev         -             -
 test  libgtest-dev         googletest    -
 test  libsimde-dev         simde         -
 test  python3-venv         python3       -
+fuzz  clang                llvm          -
+fuzz  libclang-rt-dev      -             -
 lint  clang-format         clang-format  clang-format
 lint  clang-tidy           llvm          run-clang-tidy
 lint  git                  -             git

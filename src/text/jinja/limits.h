@@ -10,7 +10,11 @@ namespace quoll::jinja {
 inline constexpr size_t kMaxSourceBytes = size_t{1} << 20;
 inline constexpr size_t kMaxTextBytes = size_t{64} << 20;  // of any string, and of the output
 inline constexpr size_t kMaxItems = size_t{1} << 20;       // of any list
+#ifdef FUZZING_BUILD_MODE_UNSAFE_FOR_PRODUCTION
+inline constexpr size_t kMaxSteps = 30'000;  // so that a slow input means work that the budget misses
+#else
 inline constexpr size_t kMaxSteps = 30'000'000;
+#endif
 
 // These three keep the recursion inside the 512 kB stack that macOS gives a thread.
 inline constexpr size_t kMaxSyntaxDepth = 64;       // brackets and blocks
