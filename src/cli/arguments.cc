@@ -185,6 +185,9 @@ void settle(Options& options) {
     throw Error(Code::kInvalidInput,
                 "-ctk and -ctv differ, and keys and values share one type. Make them equal.");
 
+  if (options.server.tls_certificate.empty() != options.server.tls_key.empty())
+    throw Error(Code::kInvalidInput, "TLS needs both --ssl-cert-file and --ssl-key-file. Add the other.");
+
   ModelOptions& model = options.engine.model;
   model.kv_type = options.key_type.value_or(options.value_type.value_or(model.kv_type));
   model.max_rows = std::min(model.max_rows, options.batch_limit.value_or(model.max_rows));

@@ -19,11 +19,11 @@
 namespace quoll {
 namespace {
 
-void serve(Options options) {
+void serve(const Options& options) {
+  Server server(options.server, options.engine);
   const LocatedModel model = locate_model(options.source);
-  if (options.server.alias.empty()) options.server.alias = model.name;
   Engine engine(model.path, options.engine);
-  Server(engine, options.server).run();
+  server.run(engine, options.server.alias.empty() ? model.name : options.server.alias);
 }
 
 void chat(Options options) {

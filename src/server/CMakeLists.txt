@@ -1,9 +1,11 @@
 find_package(Boost 1.74 CONFIG REQUIRED)
+find_package(OpenSSL REQUIRED)
 
 quoll_library(server
   SOURCES choices.cc fields.cc generation_api.cc http.cc model_api.cc replies.cc requests.cc
           sampling_fields.cc server.cc
           socket.cc
+          access.cc listener.cc operation_api.cc tls.cc
   PUBLIC quoll_engine
-  PRIVATE Boost::headers spdlog::spdlog)
+  PRIVATE Boost::headers OpenSSL::SSL spdlog::spdlog)
 target_compile_definitions(quoll_server PRIVATE QUOLL_VERSION="${PROJECT_VERSION}")

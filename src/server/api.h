@@ -7,14 +7,17 @@
 #include "engine/engine.h"
 #include "server/fields.h"
 #include "server/http.h"
+#include "server/server.h"
 
 namespace quoll {
 
 // What the handlers share.
 struct Api {
   Engine& engine;
+  const ServerOptions& options;
   std::string model_name;
   bool split_reasoning = true;
+  size_t max_queue = 0;
   int64_t started = 0;  // Unix time
 };
 
@@ -24,6 +27,9 @@ using Handler = void(const Api& api, const Fields& body, Exchange& exchange);
 Handler complete_chat, complete_text, complete_native;
 
 // model_api.cc
-Handler report_health, list_models, report_properties, tokenize, detokenize, apply_template;
+Handler list_models, report_properties, tokenize, detokenize, apply_template;
+
+// operation_api.cc. Answers the exchange and returns true, if `path` is one of its routes.
+bool answer_operation(const Api& api, std::string_view path, Exchange& exchange);
 
 }  // namespace quoll

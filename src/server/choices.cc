@@ -1,7 +1,5 @@
 #include "server/choices.h"
 
-#include <spdlog/spdlog.h>
-
 #include <chrono>
 #include <iterator>
 #include <utility>
@@ -68,9 +66,9 @@ Update Choices::collect(size_t index) {
 }
 
 void Choices::account(size_t index, const Usage& usage) {
-  spdlog::info("{}: prompt {} tokens ({} cached) in {:.2f} s, reply {} tokens in {:.2f} s",
-               exchange_.request().path, usage.prompt_tokens, usage.cached_tokens, usage.prompt_seconds,
-               usage.generated_tokens, usage.generation_seconds);
+  exchange_.note(fmt::format("prompt {} tokens ({} cached) in {:.2f} s, reply {} tokens in {:.2f} s",
+                             usage.prompt_tokens, usage.cached_tokens, usage.prompt_seconds,
+                             usage.generated_tokens, usage.generation_seconds));
   if (index % per_prompt_ == 0) {
     usage_.prompt_tokens += usage.prompt_tokens;
     usage_.cached_tokens += usage.cached_tokens;

@@ -1,5 +1,7 @@
 #include "server/http.h"
 
+#include <spdlog/spdlog.h>
+
 #include <atomic>
 #include <boost/beast/core/flat_buffer.hpp>
 #include <boost/beast/http/parser.hpp>
@@ -10,6 +12,7 @@
 #include <utility>
 
 #include "base/error.h"
+#include "base/strings.h"
 #include "base/units.h"
 
 namespace quoll {
@@ -22,42 +25,89 @@ constexpr size_t kMaxHeaderBytes = 32 << 10;
 constexpr size_t kReadBytes = 64 << 10;
 constexpr size_t kMaxRefusals = 64;  // threads that tell clients beyond the limit why they are refused
 
-// A request that cannot be read to its end, so that the connection closes after the answer.
-struct Refusal {
-  int status;
-  std::string message;
+constexpr size_t kMaxLoggedBytes = 1000;
+
+// A client's text must not start a line of its own in the log.
+std::string on_one_line(std::string_view text, size_t most_bytes) {
+  std::string line;
+  for (const char c : text.substr(0, most_bytes)) line += c == '\n' ? "\\n" : std::string(1, c);
+  return line;
+}
+
+// One request's share of the memory for bodies.
+class BodyShare {
+ public:
+  explicit BodyShare(std::atomic<size_t>& total) : total_(total) {}
+  BodyShare(const BodyShare&) = delete;
+  ~BodyShare() { total_ -= bytes_; }
+
+  // False, with the share given up so that the others can finish, if the total would pass `limit`.
+  bool grow_to(size_t bytes, size_t limit) {
+    if (bytes == bytes_) return true;
+    const bool fits = (total_ += bytes - bytes_) <= limit;
+    if (!fits) total_ -= bytes;
+    bytes_ = fits ? bytes : 0;
+    return fits;
+  }
+
+ private:
+  std::atomic<size_t>& total_;
+  size_t bytes_ = 0;
+};
+
+// What the connections have in common.
+struct Shared {
+  const HttpService& service;
+  std::atomic<size_t> held_bytes = 0;
 };
 
 class Connection final : public Exchange {
  public:
-  Connection(Socket socket, const HttpService& service) : socket_(std::move(socket)), service_(service) {}
+  Connection(Socket socket, Shared& shared)
+      : socket_(std::move(socket)), service_(shared.service), held_bytes_(shared.held_bytes) {}
 
-  void serve() {
+  void serve(bool admitted) {
     try {
+      if (service_.tls != nullptr && !socket_.start_tls(*service_.tls))
+        throw Refusal{400, "This server uses TLS. The address must start with https://."};
+      if (!admitted)
+        throw Refusal{503,
+                      fmt::format("The server has {} connections open, which is the limit. Close some, or "
+                                  "try again later.",
+                                  service_.max_connections)};
       do {
-        read_request();
-        service_.handle(*this);
-        if (streaming_ && !old_protocol_ && !head_only_) socket_.write("0\r\n\r\n");
+        serve_request();
       } while (keep_alive_);
-      socket_.linger();
     } catch (const Refusal& refusal) {
-      refuse(refusal);
+      keep_alive_ = false;
+      note(refusal.message);
+      status_ = refusal.status;
+      log_request();
+      Exchange::respond(refusal.status, service_.error_body(request_, refusal));
+    } catch (const ConnectionLost&) {
+      if (request_.method.empty()) return;
+      note(socket_.stopping() ? "the server is stopping" : "the client left");
+      return log_request();
     }
-  }
-
-  void refuse(const Refusal& refusal) {
-    keep_alive_ = false;
-    respond(refusal.status, service_.error_body(refusal.status, refusal.message));
     socket_.linger();
   }
 
   const HttpRequest& request() const override { return request_; }
 
-  void respond(int status, std::string_view json) override {
-    socket_.write(head(status, fmt::format("Content-Type: application/json; charset=utf-8\r\n"
-                                           "Content-Length: {}\r\n",
-                                           json.size())));
-    if (!head_only_) socket_.write(json);
+  void add_header(std::string_view name, std::string_view value) override {
+    if (value.find_first_of("\r\n") == std::string_view::npos)
+      added_headers_ += fmt::format("{}: {}\r\n", name, value);
+  }
+
+  void note(std::string_view remark) override {
+    if (notes_.size() < kMaxLoggedBytes)
+      notes_ += (notes_.empty() ? ": " : "; ") + on_one_line(remark, kMaxLoggedBytes);
+  }
+
+  void respond(int status, std::string_view body, std::string_view content_type) override {
+    socket_.write(
+        head(status, fmt::format("Content-Type: {}\r\nContent-Length: {}\r\n", content_type, body.size())));
+    if (!head_only_) socket_.write(body);
   }
 
   void start_events() override {
@@ -83,38 +133,78 @@ class Connection final : public Exchange {
  private:
   using Parser = http::request_parser<http::string_body>;
 
-  std::string head(int status, std::string_view fields) const {
+  std::string head(int status, std::string_view fields) {
+    status_ = status;
     return fmt::format(
         "HTTP/1.1 {} {}\r\nServer: quoll\r\nX-Content-Type-Options: nosniff\r\n"
-        "Connection: {}\r\n{}\r\n",
+        "Connection: {}\r\n{}{}\r\n",
         status, std::string(http::obsolete_reason(static_cast<http::status>(status))),
-        keep_alive_ ? "keep-alive" : "close", fields);
+        keep_alive_ ? "keep-alive" : "close", added_headers_, fields);
   }
 
-  void read_request() {
-    request_ = {};
-    streaming_ = head_only_ = false;
+  void serve_request() {
     Parser parser;
     parser.header_limit(kMaxHeaderBytes);
     parser.body_limit(service_.max_body_bytes);
+    read_head(parser);
+    if (const std::optional<Refusal> refusal = service_.admit(*this)) throw Refusal(*refusal);
+    BodyShare share(held_bytes_);
+    read_body(parser, share);
+    service_.handle(*this);
+    if (streaming_ && !old_protocol_ && !head_only_) socket_.write("0\r\n\r\n");
+    log_request();
+
+    std::exchange(request_, {});  // assigning would keep the body's memory
+    streaming_ = head_only_ = false;
+    status_ = 0;
+    added_headers_.clear();
+    notes_.clear();
+  }
+
+  void read_head(Parser& parser) {
     while (!parser.is_header_done()) feed(parser);
-
-    auto& message = parser.get();
+    started_ = std::chrono::steady_clock::now();
+    const auto& message = parser.get();
     old_protocol_ = message.version() < 11;
-    if (!parser.is_done() && !old_protocol_ && beast::iequals(message[http::field::expect], "100-continue"))
-      socket_.write("HTTP/1.1 100 Continue\r\n\r\n");
-    while (!parser.is_done()) feed(parser);
-
-    const auto encoding = message[http::field::content_encoding];
-    if (!encoding.empty() && !beast::iequals(encoding, "identity"))
-      throw Refusal{415, "The request's body is compressed. Send it without Content-Encoding."};
-
     keep_alive_ = message.keep_alive();
     head_only_ = message.method() == http::verb::head;
     const std::string target(message.target());
+    const size_t mark = target.find('?');
     request_ = {.method = head_only_ ? "GET" : std::string(message.method_string()),
-                .path = target.substr(0, target.find('?')),
-                .body = std::move(message.body())};
+                .path = target.substr(0, mark),
+                .query = mark == std::string::npos ? "" : target.substr(mark + 1)};
+    for (const auto& field : message)
+      request_.headers.emplace_back(ascii_lowercase(std::string(field.name_string())),
+                                    std::string(field.value()));
+  }
+
+  void read_body(Parser& parser, BodyShare& share) {
+    const std::string encoding = ascii_lowercase(request_.header("content-encoding"));
+    if (!encoding.empty() && encoding != "identity")
+      throw Refusal{415, "The request's body is compressed. Send it without Content-Encoding."};
+    if (!parser.is_done() && !old_protocol_ && ascii_lowercase(request_.header("expect")) == "100-continue")
+      socket_.write("HTTP/1.1 100 Continue\r\n\r\n");
+    while (!parser.is_done()) {
+      feed(parser);
+      if (share.grow_to(parser.get().body().size(), service_.max_held_bytes)) continue;
+      add_header("Retry-After", "1");
+      throw Refusal{503,
+                    fmt::format("The requests in progress add up to {}, which is the limit. Try again later.",
+                                format_bytes(service_.max_held_bytes))};
+    }
+    request_.body = std::move(parser.get().body());
+  }
+
+  // The query is left out, since some clients put a key there.
+  void log_request() const {
+    const auto level = status_ == 500   ? spdlog::level::err
+                       : status_ >= 400 ? spdlog::level::warn
+                                        : spdlog::level::info;
+    if (request_.method.empty()) return spdlog::log(level, "An unread request got {}{}", status_, notes_);
+    const std::chrono::duration<double> taken = std::chrono::steady_clock::now() - started_;
+    spdlog::log(level, "{} {} {} in {:.2f} s{}", head_only_ ? "HEAD" : on_one_line(request_.method, 20),
+                on_one_line(request_.path, 200), status_ == 0 ? "unanswered" : std::to_string(status_),
+                taken.count(), notes_);
   }
 
   // Takes the parser one step further, or else reads more for it.
@@ -142,9 +232,14 @@ class Connection final : public Exchange {
 
   Socket socket_;
   const HttpService& service_;
+  std::atomic<size_t>& held_bytes_;
   beast::flat_buffer input_;  // may hold the start of the next request
 
   HttpRequest request_;
+  std::chrono::steady_clock::time_point started_;
+  std::string added_headers_;
+  std::string notes_;
+  int status_ = 0;  // until the answer starts
   bool keep_alive_ = false;
   bool old_protocol_ = false;
   bool head_only_ = false;
@@ -154,9 +249,9 @@ class Connection final : public Exchange {
 // A connection's thread.
 class Worker {
  public:
-  Worker(Socket socket, const HttpService& service, bool admitted)
-      : thread_([this, &service, admitted, own = std::move(socket)]() mutable {
-          run(std::move(own), service, admitted);
+  Worker(Socket socket, Shared& shared, bool admitted)
+      : thread_([this, &shared, admitted, own = std::move(socket)]() mutable {
+          run(std::move(own), shared, admitted);
           done_ = true;
         }) {}
   ~Worker() { thread_.join(); }
@@ -164,13 +259,9 @@ class Worker {
   bool done() const { return done_; }
 
  private:
-  static void run(Socket socket, const HttpService& service, bool admitted) {
+  static void run(Socket socket, Shared& shared, bool admitted) {
     try {
-      Connection connection(std::move(socket), service);
-      if (admitted) return connection.serve();
-      connection.refuse({503, fmt::format("The server has {} connections open, which is the limit. Close "
-                                          "some, or try again later.",
-                                          service.max_connections)});
+      Connection(std::move(socket), shared).serve(admitted);
     } catch (const ConnectionLost&) {
       // Nobody is left to answer.
     } catch (const std::exception&) {
@@ -184,7 +275,14 @@ class Worker {
 
 }  // namespace
 
+std::string_view HttpRequest::header(std::string_view name) const {
+  for (const auto& [key, value] : headers)
+    if (key == name) return value;
+  return {};
+}
+
 void serve_http(Listener& listener, const StopSignal& stop, const HttpService& service) {
+  Shared shared{service};
   std::list<Worker> served, refused;
   while (std::optional<Descriptor> descriptor = listener.accept(stop)) {
     served.remove_if(std::mem_fn(&Worker::done));
@@ -193,7 +291,7 @@ void serve_http(Listener& listener, const StopSignal& stop, const HttpService& s
     if (!admitted && refused.size() >= kMaxRefusals) continue;
     try {
       (admitted ? served : refused)
-          .emplace_back(Socket(std::move(*descriptor), stop, service.timeout), service, admitted);
+          .emplace_back(Socket(std::move(*descriptor), stop, service.timeout), shared, admitted);
     } catch (const std::exception&) {
       // The system has no thread to give. This connection closes, and the others go on.
     }

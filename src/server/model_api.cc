@@ -18,10 +18,6 @@ Json piece_json(std::string_view piece) {
 
 }  // namespace
 
-void report_health(const Api& /*api*/, const Fields& /*body*/, Exchange& exchange) {
-  exchange.respond(200, R"({"status":"ok"})");
-}
-
 void list_models(const Api& api, const Fields& /*body*/, Exchange& exchange) {
   constexpr int kBytePairVocabulary = 2;  // llama.cpp's number for it
   const Engine& engine = api.engine;

@@ -3,10 +3,13 @@
 #include <spdlog/spdlog.h>
 
 #include <algorithm>
+#include <atomic>
 #include <new>
 #include <nlohmann/json.hpp>
+#include <thread>
 
 #include "base/error.h"
+#include "server/access.h"
 #include "server/api.h"
 #include "server/http.h"
 #include "server/replies.h"
@@ -21,8 +24,6 @@ struct Route {
 };
 
 constexpr Route kRoutes[] = {
-    {"GET", "/health", report_health},
-    {"GET", "/v1/health", report_health},
     {"GET", "/models", list_models},
     {"GET", "/v1/models", list_models},
     {"GET", "/props", report_properties},
@@ -50,21 +51,14 @@ int status_of(Code code) {
 }
 
 void report(Exchange& exchange, int status, const Json& body) {
-  // As JSON, so that a client's text cannot forge a line of the log.
-  const std::string path = to_text(exchange.request().path.substr(0, 200));
-  spdlog::log(status == 500 ? spdlog::level::err : spdlog::level::warn, "{}: {} {}", path, status,
-              to_text(body["error"]["message"]));
+  exchange.note(body["error"]["message"].get<std::string>());
   if (exchange.is_streaming()) return exchange.send_event(to_text(body));
   exchange.respond(status, to_text(body));
 }
 
-void dispatch(const Api& api, Exchange& exchange) {
+void dispatch(const Api& api, std::string_view path, Exchange& exchange) {
   const HttpRequest& request = exchange.request();
-  std::string_view path = request.path;
-  // A base address that ends in a slash leaves one too many.
-  while (path.starts_with("//")) path.remove_prefix(1);
-  if (path.size() > 1 && path.ends_with('/')) path.remove_suffix(1);
-
+  if (answer_operation(api, path, exchange)) return;
   const Route* route = std::ranges::find(kRoutes, path, &Route::path);
   if (route == std::end(kRoutes))
     throw Error(Code::kNotFound, "There is no route {}. Chat is at /v1/chat/completions.",
@@ -76,9 +70,9 @@ void dispatch(const Api& api, Exchange& exchange) {
 }
 
 // The one place where failures become HTTP statuses.
-void handle(const Api& api, Exchange& exchange) {
+void handle(const Api& api, std::string_view path, Exchange& exchange) {
   try {
-    dispatch(api, exchange);
+    dispatch(api, path, exchange);
   } catch (const ContextFull& error) {
     Json body = error_json(400, error.what());
     body["error"].update({{"code", "context_length_exceeded"},
@@ -92,53 +86,119 @@ void handle(const Api& api, Exchange& exchange) {
     report(exchange, 500, error_json(500, "Out of memory. Send less, or restart with a lower --parallel."));
   } catch (const std::exception& error) {
     report(exchange, 500, error_json(500, error.what()));
-  } catch (const ConnectionLost&) {
-    spdlog::info("{}: the client left", to_text(exchange.request().path.substr(0, 200)));
-    throw;
   }
 }
 
-std::string model_name(const Engine& engine, const ServerOptions& options) {
-  if (!options.alias.empty()) return options.alias;
+std::string file_name(const Engine& engine) {
   const std::filesystem::path path = std::filesystem::absolute(engine.path()).lexically_normal();
   return (path.has_filename() ? path : path.parent_path()).filename().string();
 }
 
+std::optional<TlsIdentity> read_identity(const ServerOptions& options) {
+  if (options.tls_certificate.empty()) return std::nullopt;
+  return TlsIdentity(options.tls_certificate, options.tls_key);
+}
+
+// The path as the routes name it, or nothing if it lacks the prefix.
+std::optional<std::string_view> route_path(std::string_view path, std::string_view prefix) {
+  // A base address that ends in a slash leaves one too many.
+  const auto drop_extra_slashes = [&] {
+    while (path.starts_with("//")) path.remove_prefix(1);
+  };
+  drop_extra_slashes();
+  if (!path.starts_with(prefix)) return std::nullopt;
+  path.remove_prefix(prefix.size());
+  drop_extra_slashes();
+  if (path.size() > 1 && path.ends_with('/')) path.remove_suffix(1);
+  return path;
+}
+
+// A body is held as it came, parsed, as a prompt and as tokens.
+constexpr size_t kCopiesOfBody = 4;
+
 }  // namespace
 
 struct Server::Parts {
-  Parts(Engine& engine, const ServerOptions& server_options)
-      : options(server_options),
-        api{engine, model_name(engine, options), options.split_reasoning, unix_time()},
-        listener(options.host, options.port) {}
+  Parts(ServerOptions server_options, const EngineOptions& engine_options)
+      : options(std::move(server_options)),
+        max_queue(engine_options.max_queue),
+        identity(read_identity(options)),
+        listener(options.hosts, options.port, options.share_port),
+        access(options, listener.is_loopback()),
+        thread([this, held = engine_options.memory.request_bytes / kCopiesOfBody] { serve(held); }) {}
+
+  ~Parts() {
+    stop.raise();
+    if (thread.joinable()) thread.join();
+  }
+
+  void serve(size_t max_held_bytes) {
+    serve_http(listener, stop,
+               {.admit = [this](Exchange& exchange) { return admit(exchange); },
+                .handle = [this](Exchange& exchange) { answer(exchange); },
+                .error_body =
+                    [](const HttpRequest& /*request*/, const Refusal& refusal) {
+                      return to_text(error_json(refusal.status, refusal.message));
+                    },
+                .tls = identity ? &*identity : nullptr,
+                .max_body_bytes = std::min(options.max_body_bytes, max_held_bytes),
+                .max_held_bytes = max_held_bytes,
+                .max_connections = options.max_connections,
+                .timeout = options.timeout});
+  }
+
+  std::optional<Refusal> admit(Exchange& exchange) const {
+    const HttpRequest& request = exchange.request();
+    const std::optional<std::string_view> path = route_path(request.path, options.api_prefix);
+    const bool is_health = request.method == "GET" && (path == "/health" || path == "/v1/health");
+    if (auto refusal = access.check(exchange, /*needs_key=*/!is_health && request.method != "OPTIONS"))
+      return refusal;
+    if (!path)
+      return Refusal{404, fmt::format("Every route of this server starts with {}.", options.api_prefix)};
+    if (!loaded) return Refusal{503, "Loading model"};  // llama-server's words, which scripts wait on
+    return std::nullopt;
+  }
+
+  void answer(Exchange& exchange) const {
+    const HttpRequest& request = exchange.request();
+    if (request.method == "OPTIONS") return exchange.respond(200, "", "text/plain");
+    handle(*api, *route_path(request.path, options.api_prefix), exchange);
+  }
 
   const ServerOptions options;
-  const Api api;
+  const size_t max_queue;
+  const std::optional<TlsIdentity> identity;
   Listener listener;
+  const Access access;
+  StopSignal stop;
+  std::optional<Api> api;
+  std::atomic<bool> loaded = false;  // `api` is set
+  std::thread thread;
 };
 
-Server::Server(Engine& engine, const ServerOptions& options)
-    : parts_(std::make_unique<Parts>(engine, options)) {}
+Server::Server(const ServerOptions& options, const EngineOptions& engine_options)
+    : parts_(std::make_unique<Parts>(options, engine_options)) {
+  if (!parts_->listener.is_loopback() && options.api_keys.empty())
+    spdlog::warn(
+        "Other machines can reach this server, and it has no API key, so anyone on the network can use it. "
+        "Add --api-key, or --host 127.0.0.1.");
+}
 
 Server::~Server() = default;
 
-std::string Server::url() const {
-  const std::string& host = parts_->options.host;
-  const bool ipv6 = host.find(':') != std::string::npos;
-  return fmt::format("http://{}:{}", ipv6 ? "[" + host + "]" : host, parts_->listener.port());
-}
-
-void Server::run() {
+void Server::run(Engine& engine, const std::string& name) {
   const ServerOptions& options = parts_->options;
-  const HttpService service{
-      .handle = [&](Exchange& exchange) { handle(parts_->api, exchange); },
-      .error_body = [](int status, std::string_view message) { return to_text(error_json(status, message)); },
-      .max_body_bytes = options.max_body_bytes,
-      .max_connections = options.max_connections,
-      .timeout = options.timeout};
-  const StopSignal stop;
-  spdlog::info("Listening on {}", url());
-  serve_http(parts_->listener, stop, service);
+  parts_->api.emplace(Api{.engine = engine,
+                          .options = options,
+                          .model_name = name.empty() ? file_name(engine) : name,
+                          .split_reasoning = options.split_reasoning,
+                          .max_queue = parts_->max_queue,
+                          .started = unix_time()});
+  parts_->stop.catch_signals();
+  parts_->loaded = true;
+  spdlog::info("Listening on {}{}", parts_->listener.urls(parts_->identity ? "https" : "http"),
+               options.api_prefix);
+  parts_->thread.join();
   spdlog::info("Stopping");
 }
 

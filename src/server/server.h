@@ -3,37 +3,48 @@
 #include <chrono>
 #include <cstddef>
 #include <cstdint>
+#include <filesystem>
 #include <memory>
 #include <string>
+#include <vector>
 
 #include "engine/engine.h"
 
 namespace quoll {
 
 struct ServerOptions {
-  std::string host = "127.0.0.1";
-  uint16_t port = 8080;         // 0: any free one
+  std::vector<std::string> hosts{"127.0.0.1"};  // names, addresses, or paths that end in .sock
+  uint16_t port = 8080;                         // 0: any free one
   std::string alias;            // the model's name in the API; empty: the name of its file or folder
   bool split_reasoning = true;  // false leaves the thinking block in `content`
+
+  bool share_port = false;
+  std::string api_prefix;  // before every route: empty, or "/name"
+  std::vector<std::string> api_keys;
+  std::filesystem::path tls_certificate, tls_key;  // both or neither
+  std::vector<std::string>
+      allowed_origins;                     // beyond this machine's and editors': origins, "scheme://*" or "*"
+  std::vector<std::string> allowed_hosts;  // more names for the Host header, or "*"
+
+  bool metrics = true;
+  bool slots = true;
+  bool mlx_health = false;  // /health has mlx-openai-server's fields too
 
   size_t max_body_bytes = size_t{64} << 20;
   size_t max_connections = 512;
   std::chrono::seconds timeout{120};  // for a client that neither sends nor reads; never for our own work
 };
 
-// The HTTP API over a loaded engine, which must outlive it.
+// The HTTP API. It takes its address before the model is loaded, so that a busy port shows at once.
 class Server {
  public:
-  // Starts listening. Throws if the address cannot be had.
-  Server(Engine& engine, const ServerOptions& options = {});
+  // Starts listening, and answers 503 until run(). Throws if the address or the certificate cannot be had.
+  Server(const ServerOptions& options, const EngineOptions& engine_options);
   ~Server();
 
-  // With the real port: "http://127.0.0.1:8080".
-  std::string url() const;
-
   // Logs "Listening on URL" and serves until SIGINT or SIGTERM. Then it ends the requests in
-  // progress with an error, closes every connection and returns.
-  void run();
+  // progress with an error, closes every connection and returns. `name` is the model's, if it has one.
+  void run(Engine& engine, const std::string& name);
 
  private:
   struct Parts;

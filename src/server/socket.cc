@@ -1,9 +1,10 @@
 #include "server/socket.h"
 
 #include <fcntl.h>
-#include <netdb.h>
 #include <netinet/in.h>
 #include <netinet/tcp.h>
+#include <openssl/err.h>
+#include <openssl/ssl.h>
 #include <poll.h>
 #include <sys/socket.h>
 #include <unistd.h>
@@ -11,9 +12,8 @@
 #include <algorithm>
 #include <atomic>
 #include <cerrno>
-#include <memory>
 #include <system_error>
-#include <thread>
+#include <vector>
 
 #include "base/error.h"
 
@@ -30,24 +30,8 @@ void on_stop_signal(int /*signal*/) {
   errno = saved;
 }
 
-std::string describe(int error) { return std::generic_category().message(error); }
+int tls_size(size_t bytes) { return static_cast<int>(std::min<size_t>(bytes, 1 << 20)); }
 bool would_block() { return errno == EAGAIN || errno == EWOULDBLOCK || errno == EINTR; }
-
-void set_nonblocking(const Descriptor& descriptor) {
-  ::fcntl(descriptor.get(), F_SETFL, O_NONBLOCK);
-  ::fcntl(descriptor.get(), F_SETFD, FD_CLOEXEC);
-}
-
-void enable(const Descriptor& socket, int level, int option) {
-  const int on = 1;
-  ::setsockopt(socket.get(), level, option, &on, sizeof on);
-}
-
-// The field that holds an address's port, in network order.
-in_port_t& port_of(sockaddr* address) {
-  if (address->sa_family == AF_INET6) return reinterpret_cast<sockaddr_in6*>(address)->sin6_port;
-  return reinterpret_cast<sockaddr_in*>(address)->sin_port;
-}
 
 }  // namespace
 
@@ -55,28 +39,46 @@ Descriptor::~Descriptor() {
   if (descriptor_ >= 0) ::close(descriptor_);
 }
 
+void Descriptor::set_nonblocking() const {
+  ::fcntl(descriptor_, F_SETFL, O_NONBLOCK);
+  ::fcntl(descriptor_, F_SETFD, FD_CLOEXEC);
+}
+
+void Descriptor::enable(int level, int option) const {
+  const int on = 1;
+  ::setsockopt(descriptor_, level, option, &on, sizeof on);
+}
+
 StopSignal::StopSignal() {
   int ends[2];
-  if (::pipe(ends) != 0) throw Error(Code::kSystem, "Cannot make a pipe: {}.", describe(errno));
+  if (::pipe(ends) != 0)
+    throw Error(Code::kSystem, "Cannot make a pipe: {}.", std::generic_category().message(errno));
   read_end_ = Descriptor(ends[0]);
   write_end_ = Descriptor(ends[1]);
-  set_nonblocking(read_end_);
-  set_nonblocking(write_end_);
+  read_end_.set_nonblocking();
+  write_end_.set_nonblocking();
   stop_descriptor = write_end_.get();
+  std::signal(SIGPIPE, SIG_IGN);  // writing to a client that has left is then an ordinary error
+}
 
+StopSignal::~StopSignal() {
+  if (catching_) {
+    ::sigaction(SIGINT, &old_interrupt_, nullptr);
+    ::sigaction(SIGTERM, &old_terminate_, nullptr);
+  }
+  stop_descriptor = -1;
+}
+
+void StopSignal::catch_signals() {
   struct sigaction action {};
   action.sa_handler = on_stop_signal;
   action.sa_flags = SA_RESETHAND | SA_RESTART;
   ::sigaction(SIGINT, &action, &old_interrupt_);
   ::sigaction(SIGTERM, &action, &old_terminate_);
-  std::signal(SIGPIPE, SIG_IGN);  // writing to a client that has left is then an ordinary error
+  catching_ = true;
 }
 
-StopSignal::~StopSignal() {
-  ::sigaction(SIGINT, &old_interrupt_, nullptr);
-  ::sigaction(SIGTERM, &old_terminate_, nullptr);
-  stop_descriptor = -1;
-}
+void StopSignal::raise() { [[maybe_unused]] const ssize_t written = ::write(write_end_.get(), "!", 1); }
 
 bool StopSignal::raised() const {
   pollfd entry{descriptor(), POLLIN, 0};
@@ -85,9 +87,45 @@ bool StopSignal::raised() const {
 
 Socket::Socket(Descriptor descriptor, const StopSignal& stop, std::chrono::seconds timeout)
     : descriptor_(std::move(descriptor)), stop_(stop), timeout_(timeout) {
-  set_nonblocking(descriptor_);
-  enable(descriptor_, IPPROTO_TCP,
-         TCP_NODELAY);  // a token must not wait for the one before to be acknowledged
+  descriptor_.set_nonblocking();
+  descriptor_.enable(IPPROTO_TCP, TCP_NODELAY);  // a token must not wait for the last one's acknowledgement
+}
+
+bool Socket::start_tls(const TlsIdentity& identity) {
+  constexpr char kHandshakeRecord = 0x16;
+  char first = 0;
+  if (!wait(POLLIN, timeout_) || receive({&first, 1}, /*peek=*/true).bytes == 0) throw ConnectionLost{};
+  if (first == kHandshakeRecord) tls_ = identity.new_session(descriptor_.get());
+  return tls_ != nullptr;
+}
+
+Socket::Progress Socket::tls_progress(int result) const {
+  switch (SSL_get_error(tls_.get(), result)) {
+    case SSL_ERROR_NONE: return {.bytes = static_cast<size_t>(result)};
+    case SSL_ERROR_WANT_READ: return {.awaited = POLLIN};
+    case SSL_ERROR_WANT_WRITE: return {.awaited = POLLOUT};
+    default: return {};
+  }
+}
+
+Socket::Progress Socket::receive(std::span<char> out, bool peek) const {
+  if (tls_) {
+    ERR_clear_error();
+    return tls_progress((peek ? SSL_peek : SSL_read)(tls_.get(), out.data(), tls_size(out.size())));
+  }
+  const ssize_t count = ::recv(descriptor_.get(), out.data(), out.size(), peek ? MSG_PEEK : 0);
+  if (count >= 0) return {.bytes = static_cast<size_t>(count)};
+  return would_block() ? Progress{.awaited = POLLIN} : Progress{};
+}
+
+Socket::Progress Socket::send(std::string_view bytes) const {
+  if (tls_) {
+    ERR_clear_error();
+    return tls_progress(SSL_write(tls_.get(), bytes.data(), tls_size(bytes.size())));
+  }
+  const ssize_t count = ::send(descriptor_.get(), bytes.data(), bytes.size(), 0);
+  if (count >= 0) return {.bytes = static_cast<size_t>(count)};
+  return would_block() ? Progress{.awaited = POLLOUT} : Progress{};
 }
 
 bool Socket::wait(short event, std::chrono::milliseconds timeout) const {
@@ -101,84 +139,36 @@ bool Socket::wait(short event, std::chrono::milliseconds timeout) const {
 }
 
 size_t Socket::read(std::span<char> out) {
-  while (wait(POLLIN, timeout_)) {
-    const ssize_t count = ::recv(descriptor_.get(), out.data(), out.size(), 0);
-    if (count > 0) return static_cast<size_t>(count);
-    if (count == 0 || !would_block()) break;
+  while (!stopping()) {
+    const Progress progress = receive(out, /*peek=*/false);
+    if (progress.bytes > 0) return progress.bytes;
+    if (progress.awaited == 0 || !wait(progress.awaited, timeout_)) break;
   }
   throw ConnectionLost{};
 }
 
 void Socket::write(std::string_view bytes) {
   while (!bytes.empty()) {
-    const ssize_t count = ::send(descriptor_.get(), bytes.data(), bytes.size(), 0);
-    if (count >= 0) {
-      bytes.remove_prefix(static_cast<size_t>(count));
-    } else if (!would_block() || !wait(POLLOUT, timeout_)) {
+    const Progress progress = send(bytes);
+    if (progress.bytes == 0 && (progress.awaited == 0 || !wait(progress.awaited, timeout_)))
       throw ConnectionLost{};
-    }
+    bytes.remove_prefix(progress.bytes);
   }
 }
 
 bool Socket::peer_has_left() const {
   char byte = 0;
-  const ssize_t count = ::recv(descriptor_.get(), &byte, 1, MSG_PEEK);
-  return count == 0 || (count < 0 && !would_block());
+  const Progress progress = receive({&byte, 1}, /*peek=*/true);
+  return progress.bytes == 0 && progress.awaited == 0;
 }
 
 void Socket::linger() {
+  if (tls_) SSL_shutdown(tls_.get());
   ::shutdown(descriptor_.get(), SHUT_WR);
   std::vector<char> discarded(65536);
   const auto deadline = std::chrono::steady_clock::now() + 5s;
   while (std::chrono::steady_clock::now() < deadline && wait(POLLIN, 1s))
     if (::recv(descriptor_.get(), discarded.data(), discarded.size(), 0) <= 0) return;
-}
-
-Listener::Listener(const std::string& host, uint16_t port) : port_(port) {
-  addrinfo hints{};
-  hints.ai_socktype = SOCK_STREAM;
-  addrinfo* found = nullptr;
-  if (const int error = ::getaddrinfo(host.c_str(), nullptr, &hints, &found); error != 0)
-    throw Error(Code::kInvalidInput, "Cannot listen on \"{}\": {}. Give --host an address such as 127.0.0.1.",
-                host, ::gai_strerror(error));
-  const std::unique_ptr<addrinfo, decltype(&::freeaddrinfo)> addresses(found, ::freeaddrinfo);
-
-  int failure = 0;
-  for (const addrinfo* address = found; address != nullptr; address = address->ai_next) {
-    Descriptor socket(::socket(address->ai_family, SOCK_STREAM, 0));
-    if (socket.get() >= 0) enable(socket, SOL_SOCKET, SO_REUSEADDR);
-    port_of(address->ai_addr) = htons(port_);
-    if (socket.get() < 0 || ::bind(socket.get(), address->ai_addr, address->ai_addrlen) != 0 ||
-        ::listen(socket.get(), SOMAXCONN) != 0) {
-      failure = errno;
-      if (failure == EADDRINUSE && sockets_.empty()) break;  // clients would reach the other program
-      continue;
-    }
-    socklen_t length = address->ai_addrlen;
-    ::getsockname(socket.get(), address->ai_addr, &length);
-    port_ = ntohs(port_of(address->ai_addr));
-    set_nonblocking(socket);
-    sockets_.push_back(std::move(socket));
-  }
-  if (sockets_.empty())
-    throw Error(Code::kSystem, "Cannot listen on {} port {}: {}. {}", host, port, describe(failure),
-                failure == EADDRINUSE ? "Stop the program that uses it, or choose another with --port."
-                                      : "Choose another address with --host and --port.");
-}
-
-std::optional<Descriptor> Listener::accept(const StopSignal& stop) {
-  std::vector<pollfd> entries{{stop.descriptor(), POLLIN, 0}};
-  for (const Descriptor& socket : sockets_) entries.push_back({socket.get(), POLLIN, 0});
-  for (;;) {
-    if (::poll(entries.data(), entries.size(), -1) <= 0) continue;
-    if (entries[0].revents != 0) return std::nullopt;
-    for (const pollfd& entry : std::span(entries).subspan(1)) {
-      if (entry.revents == 0) continue;
-      Descriptor connection(::accept(entry.fd, nullptr, nullptr));
-      if (connection.get() >= 0) return connection;
-      if (!would_block()) std::this_thread::sleep_for(50ms);  // out of descriptors until another closes
-    }
-  }
 }
 
 }  // namespace quoll

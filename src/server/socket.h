@@ -1,16 +1,15 @@
-// Blocking TCP in which every wait has a time limit and ends when the process is told to stop.
+// Blocking sockets, with or without TLS, in which every wait has a time limit and ends when the process is
+// told to stop.
 #pragma once
 
 #include <chrono>
 #include <csignal>
 #include <cstddef>
-#include <cstdint>
-#include <optional>
 #include <span>
-#include <string>
 #include <string_view>
 #include <utility>
-#include <vector>
+
+#include "server/tls.h"
 
 namespace quoll {
 
@@ -26,22 +25,29 @@ class Descriptor {
 
   int get() const { return descriptor_; }
 
+  void set_nonblocking() const;
+  void enable(int level, int option) const;  // of a socket
+
  private:
   int descriptor_;
 };
 
-// Catches the first SIGINT or SIGTERM while it exists; the same signal again ends the process at once.
-// Only one may exist at a time.
+// Ends every wait on a socket. Only one may exist at a time.
 class StopSignal {
  public:
   StopSignal();
   ~StopSignal();
 
+  // From now on the first SIGINT or SIGTERM raises it; the same signal again ends the process at once.
+  void catch_signals();
+
+  void raise();
   bool raised() const;
   int descriptor() const { return read_end_.get(); }  // readable from the signal on
 
  private:
   Descriptor read_end_, write_end_;
+  bool catching_ = false;
   struct sigaction old_interrupt_ {};
   struct sigaction old_terminate_ {};
 };
@@ -52,6 +58,9 @@ struct ConnectionLost {};
 class Socket {
  public:
   Socket(Descriptor descriptor, const StopSignal& stop, std::chrono::seconds timeout);
+
+  // Waits for the client's first byte. False, and the socket stays plain, if that does not start a handshake.
+  bool start_tls(const TlsIdentity& identity);
 
   // At least one byte. This and write() throw ConnectionLost.
   size_t read(std::span<char> out);
@@ -65,26 +74,21 @@ class Socket {
   void linger();
 
  private:
+  // What one attempt at a transfer gave: some bytes, or an event to wait for. Neither means the end.
+  struct Progress {
+    size_t bytes = 0;
+    short awaited = 0;
+  };
+
+  Progress receive(std::span<char> out, bool peek) const;
+  Progress send(std::string_view bytes) const;
+  Progress tls_progress(int result) const;
   bool wait(short event, std::chrono::milliseconds timeout) const;
 
   Descriptor descriptor_;
+  TlsSession tls_;
   const StopSignal& stop_;
   std::chrono::seconds timeout_;
-};
-
-// Listens on each address of a host, as "localhost" has two.
-class Listener {
- public:
-  Listener(const std::string& host, uint16_t port);
-
-  uint16_t port() const { return port_; }
-
-  // The next connection, or nothing once the signal is raised.
-  std::optional<Descriptor> accept(const StopSignal& stop);
-
- private:
-  std::vector<Descriptor> sockets_;
-  uint16_t port_;
 };
 
 }  // namespace quoll

@@ -1,7 +1,54 @@
 // How the server listens and answers.
+#include <algorithm>
+
+#include "base/file.h"
 #include "cli/flags/groups.h"
 
 namespace quoll::flags {
+namespace {
+
+// No message quotes a key.
+void add_key(Options& options, const Value& value, std::string_view key) {
+  if (!std::ranges::all_of(key, [](char c) { return c >= ' ' && c <= '~'; }))
+    throw Error(Code::kInvalidInput,
+                "{} has a key that is not printable ASCII, which clients cannot send. "
+                "Choose another, and save a file of keys as UTF-8.",
+                value.source);
+  options.server.api_keys.emplace_back(key);
+}
+
+void add_keys(Options& options, const Value& value) {
+  for (const std::string& key : list(value)) add_key(options, value, key);
+}
+
+void add_keys_from_file(Options& options, const Value& value) {
+  const size_t before = options.server.api_keys.size();
+  for (const std::string& line : split(read_text_file(nonempty(value), 1 << 20), '\n'))
+    if (!line.starts_with('#')) add_key(options, value, line);
+  if (options.server.api_keys.size() == before) refuse(value, "a file with a key on each line");
+}
+
+void add_origins(Options& options, const Value& value) {
+  for (std::string origin : list(value)) {
+    if (origin.ends_with('/') && !origin.ends_with("//")) origin.pop_back();
+    const size_t start = origin.find("://");
+    const std::string_view rest =
+        start == std::string::npos ? "" : std::string_view(origin).substr(start + 3);
+    const bool is_origin =
+        rest == "*" || (!rest.empty() && rest.find_first_of("*/") == std::string_view::npos);
+    if (!is_origin && origin != "*" && origin != "null" && origin != "localhost")
+      refuse(value, "origins such as https://example.com:8443, chrome-extension://* or *");
+    options.server.allowed_origins.push_back(std::move(origin));
+  }
+}
+
+void set_prefix(Options& options, const Value& value) {
+  if (value.text.find_first_of("?# ") != std::string::npos) refuse(value, "a path such as /llm");
+  options.server.api_prefix.clear();
+  for (const std::string& part : split(value.text, '/')) options.server.api_prefix += "/" + part;
+}
+
+}  // namespace
 
 Groups server_flags() {
   const Options defaults;
@@ -9,8 +56,8 @@ Groups server_flags() {
   return {
     {"Server", kServe, {
       {{"--host"}, "ADDRESS", "LLAMA_ARG_HOST",
-       fmt::format("The address to listen on. Default: {}.", defaults.server.host),
-       [](O o, V v) { o.server.host = nonempty(v); }},
+       fmt::format("Where to listen: a comma list of addresses, names or paths that end in .sock. Default: {}.", defaults.server.hosts.front()),
+       [](O o, V v) { o.server.hosts = list(v); }},
       {{"--port"}, "PORT", "LLAMA_ARG_PORT",
        fmt::format("The port to listen on; 0 picks a free one. Default: {}.", defaults.server.port),
        [](O o, V v) { o.server.port = static_cast<uint16_t>(integer(v, 0, UINT16_MAX)); }},
@@ -27,6 +74,43 @@ Groups server_flags() {
        "auto (the default) and deepseek put thinking in reasoning_content; none leaves it in content.",
        [](O o, V v) { o.server.split_reasoning = choice<bool>(v, {{"auto", true}, {"deepseek", true}, {"none", false}}); }},
     }},
+    {"Access", kServe, {
+      {{"--api-key"}, "KEYS", "LLAMA_API_KEY",
+       "A comma list of keys, one of which each request must carry. /health stays open.",
+       add_keys},
+      {{"--api-key-file"}, "PATH", "LLAMA_ARG_API_KEY_FILE",
+       "More keys, one on each line.",
+       add_keys_from_file},
+      {{"--ssl-cert-file"}, "PATH", "LLAMA_ARG_SSL_CERT_FILE",
+       "Serve HTTPS with this PEM certificate chain.",
+       [](O o, V v) { o.server.tls_certificate = nonempty(v); }},
+      {{"--ssl-key-file"}, "PATH", "LLAMA_ARG_SSL_KEY_FILE",
+       "The certificate's private key.",
+       [](O o, V v) { o.server.tls_key = nonempty(v); }},
+      {{"--cors-origins"}, "ORIGINS", "LLAMA_ARG_CORS_ORIGINS",
+       "Web pages that may use the server, beyond this machine's and editors' own: a comma list, or *.",
+       add_origins},
+      {{"--allowed-hosts"}, "NAMES", "QUOLL_ALLOWED_HOSTS",
+       "More names by which clients may call a loopback server that has no key: a comma list, or *.",
+       [](O o, V v) { std::ranges::move(list(v), std::back_inserter(o.server.allowed_hosts)); }},
+    }},
+    {"Routes and limits", kServe, {
+      {{"--api-prefix"}, "PATH", "LLAMA_ARG_API_PREFIX",
+       "Put this before every route.",
+       set_prefix},
+      {{"--metrics"}, "", "LLAMA_ARG_ENDPOINT_METRICS",
+       "Serve /metrics. On by default.",
+       [](O o, V v) { o.server.metrics = v.boolean(); }},
+      {{"--slots"}, "", "LLAMA_ARG_ENDPOINT_SLOTS",
+       "Serve /slots. On by default.",
+       [](O o, V v) { o.server.slots = v.boolean(); }},
+      {{"--queue-size"}, "N", "",
+       fmt::format("Requests that may wait; more get 503. Default: {}.", defaults.engine.max_queue),
+       [](O o, V v) { o.engine.max_queue = count(v, 1, 1'000'000); }},
+      {{"--reuse-port"}, "", "LLAMA_ARG_REUSE_PORT",
+       "Share the port with other servers that have this flag.",
+       [](O o, V v) { o.server.share_port = v.boolean(); }},
+    }, /*rare=*/true},
   };
   // clang-format on
 }

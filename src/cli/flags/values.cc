@@ -1,5 +1,6 @@
 #include "cli/flags/values.h"
 
+#include <algorithm>
 #include <cstdlib>
 
 #include "base/error.h"
@@ -39,6 +40,22 @@ double number(const Value& value, double least, double most) {
 const std::string& nonempty(const Value& value) {
   if (value.text.empty()) refuse(value, "a value");
   return value.text;
+}
+
+std::vector<std::string> split(std::string_view text, char separator) {
+  std::vector<std::string> items;
+  while (!text.empty()) {
+    const std::string_view item = text.substr(0, text.find(separator));
+    if (!trimmed(item).empty()) items.emplace_back(trimmed(item));
+    text.remove_prefix(std::min(text.size(), item.size() + 1));
+  }
+  return items;
+}
+
+std::vector<std::string> list(const Value& value) {
+  std::vector<std::string> items = split(value.text, ',');
+  if (items.empty()) refuse(value, "a value");
+  return items;
 }
 
 }  // namespace quoll::flags

@@ -7,6 +7,7 @@
 #include <string>
 #include <string_view>
 #include <utility>
+#include <vector>
 
 #include "base/strings.h"
 #include "cli/flags.h"
@@ -25,6 +26,12 @@ std::optional<size_t> count_or_default(const Value& value, int64_t least_meant, 
 
 double number(const Value& value, double least, double most);
 const std::string& nonempty(const Value& value);
+
+// The items between separators, trimmed, without the empty ones.
+std::vector<std::string> split(std::string_view text, char separator);
+
+// A comma list of at least one item.
+std::vector<std::string> list(const Value& value);
 
 template <class T>
 T choice(const Value& value, std::initializer_list<std::pair<std::string_view, T>> choices) {

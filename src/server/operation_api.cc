@@ -1,0 +1,169 @@
+// The routes for watching the server, and those of other servers that Quoll lacks.
+
+#include <nlohmann/json.hpp>
+
+#include "base/error.h"
+#include "server/api.h"
+#include "server/replies.h"
+
+namespace quoll {
+namespace {
+
+struct MissingFeature {
+  std::string_view path;  // or the start of one, if it ends in a slash
+  std::string_view reason;
+};
+
+constexpr std::string_view kNoEmbeddings = "Quoll does not compute embeddings. Use another server for them.";
+constexpr std::string_view kNoReranking = "Quoll does not rerank. Use another server for that.";
+constexpr std::string_view kNoRouter =
+    "Quoll serves the one model that it started with. Restart it with another.";
+
+// Without their /v1.
+constexpr MissingFeature kMissingFeatures[] = {
+    {"/embedding", kNoEmbeddings},
+    {"/embeddings", kNoEmbeddings},
+    {"/rerank", kNoReranking},
+    {"/reranking", kNoReranking},
+    {"/images/", "Quoll does not make images. Use another server for them."},
+    {"/audio/", "Quoll does not read or make audio. Use another server for it."},
+    {"/models/load", kNoRouter},
+    {"/models/unload", kNoRouter},
+    {"/models/sse", kNoRouter},
+    {"/lora-adapters", "Quoll does not load LoRA adapters. Merge them into the model."},
+    {"/slots/", "Quoll saves and restores prompts by itself, in memory and on disk. Leave this call out."},
+};
+
+double ratio(double amount, double per) { return per > 0 ? amount / per : 0; }
+
+void require_route(bool enabled, std::string_view name) {
+  if (!enabled) throw Error(Code::kUnsupported, "This route is turned off. Restart with --{}.", name);
+}
+
+void health(const Api& api, Exchange& exchange) {
+  if (const std::string fault = api.engine.status().fault; !fault.empty())
+    throw Error(Code::kUnavailable, "Generation cannot run: {}", fault);
+  Json body{{"status", "ok"}};
+  if (api.options.mlx_health) body.update({{"model_id", api.model_name}, {"model_status", "initialized"}});
+  exchange.respond(200, to_text(body));
+}
+
+// Prometheus's text format. Names that llama-server has keep its prefix, for the dashboards made for it.
+void metrics(const Api& api, Exchange& exchange) {
+  require_route(api.options.metrics, "metrics");
+  const EngineStatus status = api.engine.status();
+  const EngineCounters& total = status.counters;
+  const CacheStatus& cache = status.cache;
+  std::string text;
+  const auto add = [&](std::string_view name, auto value, std::string_view help) {
+    text += fmt::format("# HELP {0} {1}\n# TYPE {0} {2}\n{0} {3}\n", name, help,
+                        name.ends_with("_total") ? "counter" : "gauge", value);
+  };
+  add("llamacpp:prompt_tokens_total", total.computed_prompt_tokens, "Prompt tokens computed.");
+  add("llamacpp:prompt_seconds_total", total.prompt_seconds, "Time on prompts, summed over requests.");
+  add("llamacpp:prompt_tokens_seconds", ratio(total.computed_prompt_tokens, total.prompt_seconds),
+      "Prompt tokens a second, since the start.");
+  add("llamacpp:tokens_predicted_total", total.generated_tokens, "Tokens generated.");
+  add("llamacpp:tokens_predicted_seconds_total", total.generation_seconds,
+      "Time on replies, summed over requests.");
+  add("llamacpp:predicted_tokens_seconds", ratio(total.generated_tokens, total.generation_seconds),
+      "Tokens a second that one request gets, since the start.");
+  add("llamacpp:requests_processing", status.processing, "Requests being computed.");
+  add("llamacpp:requests_deferred", status.waiting, "Requests in the queue.");
+  add("llamacpp:n_tokens_max", total.longest_sequence, "The longest prompt plus reply so far.");
+  add("llamacpp:n_decode_total", total.forward_passes, "Forward passes.");
+  add("llamacpp:n_busy_slots_per_decode", ratio(total.batched_requests, total.forward_passes),
+      "Requests in the average pass.");
+  for (const char* what : {"draft_tokens", "accepted_tokens", "drafts", "accepted_tokens_per_pos"})
+    add(fmt::format("llamacpp:spec_decode_num_{}_total", what), 0, "Quoll does not speculate.");
+  add("quoll:healthy", status.fault.empty() ? 1 : 0, "1 if generation can run.");
+  add("quoll:requests_total", total.requests, "Generations that have ended.");
+  add("quoll:requests_failed_total", total.failed_requests, "Generations that ended with an error.");
+  add("quoll:preemptions_total", total.preemptions, "Times that a request waited again for lack of context.");
+  add("quoll:prompt_tokens_cached_total", total.cached_prompt_tokens, "Prompt tokens taken from the cache.");
+  add("quoll:context_tokens", status.context_used, "Tokens of the requests being computed.");
+  add("quoll:cache_memory_bytes", cache.memory_bytes, "Memory held by requests and the prompt cache.");
+  add("quoll:cache_memory_limit_bytes", cache.memory_limit, "The most that they may hold.");
+  add("quoll:cache_memory_snapshots", cache.memory_snapshots, "Snapshots in memory.");
+  add("quoll:cache_disk_bytes", cache.disk_bytes, "The size of the prompt cache on disk.");
+  add("quoll:cache_disk_limit_bytes", cache.disk_limit, "Its limit; 0 if it is off.");
+  add("quoll:cache_disk_reads_total", cache.disk_reads, "Snapshots read from disk.");
+  add("quoll:cache_disk_writes_total", cache.disk_writes, "Snapshots written to disk.");
+  add("quoll:cache_disk_errors_total", cache.disk_errors,
+      "Entries that were damaged or could not be written.");
+  exchange.respond(200, text, "text/plain; version=0.0.4; charset=utf-8");
+}
+
+// No text of a prompt or reply appears here, as every client may ask.
+Json slot_json(size_t id, const SlotStatus& slot, size_t context) {
+  Json json{{"id", id}, {"n_ctx", context}, {"speculative", false}, {"is_processing", slot.busy}};
+  if (!slot.request) return json;
+  const int64_t limit = slot.max_tokens ? static_cast<int64_t>(*slot.max_tokens) : -1;
+  const auto generated = static_cast<int64_t>(slot.usage.generated_tokens);
+  const Json next_token{{"has_next_token", slot.busy},
+                        {"n_remain", limit < 0 ? -1 : limit - generated},
+                        {"n_decoded", generated}};
+  json.update({{"id_task", *slot.request},
+               {"n_prompt_tokens", slot.usage.prompt_tokens},
+               {"n_prompt_tokens_cache", slot.usage.cached_tokens},
+               {"n_prompt_tokens_processed", slot.usage.computed_tokens},
+               {"params", {{"n_predict", limit}, {"max_tokens", limit}}},
+               {"next_token", Json::array({next_token})}});
+  return json;
+}
+
+void slots(const Api& api, Exchange& exchange) {
+  require_route(api.options.slots, "slots");
+  Json list = Json::array();
+  bool all_busy = true;
+  for (const SlotStatus& slot : api.engine.status().slots) {
+    list.push_back(slot_json(list.size(), slot, api.engine.context()));
+    all_busy &= slot.busy;
+  }
+  const std::string query = "&" + exchange.request().query + "&";
+  if (all_busy && (query.find("&fail_on_no_slot=1&") != std::string::npos ||
+                   query.find("&fail_on_no_slot=true&") != std::string::npos))
+    throw Error(Code::kUnavailable, "There is no slot available. A request would wait in the queue.");
+  exchange.respond(200, to_text(list));
+}
+
+void queue_statistics(const Api& api, Exchange& exchange) {
+  const EngineStatus status = api.engine.status();
+  const Json statistics{{"running", status.fault.empty()},
+                        {"queue_size", status.waiting},
+                        {"max_queue_size", api.max_queue},
+                        {"active_requests", status.processing},
+                        {"completed_requests", status.counters.requests - status.counters.failed_requests},
+                        {"failed_requests", status.counters.failed_requests}};
+  exchange.respond(200, to_text({{"status", "ok"}, {"queue_stats", statistics}}));
+}
+
+bool answer_get(const Api& api, std::string_view path, Exchange& exchange) {
+  if (path == "/health") {
+    health(api, exchange);
+  } else if (path == "/metrics") {
+    metrics(api, exchange);
+  } else if (path == "/slots") {
+    slots(api, exchange);
+  } else if (path == "/queue/stats") {
+    queue_statistics(api, exchange);
+  } else if (path == "/lora-adapters") {
+    exchange.respond(200, "[]");
+  } else {
+    return false;
+  }
+  return true;
+}
+
+}  // namespace
+
+bool answer_operation(const Api& api, std::string_view path, Exchange& exchange) {
+  if (path.starts_with("/v1/")) path.remove_prefix(3);
+  if (exchange.request().method == "GET" && answer_get(api, path, exchange)) return true;
+  for (const MissingFeature& feature : kMissingFeatures)
+    if (feature.path.ends_with('/') ? path.starts_with(feature.path) : path == feature.path)
+      throw Error(Code::kUnsupported, "{}", feature.reason);
+  return false;
+}
+
+}  // namespace quoll
