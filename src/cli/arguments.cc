@@ -8,6 +8,9 @@
 #include "base/error.h"
 #include "base/strings.h"
 #include "cli/flags.h"
+#include "cli/launch.h"
+
+extern char** environ;  // NOLINT(readability-redundant-declaration): macOS declares it nowhere
 
 namespace quoll {
 namespace {
@@ -76,6 +79,25 @@ Error unknown_flag(std::string_view name, Command command) {
           command_name};
 }
 
+constexpr std::string_view kVariablePrefix = "LLAMA_ARG_";
+
+// LLAMA_ARG_NO_MMAP for the switch with LLAMA_ARG_MMAP; empty for other flags.
+std::string negated_variable(const Flag& flag) {
+  if (!flag.is_switch() || !flag.variable.starts_with(kVariablePrefix)) return "";
+  return std::string(flag.variable).insert(kVariablePrefix.size(), "NO_");
+}
+
+// An unknown flag is an error, but a variable may be meant for another program.
+void note_unknown_variables(Options& options) {
+  std::set<std::string, std::less<>> known;
+  for (const Flag* flag : flags_of(~0U)) known.insert({flag->variable, negated_variable(*flag)});
+  for (char** entry = environ; *entry != nullptr; ++entry) {
+    const std::string_view name = std::string_view(*entry).substr(0, std::string_view(*entry).find('='));
+    if (name.starts_with(kVariablePrefix) && !known.contains(name))
+      options.notes.push_back(fmt::format("{} has no effect: Quoll does not know this variable.", name));
+  }
+}
+
 // Takes the arguments from left to right.
 class Parser {
  public:
@@ -84,7 +106,11 @@ class Parser {
   Options parse() {
     if (!rest_.empty() && !rest_.front().starts_with('-')) read_command();
     while (!rest_.empty()) rest_.front().starts_with('-') ? read_flag() : read_operand();
-    if (!options_.help && !options_.version) read_variables();
+    if (options_.help || options_.version) return options_;
+    if (!options_.config_file.empty()) read_config_file();
+    if (launch_) read_launch_variables();
+    read_variables();
+    if (launch_) take_launch_defaults();
     return options_;
   }
 
@@ -95,14 +121,32 @@ class Parser {
     return argument;
   }
 
+  // The flag that does a flag's work.
+  const Flag& meant(const Flag& flag) const {
+    if (flag.same_as.empty()) return flag;
+    const Flag* own = find_flag(flag.same_as, options_.command);
+    if (own == nullptr) throw unknown_flag(flag.same_as, options_.command);
+    return *own;
+  }
+
   void apply(const Flag& flag, const Value& value) {
-    flag.apply(options_, value);
-    given_.insert(&flag);
+    meant(flag).apply(options_, value);
+    given_.insert(&meant(flag));
+    // mlx-openai-server lets its command be left out.
+    launch_ |= flag.names.back() == "--model-path" || flag.names.back() == "--config";
+  }
+
+  // For the sources that the command line wins over, from the strongest to the weakest.
+  void apply_unless_given(std::string_view name, const Value& value) {
+    const Flag* flag = find_flag(name, options_.command);
+    if (flag != nullptr && !given_.contains(&meant(*flag))) apply(*flag, value);
   }
 
   void read_command() {
     const std::string_view word = take();
-    std::vector<std::string_view> names;
+    launch_ = word == "launch";
+    if (launch_) return;
+    std::vector<std::string_view> names{"launch"};
     for (const CommandInfo& info : commands()) {
       if (info.name == word) {
         options_.command = info.command;
@@ -145,6 +189,8 @@ class Parser {
     if (flag == nullptr) throw unknown_flag(name, options_.command);
     if (has_value) return apply(*flag, {name, std::string(argument.substr(equals + 1))});
     if (flag->is_switch()) return apply(*flag, {name, "true"});
+    if (flag->placeholder.starts_with('[') && (rest_.empty() || rest_.front().starts_with('-')))
+      return apply(*flag, {name, "on"});
     if (rest_.empty() || find_flag(rest_.front(), options_.command) != nullptr)
       throw Error(Code::kInvalidInput, "{0} needs a value: write {0} {1}.", name, flag->placeholder);
     apply(*flag, {name, std::string(take())});
@@ -164,14 +210,45 @@ class Parser {
     override_together({"--chat-template", "--chat-template-file"});
     override_together({"--cache-type-k", "--cache-type-v"});
     for (const Flag* flag : flags_of(options_.command)) {
-      if (flag->variable.empty() || given_.contains(flag)) continue;
-      const std::string name(flag->variable);
-      if (const auto text = environment_variable(name.c_str())) apply(*flag, {name, *text});
+      if (flag->variable.empty() || given_.contains(&meant(*flag))) continue;
+      if (const auto text = environment_variable(flag->variable.c_str())) {
+        apply(*flag, {flag->variable, *text});
+      } else if (const std::string name = negated_variable(*flag); !name.empty()) {
+        if (const auto off = environment_variable(name.c_str()))
+          apply(*flag, {name, Value{name, *off}.boolean() ? "false" : "true"});
+      }
     }
+    if (options_.command == kServe) note_unknown_variables(options_);
+  }
+
+  void read_config_file() {
+    override_together({"--model", "--hf-repo"});
+    for (Setting& setting : read_launch_file(options_.config_file)) {
+      const Flag* flag = find_flag(setting.flag, options_.command);
+      if (flag == nullptr || setting.flag == "--config")
+        throw Error(Code::kInvalidInput, "{} is not a setting that Quoll knows. See `quoll --help-all`.",
+                    setting.value.source);
+      apply_unless_given(setting.flag, setting.value);
+    }
+  }
+
+  void read_launch_variables() {
+    for (const LaunchDefault& entry : launch_defaults())
+      if (entry.variable != nullptr)
+        if (const auto text = environment_variable(entry.variable))
+          apply_unless_given(entry.flag, {entry.variable, *text});
+  }
+
+  void take_launch_defaults() {
+    for (const LaunchDefault& entry : launch_defaults())
+      if (!entry.value.empty()) apply_unless_given(entry.flag, {"launch", std::string(entry.value)});
+    if (options_.server.alias.empty()) options_.server.alias = options_.source.path;
+    options_.server.mlx_health = true;
   }
 
   std::span<const std::string_view> rest_;
   Options options_;
+  bool launch_ = false;
   std::set<const Flag*> given_;
 };
 
@@ -181,15 +258,15 @@ void settle(Options& options) {
     throw Error(Code::kInvalidInput, "Both -m and -hf name a model. Keep one of them.");
   if (!source.file.empty() && source.repository.empty())
     throw Error(Code::kInvalidInput, "-hff names a file in a repository. Name the repository with -hf.");
-  if (options.key_type && options.value_type && options.key_type != options.value_type)
-    throw Error(Code::kInvalidInput,
-                "-ctk and -ctv differ, and keys and values share one type. Make them equal.");
-
   if (options.server.tls_certificate.empty() != options.server.tls_key.empty())
     throw Error(Code::kInvalidInput, "TLS needs both --ssl-cert-file and --ssl-key-file. Add the other.");
 
   ModelOptions& model = options.engine.model;
   model.kv_type = options.key_type.value_or(options.value_type.value_or(model.kv_type));
+  if (options.key_type && options.value_type && options.key_type != options.value_type) {
+    model.kv_type = KvType::kF32;
+    options.notes.emplace_back("-ctk and -ctv differ, so both run as f32, which holds either exactly.");
+  }
   model.max_rows = std::min(model.max_rows, options.batch_limit.value_or(model.max_rows));
 }
 

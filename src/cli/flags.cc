@@ -20,7 +20,7 @@ std::vector<FlagGroup> make_groups() {
   using namespace flags;
   std::vector<FlagGroup> all;
   for (const auto topic : {model_flags, server_flags, replies_flags, sampling_flags, memory_flags,
-                           computation_flags, command_flags})
+                           computation_flags, command_flags, llama_server_flags, mlx_flags})
     for (FlagGroup& group : topic()) all.push_back(std::move(group));
   return all;
 }
@@ -35,7 +35,9 @@ bool Value::boolean() const {
                                      {"false", false},
                                      {"0", false},
                                      {"off", false},
-                                     {"disabled", false}});
+                                     {"disabled", false},
+                                     {"yes", true},
+                                     {"no", false}});
 }
 
 std::span<const CommandInfo> commands() { return kCommands; }

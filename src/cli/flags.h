@@ -1,6 +1,7 @@
 // The tables of commands and flags. Parsing, --help, the variables and docs/flags.md all come from them.
 #pragma once
 
+#include <functional>
 #include <span>
 #include <string>
 #include <string_view>
@@ -29,11 +30,14 @@ struct Value {
 };
 
 struct Flag {
+  using Apply = std::function<void(Options& options, const Value& value)>;
+
   std::vector<std::string_view> names;  // the last is the main one
-  std::string_view placeholder;         // empty for a switch
-  std::string_view variable;            // empty if there is none
+  std::string_view placeholder;         // empty for a switch; in brackets if the value may be left out
+  std::string variable;                 // empty if there is none
   std::string help;
-  void (*apply)(Options& options, const Value& value);  // throws if the value is not one that it takes
+  Apply apply;               // throws if the value is not one that it takes
+  std::string_view same_as;  // the flag that this one stands for, in place of `apply`
 
   bool is_switch() const { return placeholder.empty(); }
 };

@@ -20,8 +20,13 @@ Flags and variables have llama-server's names. A value follows its flag after a 
 `--no-` form, and its variable takes `true`, `1`, `on`, `enabled`, `false`, `0`, `off` or `disabled`. The command
 line wins over a variable. [Models](models.md) has the variables for downloads.
 
+The last sections list the flags that only llama-server or mlx-openai-server has. [Operation](operation.md#launch-lines-of-other-servers)
+explains how their launch lines are read.
+
 Logs go to standard error. The exit status is 0 on success, 2 for a wrong flag or input, and 1 for any other failure.
 )";
+
+constexpr std::string_view kLaunchHelp = "The same as serve, with mlx-openai-server's defaults.";
 
 // "-c, --ctx-size TOKENS"
 std::string signature(const Flag& flag) {
@@ -62,17 +67,18 @@ std::string commands_taking(const FlagGroup& group) {
 
 }  // namespace
 
-std::string help_text(Command command) {
+std::string help_text(Command command, bool all) {
   std::string text;
   if (command == kServe) {
     text = "Usage: quoll [COMMAND] [FLAGS]\n\nCommands (`quoll COMMAND --help` lists the flags of each):\n";
     for (const CommandInfo& info : commands()) text += entry(signature(info), info.help);
+    text += entry("launch", kLaunchHelp);
   } else {
     const CommandInfo& info = command_info(command);
     text = fmt::format("Usage: quoll {} [FLAGS]\n\n{}\n", signature(info), info.help);
   }
   for (const FlagGroup& group : flag_groups()) {
-    if ((group.commands & command) == 0) continue;
+    if ((group.commands & command) == 0 || (group.rare && !all)) continue;
     text += fmt::format("\n{}:\n", group.title);
     for (const Flag& flag : group.flags) text += entry(signature(flag), flag.help);
   }
@@ -83,6 +89,7 @@ std::string reference_page() {
   std::string page = fmt::format("{}\n| Command | Effect |\n|---|---|\n", kPreface);
   for (const CommandInfo& info : commands())
     page += fmt::format("| `{}` | {} |\n", signature(info), info.help);
+  page += fmt::format("| `launch` | {} |\n", kLaunchHelp);
   for (const FlagGroup& group : flag_groups()) {
     page += fmt::format("\n## {}\n\nFor {}.\n\n| Flag | Variable | Meaning |\n|---|---|---|\n", group.title,
                         commands_taking(group));

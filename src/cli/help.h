@@ -6,8 +6,8 @@
 
 namespace quoll {
 
-// What --help prints for a command.
-std::string help_text(Command command);
+// What --help prints for a command. With `all`, the rare flags too.
+std::string help_text(Command command, bool all);
 
 // The contents of docs/flags.md.
 std::string reference_page();

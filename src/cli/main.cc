@@ -32,10 +32,13 @@ void chat(Options options) {
   run_chat(engine, options.system_prompt);
 }
 
-void run(const Options& options) {
-  if (options.help) return print(help_text(options.command));
+void run(Options options) {
+  if (options.help) return print(help_text(options.command, options.help_all));
   if (options.version) return print("quoll " QUOLL_VERSION "\n");
-  start_log({.verbose = options.verbose, .timestamps = options.command == kServe});
+  if (options.list_devices) return print("Available devices:\n  CPU\n");
+  if (options.command != kServe) options.log.timestamps = false;
+  start_log(options.log);
+  for (const std::string& note : options.notes) spdlog::info("{}", note);
   switch (options.command) {
     case kServe: return serve(options);
     case kChat: return chat(options);
@@ -52,17 +55,17 @@ void run(const Options& options) {
 int main(int argc, char** argv) {
   using namespace quoll;
   exit_on_signals();
-  start_log();
+  start_log({.timestamps = false});
   try {
     run(parse_arguments(std::vector<std::string_view>(argv + 1, argv + argc)));
     return 0;
   } catch (const Error& error) {
-    spdlog::error("{}", error.what());
+    log_fatal(error.what());
     return error.code() == Code::kInvalidInput ? 2 : 1;
   } catch (const std::bad_alloc&) {
-    spdlog::error("There is not enough memory. Close other programs, or use a smaller model or -c.");
+    log_fatal("There is not enough memory. Close other programs, or use a smaller model or -c.");
   } catch (const std::exception& error) {
-    spdlog::error("Quoll failed unexpectedly: {}", error.what());
+    log_fatal(fmt::format("Quoll failed unexpectedly: {}", error.what()));
   }
   return 1;
 }

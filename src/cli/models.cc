@@ -27,13 +27,12 @@ ModelName model_name(const ModelSource& source) {
   return name;
 }
 
-LocatedModel local_model(const std::string& path) {
+// Whether the path leads nowhere, and has the form of a repository's name.
+bool names_repository(const std::string& path) {
   const std::string_view repository = std::string_view(path).substr(0, path.find(':'));
   std::error_code ignored;
-  if (is_repository_name(repository) && !path.ends_with(".gguf") && !std::filesystem::exists(path, ignored))
-    throw Error(Code::kNotFound,
-                "There is no file or folder {0}. For a repository of that name, write -hf {0}.", path);
-  return {path};
+  return is_repository_name(repository) && !path.ends_with(".gguf") &&
+         !std::filesystem::exists(path, ignored);
 }
 
 CachedModel default_model(const HubSettings& settings) {
@@ -45,8 +44,15 @@ CachedModel default_model(const HubSettings& settings) {
 
 }  // namespace
 
-LocatedModel locate_model(const ModelSource& source) {
-  if (!source.path.empty()) return local_model(source.path);
+LocatedModel locate_model(ModelSource source) {
+  if (!source.path.empty()) {
+    if (!names_repository(source.path)) return {source.path};
+    if (!source.path_may_be_repository)
+      throw Error(Code::kNotFound,
+                  "There is no file or folder {0}. For a repository of that name, write -hf {0}.",
+                  source.path);
+    source.repository = source.path;
+  }
   const HubSettings settings = hub_settings(source);
   if (source.repository.empty()) {
     const CachedModel model = default_model(settings);

@@ -14,7 +14,7 @@ struct LocatedModel {
 };
 
 // Downloads the model if need be, and chooses one if none is named.
-LocatedModel locate_model(const ModelSource& source);
+LocatedModel locate_model(ModelSource source);
 
 void run_pull(const ModelSource& source);
 void run_list();

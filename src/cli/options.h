@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "cli/log.h"
 #include "engine/engine.h"
 #include "server/server.h"
 
@@ -16,8 +17,9 @@ enum Command : unsigned { kServe = 1, kChat = 2, kBench = 4, kPull = 8, kList = 
 
 struct ModelSource {
   std::string path;
-  std::string repository;  // owner/name[:quant]
-  std::string file;        // in the repository
+  bool path_may_be_repository = false;  // as the MLX servers take it, if there is no such file
+  std::string repository;               // owner/name[:quant]
+  std::string file;                     // in the repository
   std::string token;
   bool offline = false;
 };
@@ -35,12 +37,15 @@ struct Options {
   ServerOptions server;
   BenchOptions bench;
   std::string system_prompt;
-  bool verbose = false;
+  LogOptions log;
   bool help = false;
+  bool help_all = false;
+  bool list_devices = false;
   bool version = false;
   std::vector<std::string> notes;  // a log line for each flag that is accepted and has no effect
 
   // These depend on each other; parse_arguments() settles them into `engine`.
+  std::string config_file;
   std::optional<size_t> batch_limit;
   std::optional<KvType> key_type, value_type;
 };

@@ -33,6 +33,8 @@ void add_phase(Json& timings, const std::string& phase, size_t tokens, double se
 
 const char* error_type(int status) {
   switch (status) {
+    case 401: return "authentication_error";
+    case 403: return "permission_error";
     case 404: return "not_found_error";
     case 500: return "server_error";
     case 501: return "not_supported_error";

@@ -54,7 +54,6 @@ def test_the_version_is_printed(cli):
         ("--temp nan", "--temp takes a number"),
         ("--top-p 0,9", "--top-p takes a number from 0 to 1"),
         ("-ctk q3", "-ctk takes f16, bf16 or f32"),
-        ("-ctk f16 -ctv f32", "Make them equal"),
         ("--rope-scaling linear", "takes yarn or none"),
         ("--spec-type other", "--spec-type takes none"),
         ("--no-jinja", "cannot be honoured"),

@@ -26,14 +26,25 @@ Groups command_flags() {
     {"General", kEveryCommand, {
       {{"-v", "--verbose"}, "", "",
        "Log details too.",
-       [](O o, V v) { o.verbose = v.boolean(); }},
+       [](O o, V v) { if (v.boolean()) o.log.level = LogLevel::kDetails; }},
       {{"--version"}, "", "",
        "Print the version.",
        [](O o, V v) { o.version = v.boolean(); }},
       {{"-h", "--help"}, "", "",
        "Print the flags of a command.",
        [](O o, V v) { o.help = v.boolean(); }},
+      {{"--help-all"}, "", "",
+       "Print the rarer flags too, and those of llama-server and mlx-openai-server.",
+       [](O o, V v) { o.help = o.help_all = v.boolean(); }},
     }},
+    {"Log", kEveryCommand, {
+      {{"--log-file"}, "PATH", "LLAMA_ARG_LOG_FILE",
+       "Append the log to this file too.",
+       [](O o, V v) { o.log.file = nonempty(v); }},
+      {{"--log-jsonl"}, "", "LLAMA_ARG_LOG_JSONL",
+       "Write each line of the log as a JSON object with time, level and msg.",
+       [](O o, V v) { o.log.json = v.boolean(); }},
+    }, /*rare=*/true},
   };
   // clang-format on
 }

@@ -1,10 +1,18 @@
 // Threads, passes, number formats and positions.
+#include <algorithm>
+
 #include "cli/flags/groups.h"
 
 namespace quoll::flags {
 namespace {
 
-KvType kv_type(const Value& value) {
+KvType kv_type(Options& options, const Value& value) {
+  constexpr std::string_view kQuantised[] = {"q8_0", "q4_0", "q4_1", "iq4_nl", "q5_0", "q5_1"};
+  if (std::ranges::find(kQuantised, ascii_lowercase(trimmed(value.text))) != std::end(kQuantised)) {
+    options.notes.push_back(fmt::format("{} {} runs as f16, which is more exact and takes more memory.",
+                                        value.source, trimmed(value.text)));
+    return KvType::kF16;
+  }
   return choice<KvType>(value, {{"f16", KvType::kF16}, {"bf16", KvType::kBF16}, {"f32", KvType::kF32}});
 }
 
@@ -30,17 +38,14 @@ Groups computation_flags() {
        "An upper limit on --ubatch-size.",
        [](O o, V v) { o.batch_limit = count(v, 1, kMostTokens); }},
       {{"-ctk", "--cache-type-k"}, "TYPE", "LLAMA_ARG_CACHE_TYPE_K",
-       "How attention's keys and values are stored: f16 (the default), bf16 or f32.",
-       [](O o, V v) { o.key_type = kv_type(v); }},
+       "How attention's keys and values are stored: f16 (the default), bf16 or f32. Quantised types run as f16.",
+       [](O o, V v) { o.key_type = kv_type(o, v); }},
       {{"-ctv", "--cache-type-v"}, "TYPE", "LLAMA_ARG_CACHE_TYPE_V",
-       "The same setting: keys and values share one type.",
-       [](O o, V v) { o.value_type = kv_type(v); }},
+       "The same setting: keys and values share one type, which is f32 if the two differ.",
+       [](O o, V v) { o.value_type = kv_type(o, v); }},
       {{"--kernels"}, "NAME", "QUOLL_KERNELS",
        "avx512-vnni, avx2 or portable. Default: the best that this CPU runs.",
        [](O o, V v) { o.engine.cpu.kernels = v.text; }},
-      {{"--spec-type"}, "TYPE", "LLAMA_ARG_SPEC_TYPE",
-       "Speculative decoding. The only type is none.",
-       [](O, V v) { choice<bool>(v, {{"none", false}}); }},
     }},
     {"Longer contexts", kComputing, {
       {{"--rope-scaling"}, "TYPE", "LLAMA_ARG_ROPE_SCALING_TYPE",

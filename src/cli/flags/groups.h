@@ -9,6 +9,7 @@
 
 namespace quoll::flags {
 
+constexpr unsigned kServing = kServe;  // the commands that take a whole launch line
 constexpr unsigned kGenerating = kServe | kChat;
 constexpr unsigned kComputing = kGenerating | kBench;
 constexpr unsigned kEveryCommand = ~0U;
@@ -26,5 +27,7 @@ Groups sampling_flags();
 Groups memory_flags();
 Groups computation_flags();
 Groups command_flags();
+Groups llama_server_flags();
+Groups mlx_flags();
 
 }  // namespace quoll::flags

@@ -2,14 +2,23 @@
 #include "cli/flags/groups.h"
 
 namespace quoll::flags {
+namespace {
+
+void set_model(Options& options, const Value& value) {
+  options.source.path = nonempty(value);
+  // Only llama-server has these two spellings, and it takes only files.
+  options.source.path_may_be_repository = value.source != "-m" && value.source != "LLAMA_ARG_MODEL";
+}
+
+}  // namespace
 
 Groups model_flags() {
   // clang-format off
   return {
     {"Local model", kComputing, {
       {{"-m", "--model"}, "PATH", "LLAMA_ARG_MODEL",
-       "A GGUF file, or a folder with a GGUF, safetensors or MLX model. With neither this nor -hf, Quoll picks one.",
-       [](O o, V v) { o.source.path = nonempty(v); }},
+       "A GGUF file, or a folder with a GGUF, safetensors or MLX model. --model also takes a repository. With neither this nor -hf, Quoll picks one.",
+       set_model},
     }},
     {"Model from the hub", kComputing | kPull, {
       {{"-hf", "-hfr", "--hf-repo"}, "OWNER/NAME[:QUANT]", "LLAMA_ARG_HF_REPO",

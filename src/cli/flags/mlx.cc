@@ -1,0 +1,64 @@
+// The flags of mlx-openai-server that are not Quoll's own too.
+#include "cli/flags/foreign.h"
+#include "cli/flags/groups.h"
+
+namespace quoll::flags {
+namespace {
+
+void accept_model_type(Options& options, const Value& value) {
+  const std::string type = ascii_lowercase(trimmed(value.text));
+  if (type == "multimodal") return note_ignored(options, value, kNoVision);
+  if (type != "lm") refuse_flag(value, "Quoll serves language models only, of type lm or multimodal");
+}
+
+void set_log_level(Options& options, const Value& value) {
+  options.log.level = choice<LogLevel>(value, {{"debug", LogLevel::kDetails},
+                                               {"info", LogLevel::kRequests},
+                                               {"warning", LogLevel::kWarnings},
+                                               {"error", LogLevel::kErrors},
+                                               {"critical", LogLevel::kNothing}});
+}
+
+}  // namespace
+
+Groups mlx_flags() {
+  ForeignGroup group(ForeignGroup::Of::kMlx, "mlx-openai-server");
+  // clang-format off
+  group.alias("--model-path PATH", "--model");
+  group.honour("--config PATH", "A YAML file that describes one model. The command line wins over it.",
+               [](O o, V v) { o.config_file = nonempty(v); });
+  group.honour("--model-type TYPE", "lm, or multimodal, which runs as lm. Other types are refused.", accept_model_type);
+  group.alias("--served-model-name NAME", "--alias");
+  group.alias("--context-length TOKENS", "--ctx-size");
+  group.alias("--max-tokens TOKENS", "--n-predict");
+  group.alias("--repetition-penalty X", "--repeat-penalty");
+  group.alias("--repetition-context-size TOKENS", "--repeat-last-n");
+  group.alias("--decode-concurrency N", "--parallel");
+  group.alias("--prefill-step-size TOKENS", "--ubatch-size");
+  group.honour("--disable-batching", "The same as --parallel 1.", [](O o, V v) { if (v.boolean()) o.engine.parallel = 1; });
+  group.honour("--max-bytes BYTES", "--cache-ram, in bytes.",
+               [](O o, V v) { o.engine.cache.ram_bytes = count(v, 0, INT64_MAX); });
+  group.alias("--prompt-cache-dir PATH", "--cache-dir");
+  group.honour("--log-level LEVEL", "DEBUG, INFO, WARNING, ERROR or CRITICAL.", set_log_level);
+  group.honour("--no-log-file", "Write no log file, which is the default.", [](O o, V v) { if (v.boolean()) o.log.file.clear(); });
+  group.alias("--debug", "--verbose");
+  group.alias("--chat-template-args JSON", "--chat-template-kwargs");
+  group.refuse("Quoll runs the weights as they are, so fuse the adapter into the model", {"--adapter-path PATH"});
+  group.ignore("Quoll runs no code from a model's folder", {"--trust-remote-code"});
+  group.ignore("Quoll always reads the model's own form of thinking and tool calls",
+               {"--tool-call-parser NAME", "--reasoning-parser NAME", "--enable-auto-tool-choice"});
+  group.ignore("a request waits for as long as its client does", {"--queue-timeout SECONDS"});
+  group.ignore("prompts and replies share the places of --parallel", {"--prompt-concurrency N"});
+  group.ignore("the prompt cache is limited in bytes, by --cache-ram", {"--prompt-cache-size N"});
+  group.ignore("keys and values are stored as f16, which is more exact and takes more memory",
+               {"--kv-bits N", "--kv-group-size N", "--quantized-kv-start TOKENS"});
+  group.ignore(kNoSpeculation, {"--draft-model --draft-model-path PATH", "--num-draft-tokens N"});
+  group.ignore(kNoVision, {"--disable-auto-resize"});
+  group.ignore("it is for models that make images",
+               {"--quantize N", "--config-name NAME", "--lora-paths LIST", "--lora-scales LIST"});
+  group.ignore("Quoll keeps its model loaded", {"--on-demand", "--on-demand-idle-timeout SECONDS"});
+  // clang-format on
+  return {group.take()};
+}
+
+}  // namespace quoll::flags
