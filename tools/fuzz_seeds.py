@@ -79,11 +79,72 @@ def jinja() -> Iterator[bytes]:
         yield match[2].encode()
 
 
+SCHEMAS: list[dict[str, object]] = [
+    {
+        "type": "object",
+        "properties": {"path": {"type": "string"}, "n": {"type": "integer"}},
+        "required": ["n"],
+    },
+    {"properties": {"a": {"anyOf": [{"type": "array"}, {"type": "null"}]}}, "additionalProperties": False},
+    {
+        "properties": {"a": {"$ref": "#/$defs/t"}},
+        "$defs": {"t": {"items": {"$ref": "#/$defs/t"}, "maxItems": 3}},
+    },
+    {"properties": {"a": {"enum": ["é", 1.5, None]}, "b": {"const": {"c": [True]}}}},
+    {"allOf": [{"properties": {"a": {"type": ["boolean", "null"]}}}, {"required": ["a", "b"]}]},
+    {
+        "type": "array",
+        "prefixItems": [{"type": "number", "minimum": -1.5, "exclusiveMaximum": 2e3}],
+        "minItems": 1,
+    },
+    {"oneOf": [{"type": "integer", "minimum": 7, "maximum": 120}, {"type": "string", "format": "date-time"}]},
+    {"type": "string", "pattern": r"^(?:[a-fé]{2,3}|\d+\.[^\s\"]?)*\u0041$"},
+    {"type": "string", "minLength": 2, "maxLength": 1000000},
+]
+GRAMMARS = [
+    'root ::= "yes" | "no"  # a choice',
+    'root ::= term ([-+] term)*\nterm ::= [0-9]{1,3} | "(" root ")"',
+    'root ::= (\n  [^\\n"\\x7F] | "\\u00e9" | [\\U0001F600-\\U0001F64F] | .\n)+ "é"? a{2,}\na ::= "a" a |',
+    "root ::= <think> !<[42]>*",
+]
+
+
+def grammar() -> Iterator[bytes]:
+    walk = b'{"a":[[],1],"n":-7}'
+    for source in GRAMMARS:
+        yield b"g%s\0(1+2)" % source.encode()
+    for schema in SCHEMAS:
+        yield b"s%s\0%s" % (json.dumps(schema).encode(), walk)
+        yield b"t%s\0<tool_call>\n<function=f>\n<parameter=a>\n[[]]" % json.dumps(schema).encode()
+
+
+def reply() -> Iterator[bytes]:
+    def call(**values: str) -> str:
+        parameters = "".join(f"<parameter={key}>\n{value}\n</parameter>\n" for key, value in values.items())
+        return f"<tool_call>\n<function=read>\n{parameters}</function>\n</tool_call>"
+
+    replies = [
+        "<think>\nHm.\n</think>\n\nDone é.",
+        f"Use read.\n</think>\n\nLooking.\n\n{call(path='é.c', limit='5')}\n{call(note='None')}",
+        f"I need it.\n{call(path=call(any='1.5'))}\n</think>",
+        call(rows="[{'k': False, 'v': \"\\n\"}]", limit="7.0").replace("</parameter>\n", "", 1),
+        '<tool_call>\n{"name": "read", "arguments": {"limit": "5"}}\n</tool_call>',
+    ]
+    for text in replies:
+        for switches in (0, 1, 16, 17, 49):
+            yield bytes([switches, 0]) + text.encode()
+    for schema in SCHEMAS[:5]:
+        tool = {"type": "function", "function": {"name": "read", "parameters": schema}}
+        yield b"\0\2%s\0%s" % (call(a="[[]]", n="1").encode(), json.dumps(tool).encode())
+
+
 # For each target: its seeds, and the sources whose short string literals make its dictionary.
 TARGETS = {
     "gguf": (gguf, ["formats/gguf.cc", "model/config.cc", "text/tokenizer_gguf.cc"]),
     "safetensors": (safetensors, ["formats/*s.cc", "formats/checkpoint.cc", "model/config.cc"]),
     "jinja": (jinja, ["text/jinja/*.cc"]),
+    "grammar": (grammar, ["grammar/*.cc"]),
+    "reply": (reply, ["engine/reply_parser.cc", "engine/tool_types.cc"]),
 }
 
 

@@ -1,9 +1,13 @@
 # libFuzzer targets. The `fuzz` preset builds them, and tools/fuzz runs them.
 
-# read_config() alone, as the rest of quoll_model would bring the kernels with it.
+# Single files of quoll_model and quoll_engine, as the whole libraries would bring the kernels with them.
+set(src "${PROJECT_SOURCE_DIR}/src")
 quoll_library(fuzz_support
-  SOURCES support.cc "${PROJECT_SOURCE_DIR}/src/model/config.cc"
+  SOURCES support.cc "${src}/model/config.cc"
   PUBLIC quoll_formats)
+quoll_library(fuzz_replies
+  SOURCES "${src}/engine/json.cc" "${src}/engine/reply_parser.cc" "${src}/engine/tool_types.cc"
+  PUBLIC quoll_text)
 
 function(quoll_fuzzer name)
   add_executable(fuzz_${name} ${name}.cc)
@@ -15,3 +19,4 @@ endfunction()
 quoll_fuzzer(gguf quoll_text)
 quoll_fuzzer(safetensors)
 quoll_fuzzer(jinja quoll_text)
+quoll_fuzzer(reply quoll_fuzz_replies)
