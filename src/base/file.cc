@@ -59,6 +59,10 @@ std::string read_text_file(const std::filesystem::path& path, uint64_t max_bytes
   file.read(0, {reinterpret_cast<uint8_t*>(text.data()), text.size()});
   constexpr std::string_view kByteOrderMark = "\xEF\xBB\xBF";
   if (text.starts_with(kByteOrderMark)) text.erase(0, kByteOrderMark.size());
+  if (text.starts_with("version https://git-lfs"))
+    throw Error(Code::kBadFile,
+                "{} is a Git LFS pointer. Run `git lfs pull`, or download the model with `quoll pull`.",
+                path.string());
   return text;
 }
 
