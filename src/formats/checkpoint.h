@@ -30,6 +30,8 @@ class Checkpoint {
 
   uint64_t file_bytes() const { return file_bytes_; }
 
+  const TensorTable& tensors() const { return tensors_; }
+
   // Null if there is no such tensor.
   const Tensor* find(std::string_view name) const;
 

@@ -171,11 +171,13 @@ Gguf read_part(const fs::path& path) {
     part.metadata.reject("general.alignment", "is not a power of two");
 
   std::map<uint64_t, uint64_t> extents;  // start to end
+  bool all_sizes_known = true;
   for (uint64_t i = 0; i < tensors; ++i) {
     const std::string name = header.text();
     const auto [entry, fresh] = part.tensors.try_emplace(name, Tensor{.file = file});
     if (!fresh) header.reject(fmt::format("tensor {} is listed twice", printable(name)));
     const uint64_t bytes = read_tensor(header, name, entry->second);
+    all_sizes_known &= entry->second.encoding != nullptr;
     const uint64_t start = entry->second.offset;
     if (start % alignment != 0 || (bytes > 0 && !extents.try_emplace(start, start + bytes).second))
       header.reject(fmt::format("tensor {} has an impossible offset", printable(name)));
@@ -183,6 +185,9 @@ Gguf read_part(const fs::path& path) {
   uint64_t end = 0;
   for (const auto& extent : extents) {
     if (extent.first < end) header.reject("two of its tensors overlap");
+    // Writers leave no gaps, so one means that a type, a shape or an offset has changed.
+    if (all_sizes_known && extent.first != round_up(end, alignment))
+      header.reject("the sizes of its tensors do not fit their offsets");
     end = extent.second;
   }
   const uint64_t data_start = round_up(header.position(), alignment);

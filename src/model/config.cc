@@ -227,6 +227,8 @@ Config read_gguf_config(const Checkpoint& checkpoint, const RopeOverrides& overr
       keys.has("attention.key_length")
           ? keys.lanes("attention.key_length")
           : keys.lanes("attention.head_count", config.hidden / config.attention.heads);
+  if (keys.has("attention.value_length") && keys.lanes("attention.value_length") != config.attention.head_dim)
+    keys.refuse("an attention.value_length that differs from the size of its keys");
   config.attention.gated = hybrid;
   config.attention.rope.adjacent_pairs = !hybrid;  // the converter for Llama permutes the rows of q and k
   read_gguf_layers(keys, hybrid, config);

@@ -1,6 +1,8 @@
 #include "model/weights.h"
 
+#include <algorithm>
 #include <cmath>
+#include <set>
 
 #include "base/error.h"
 
@@ -42,6 +44,7 @@ class Binder {
     weights.final_norm = norm(root_ + Name{"output_norm", "norm"}, config_.hidden);
     weights.head = tied ? weights.embedding
                         : matrix(has(head + kWeight) ? head : Name{"output", "lm_head"}, shape, {1, 0});
+    if (checkpoint_.is_gguf()) refuse_leftovers();
     return weights;
   }
 
@@ -60,8 +63,32 @@ class Binder {
     return root_.folder.starts_with("language_model.");
   }
 
+  StoredMatrix take(const std::string& name, const std::vector<size_t>& shape) {
+    taken_.insert(name);
+    return checkpoint_.matrix(name, shape);
+  }
+
+  // In GGUF a tensor's mere presence can change the model: with output.weight under a damaged name, the
+  // head would pass for tied. Only the vision tower and the MTP head may be left unread.
+  void refuse_leftovers() const {
+    std::vector<std::string> others = {"v.", "mm.", "mtp."};
+    for (size_t index = config_.recurrent.size(); has(layer_name(index) + Name{"nextn.enorm.weight", ""});
+         ++index)
+      others.push_back(layer_name(index).gguf);
+    for (const auto& entry : checkpoint_.tensors()) {
+      const std::string& name = entry.first;
+      if (!taken_.contains(name) &&
+          std::ranges::none_of(others, [&](auto& p) { return name.starts_with(p); }))
+        throw Error(
+            Code::kBadFile,
+            "{} holds the tensor {}, which has no place in the model that its keys describe. Download "
+            "or convert the model again.",
+            entry.second.file->path().string(), printable(name));
+    }
+  }
+
   // The forward pass has no biases or extra scales, and leaving one out would give wrong text.
-  StoredMatrix stored(const Name& module, const std::vector<size_t>& shape) const {
+  StoredMatrix stored(const Name& module, const std::vector<size_t>& shape) {
     for (const char* extra : {".bias", ".scale", ".weight_scale_inv", ".global_scale"})
       if (has(module + Name{extra, extra}))
         throw Error(
@@ -69,7 +96,7 @@ class Binder {
             "{} holds the tensor {}{}, which Quoll cannot apply. Use a GGUF, MLX or BF16 release of a "
             "Qwen3.5 or Qwen3.6 model.",
             checkpoint_.path().string(), spell(module), extra);
-    return checkpoint_.matrix(spell(module + kWeight), shape);
+    return take(spell(module + kWeight), shape);
   }
 
   MatrixId add(const StoredMatrix& matrix, Share share = {}) {
@@ -94,8 +121,8 @@ class Binder {
     return add(stored(module, shape), share);
   }
 
-  std::vector<float> values(const Name& name, const std::vector<size_t>& shape) const {
-    return checkpoint_.matrix(spell(name), shape).values();
+  std::vector<float> values(const Name& name, const std::vector<size_t>& shape) {
+    return take(spell(name), shape).values();
   }
 
   VectorId norm(const Name& module, size_t width) {
@@ -174,13 +201,12 @@ class Binder {
       return stored(layer + Name{"ffn_" + part + "_exps", "mlp.switch_mlp." + part + "_proj"},
                     {count, rows, cols});
     };
-    const StoredMatrix gates = joined ? checkpoint_.matrix(spell(joined_name), {count, 2 * width, hidden})
-                                      : stack("gate", width, hidden);
+    const StoredMatrix gates =
+        joined ? take(spell(joined_name), {count, 2 * width, hidden}) : stack("gate", width, hidden);
     const StoredMatrix ups = joined ? gates.slice(width, gates.rows - width) : stack("up", width, hidden);
-    const StoredMatrix downs =
-        joined && !checkpoint_.is_gguf()
-            ? checkpoint_.matrix(layer.folder + "mlp.experts.down_proj", {count, hidden, width})
-            : stack("down", hidden, width);
+    const StoredMatrix downs = joined && !checkpoint_.is_gguf()
+                                   ? take(layer.folder + "mlp.experts.down_proj", {count, hidden, width})
+                                   : stack("down", hidden, width);
     const size_t stride = joined ? 2 * width : width;
     for (size_t i = 0; i < count; ++i)
       all.push_back({add(gates.slice(i * stride, width), share), add(ups.slice(i * stride, width), share),
@@ -217,6 +243,7 @@ class Binder {
   ModelCosts& costs_;
   Name root_ = {"", "model."};
   bool norms_lack_one_ = false;  // Hugging Face stores w for a norm that multiplies by 1 + w
+  std::set<std::string> taken_;
   size_t attention_layers_ = 0;
   size_t delta_net_layers_ = 0;
 };
