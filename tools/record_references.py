@@ -11,6 +11,7 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
+from huggingface_hub import snapshot_download
 from tokenizers import Tokenizer
 
 from comparison import recorded, references
@@ -26,7 +27,8 @@ def record_random_models(work: Path) -> None:
 
 
 def record_smollm2() -> None:
-    folder = recorded.smollm2_folder()
+    files = ["config.json", "model.safetensors", "tokenizer.json"]
+    folder = Path(snapshot_download("HuggingFaceTB/SmolLM2-135M-Instruct", allow_patterns=files))
     text = SAMPLE_TEXT.read_text(encoding="utf-8")
     tokenizer: Any = Tokenizer.from_file(str(folder / "tokenizer.json"))
     if hasattr(tokenizer, "compile"):  # tokenizers 1.0 and later

@@ -1,7 +1,6 @@
 """The cases whose results are kept in tests/data, so that ./check needs no reference program."""
 
 import json
-from pathlib import Path
 
 import numpy as np
 
@@ -12,7 +11,6 @@ from .programs import ROOT
 
 PREDICTIONS = ROOT / "tests" / "data" / "transformers"
 LLAMA_CPP_DISTANCES = ROOT / "tests" / "data" / "llama_cpp_distances.json"
-SMOLLM2 = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
 
 def random_probe(lengths: list[int]) -> Probe:
@@ -66,11 +64,3 @@ def load(name: str) -> tuple[Probe, Predictions]:
     with np.load(PREDICTIONS / f"{name}.npz") as arrays:
         probe = Probe(arrays["tokens"].tolist(), arrays["lengths"].tolist(), arrays["ids"].shape[1])
         return probe, Predictions(arrays["ids"], arrays["logprobs"])
-
-
-def smollm2_folder() -> Path:
-    """Downloads the model into the Hugging Face cache, unless it is there already."""
-    from huggingface_hub import snapshot_download
-
-    files = ["config.json", "generation_config.json", "model.safetensors", "tokenizer*.json"]
-    return Path(snapshot_download(SMOLLM2, allow_patterns=files))
