@@ -78,7 +78,7 @@ struct Kernels {
   void (*attend)(const KvHead& head, std::span<const PageQuery> queries);
 
   // For measuring the machine. Each returns a checksum, so that the work cannot be left out.
-  uint32_t (*probe_reads)(const uint8_t* data, size_t bytes);
+  uint32_t (*probe_reads)(const uint8_t* data, size_t bytes);  // a multiple of 256
   uint32_t (*probe_int8)(size_t multiply_adds);
 };
 

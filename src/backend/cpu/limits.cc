@@ -27,7 +27,7 @@ double best_time(ThreadPool& pool, size_t tasks, const Body& body) {
 
 CpuLimits measure_cpu_limits(const CpuOptions& options) {
   constexpr size_t kTasks = 256;
-  constexpr size_t kBytesEach = size_t{4} << 20;  // 1 GiB in all, far beyond any cache
+  constexpr size_t kBytesEach = 4'000'000;  // 1 GB in all, far beyond any cache
   constexpr size_t kMultiplyAddsEach = size_t{1} << 26;
   Cpu cpu(options);
   const Memory memory(kTasks * kBytesEach, Memory::Pages::kHuge);

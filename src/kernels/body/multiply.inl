@@ -15,8 +15,8 @@ inline void expand_panel(const PackedMatrix& matrix, const CodeKernels& kernels,
   }
   TilePanels panels;
   for (size_t row = 0; row < kTileRows; ++row, panel += encoding.block_bytes) {
-    prefetch(panel, kPrefetchBytes);
-    prefetch(panel, kPrefetchBytes + kVectorBytes);
+    prefetch(panel, kTileRows * encoding.block_bytes);
+    prefetch(panel, kTileRows * encoding.block_bytes + kVectorBytes);
     encoding.unpack_block({panel}, 0, encoding.scheme, panels[row]);
   }
   uint8_t header[kTileRows * (sizeof(Panel) - kPanelCols)];
@@ -25,33 +25,46 @@ inline void expand_panel(const PackedMatrix& matrix, const CodeKernels& kernels,
   interleave_codes(panels, kPanelGroups, out.levels);
 }
 
-inline void multiply_code_tile(const PackedMatrix& matrix, const uint8_t* panel,
-                               std::span<const Operand> operands, Sums* sums) {
+// For few rows, where memory is the limit: `count` tiles, `stride` bytes apart, a group of each in turn.
+inline void multiply_packed(const PackedMatrix& matrix, const uint8_t* first_tile, size_t count,
+                            size_t stride, std::span<const Operand> operands, Sums* sums) {
+  const CodeKernel kernel = code_kernels(matrix.encoding).direct[operands.size() - 1];
+  const size_t panel_bytes = matrix.panel_bytes(kPanelCols);
+  size_t header = matrix.header_bytes(kPanelCols);
+  Factors factors[kStreams];
+  for (size_t r = 0; r < count * operands.size(); ++r) store(sums[r], splat(0.0F));
+  for (size_t first = 0; first < matrix.cols; first += kPanelCols) {
+    const size_t cols = std::min(kPanelCols, matrix.cols - first);
+    if (cols < kPanelCols) header = matrix.header_bytes(cols);
+    const uint8_t* panel = first_tile + first / kPanelCols * panel_bytes;
+    for (size_t i = 0; i < count; ++i) {
+      for (size_t line = 0; line < header; line += kVectorBytes)
+        prefetch(panel, i * stride + kPrefetchBytes + line);
+      decode_factors(matrix.encoding.scheme, panel + i * stride, cols, factors[i]);
+    }
+    kernel({panel + header, factors, first / kGroupCols, cols / kGroupCols, count, stride}, operands.data(),
+           sums);
+  }
+}
+
+// For many rows, where arithmetic is the limit: each panel is expanded once and used for all of them.
+inline void multiply_expanded(const PackedMatrix& matrix, const uint8_t* tile,
+                              std::span<const Operand> operands, Sums* sums) {
   const CodeKernels& kernels = code_kernels(matrix.encoding);
   const size_t count = operands.size();
   const size_t panel_bytes = matrix.panel_bytes(kPanelCols);
-  const size_t full_header = matrix.header_bytes(kPanelCols);
   const size_t lines_per_block = ceil_div(panel_bytes / kVectorBytes + 1, ceil_div(count, kCodeBlock));
   ExpandedPanel expanded;
   for (size_t r = 0; r < count; ++r) store(sums[r], splat(0.0F));
   for (size_t first = 0; first < matrix.cols; first += kPanelCols) {
     const size_t cols = std::min(kPanelCols, matrix.cols - first);
-    const size_t first_group = first / kGroupCols;
-    const size_t groups = cols / kGroupCols;
-    if (first > 0) panel += panel_bytes;
-    if (count <= kDirectRows && kernels.expand != nullptr) {
-      const size_t header = cols == kPanelCols ? full_header : matrix.header_bytes(cols);
-      for (size_t line = 0; line < header; line += kVectorBytes) prefetch(panel, kPrefetchBytes + line);
-      decode_factors(matrix.encoding.scheme, panel, cols, expanded.factors);
-      kernels.direct[count - 1](panel + header, expanded.factors, first_group, groups, operands.data(), sums);
-      continue;
-    }
+    const uint8_t* panel = tile + first / kPanelCols * panel_bytes;
     expand_panel(matrix, kernels, panel, cols, expanded);
+    const Panels panels{expanded.levels, &expanded.factors, first / kGroupCols, cols / kGroupCols};
     size_t ahead = panel_bytes;  // the next panel is fetched bit by bit, while this one is in use
     for (size_t r = 0; r < count; r += kCodeBlock) {
       for (size_t line = 0; line < lines_per_block; ++line, ahead += kVectorBytes) prefetch(panel, ahead);
-      kernels.expanded[std::min(kCodeBlock, count - r) - 1](expanded.levels, expanded.factors, first_group,
-                                                            groups, &operands[r], sums + r);
+      kernels.expanded[std::min(kCodeBlock, count - r) - 1](panels, &operands[r], sums + r);
     }
   }
 }
@@ -70,18 +83,33 @@ inline void multiply_floats(const PackedMatrix& matrix, const uint8_t* tile,
   }
 }
 
+inline void deliver(const Sums* sums, std::span<const Operand> operands, size_t tile, Sink sink) {
+  for (size_t r = 0; r < operands.size(); ++r) {
+    float* out = operands[r].out + tile * kTileRows;
+    const F32 product = load(sums[r]);
+    store(out, sink == Sink::kStore ? product : fma(product, splat(operands[r].weight), load(out)));
+  }
+}
+
 void multiply(const PackedMatrix& matrix, size_t first_tile, size_t tiles, std::span<const Operand> operands,
               Sink sink) {
   const size_t tile_bytes = matrix.tile_bytes();
+  const uint8_t* weights = matrix.data + first_tile * tile_bytes;
   alignas(kVectorBytes) Sums sums[kMaxOperands];
-  for (size_t tile = 0; tile < tiles; ++tile) {
-    const uint8_t* weights = matrix.data + (first_tile + tile) * tile_bytes;
-    (matrix.encoding.is_float() ? multiply_floats : multiply_code_tile)(matrix, weights, operands, sums);
-    for (size_t r = 0; r < operands.size(); ++r) {
-      float* out = operands[r].out + tile * kTileRows;
-      const F32 product = load(sums[r]);
-      store(out, sink == Sink::kStore ? product : fma(product, splat(operands[r].weight), load(out)));
+  if (matrix.encoding.family == Family::kCodes && operands.size() <= kDirectRows) {
+    const size_t length = ceil_div(tiles, kStreams);  // of a stream, in tiles
+    for (size_t tile = 0; tile < length; ++tile) {
+      const size_t streams = ceil_div(tiles - tile, length);
+      multiply_packed(matrix, weights + tile * tile_bytes, streams, length * tile_bytes, operands, sums);
+      for (size_t i = 0; i < streams; ++i)
+        deliver(sums + i * operands.size(), operands, tile + i * length, sink);
     }
+    return;
+  }
+  for (size_t tile = 0; tile < tiles; ++tile) {
+    (matrix.encoding.is_float() ? multiply_floats : multiply_expanded)(matrix, weights + tile * tile_bytes,
+                                                                       operands, sums);
+    deliver(sums, operands, tile, sink);
   }
 }
 

@@ -6,8 +6,16 @@
 
 using Sums = float[kTileRows];
 
-using CodeKernel = void (*)(const uint8_t* codes, const Factors& factors, size_t first_group, size_t groups,
-                            const Operand* operands, Sums* sums);
+// Panels that span the same columns of one or more tiles. Their sums are [panel][row].
+struct Panels {
+  const uint8_t* codes;
+  const Factors* factors;  // one for each
+  size_t first_group, groups;
+  size_t count = 1;   // more only for packed codes
+  size_t stride = 0;  // from one's codes to the next's
+};
+
+using CodeKernel = void (*)(const Panels& panels, const Operand* operands, Sums* sums);
 
 // The dot products of one span, which starts at step `first` of a group.
 template <class Codes, size_t kSpanSteps, size_t kRows>
@@ -37,32 +45,39 @@ QUOLL_INLINE void dot_span(const uint8_t* codes, size_t first, const Q8Group* co
 }
 
 template <class Codes, size_t kSpan, size_t kRows>
-void multiply_panel(const uint8_t* codes, const Factors& factors, size_t first_group, size_t groups,
-                    const Operand* operands, Sums* sums) {
+QUOLL_INLINE void multiply_group(const uint8_t* codes, const Factors& factors,
+                                 const Q8Group* const (&rows)[kRows], size_t group, Sums* sums) {
   constexpr size_t kSpans = kGroupCols / kSpan;
-  const Q8Group* rows[kRows];
-  QUOLL_UNROLL
-  for (size_t r = 0; r < kRows; ++r) rows[r] = operands[r].codes + first_group;
-  for (size_t group = 0; group < groups; ++group, codes += Codes::kGroupBytes) {
-    if constexpr (Codes::kStreamed) {
-      QUOLL_UNROLL
-      for (size_t line = 0; line < Codes::kGroupBytes; line += kVectorBytes)
-        prefetch(codes, kPrefetchBytes + line);
-    }
+  if constexpr (Codes::kStreamed) {
     QUOLL_UNROLL
-    for (size_t span = 0; span < kSpans; ++span) {
-      I32 dots[kRows];
-      dot_span<Codes, kSteps / kSpans>(codes, span * kSteps / kSpans, rows, group, dots);
-      const F32 scales = load(factors.scales[kSpans * group + span]);
-      const F32 offsets = load(factors.offsets[kSpans * group + span]);
-      QUOLL_UNROLL
-      for (size_t r = 0; r < kRows; ++r) {
-        const Q8Group& x = rows[r][group];
-        const F32 sum = fma(to_float(dots[r]), scales * splat(x.scale), load(sums[r]));
-        store(sums[r], fma(offsets, splat(kSpans == 1 ? x.sum : x.half_sums[span]), sum));
-      }
+    for (size_t line = 0; line < Codes::kGroupBytes; line += kVectorBytes)
+      prefetch(codes, kPrefetchBytes + line);
+  }
+  QUOLL_UNROLL
+  for (size_t span = 0; span < kSpans; ++span) {
+    I32 dots[kRows];
+    dot_span<Codes, kSteps / kSpans>(codes, span * kSteps / kSpans, rows, group, dots);
+    const F32 scales = load(factors.scales[kSpans * group + span]);
+    const F32 offsets = load(factors.offsets[kSpans * group + span]);
+    QUOLL_UNROLL
+    for (size_t r = 0; r < kRows; ++r) {
+      const Q8Group& x = rows[r][group];
+      const F32 sum = fma(to_float(dots[r]), scales * splat(x.scale), load(sums[r]));
+      store(sums[r], fma(offsets, splat(kSpans == 1 ? x.sum : x.half_sums[span]), sum));
     }
   }
+}
+
+template <class Codes, size_t kSpan, size_t kRows>
+void multiply_panels(const Panels& given, const Operand* operands, Sums* sums) {
+  const Panels panels = given;  // a copy, which stores to the sums cannot alias
+  const Q8Group* rows[kRows];
+  QUOLL_UNROLL
+  for (size_t r = 0; r < kRows; ++r) rows[r] = operands[r].codes + panels.first_group;
+  for (size_t group = 0; group < panels.groups; ++group)
+    for (size_t i = 0; i < (Codes::kStreamed ? panels.count : 1); ++i)
+      multiply_group<Codes, kSpan>(panels.codes + i * panels.stride + group * Codes::kGroupBytes,
+                                   panels.factors[i], rows, group, sums + i * kRows);
 }
 
 // Up to this many rows are multiplied with the packed codes. For more, a panel is expanded first.
@@ -78,7 +93,7 @@ struct CodeKernels {
 
 template <class Codes, size_t kSpan, size_t... kIndex>
 constexpr std::array<CodeKernel, sizeof...(kIndex)> panel_kernels(std::index_sequence<kIndex...> /*sizes*/) {
-  return {multiply_panel<Codes, kSpan, kIndex + 1>...};
+  return {multiply_panels<Codes, kSpan, kIndex + 1>...};
 }
 
 template <size_t kSpan, unsigned kBits, Levels kLevels = Levels::kLinear,

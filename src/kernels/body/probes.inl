@@ -10,9 +10,13 @@ inline uint32_t checksum(I32 v) {
 
 uint32_t probe_reads(const uint8_t* data, size_t bytes) {
   I32 sum = splat_bits(0);
-  for (size_t i = 0; i + kVectorBytes <= bytes; i += kVectorBytes) {
-    prefetch(data, i + kPrefetchBytes);
-    sum = sum + load_bits(data + i);
+  const size_t length = bytes / kStreams;
+  for (size_t i = 0; i < length; i += kVectorBytes) {
+    QUOLL_UNROLL
+    for (size_t stream = 0; stream < kStreams; ++stream) {
+      prefetch(data, stream * length + i + kPrefetchBytes);
+      sum = sum + load_bits(data + stream * length + i);
+    }
   }
   return checksum(sum);
 }

@@ -34,7 +34,7 @@ std::string describe(const Encoding& encoding) {
 // A matrix with an incomplete last tile and, where its type allows, an incomplete last panel.
 class Problem {
  public:
-  static constexpr size_t kRows = 21, kPaddedRows = 32, kOperands = 23;
+  static constexpr size_t kRows = 101, kPaddedRows = 112, kOperands = 23;
 
   Problem(const Kernels& kernels, const Encoding& encoding)
       : kernels_(kernels), cols(kPanelCols + std::max<size_t>(encoding.block_weights, kGroupCols)) {
