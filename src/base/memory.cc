@@ -10,13 +10,23 @@
 #include "base/system.h"
 #include "base/units.h"
 
+// AddressSanitizer knows nothing of a mapping's bounds unless it is told.
+#ifdef __SANITIZE_ADDRESS__
+#include <sanitizer/asan_interface.h>
+constexpr size_t kGuardBytes = 4096;
+#else
+#define ASAN_POISON_MEMORY_REGION(address, bytes)
+#define ASAN_UNPOISON_MEMORY_REGION(address, bytes)
+constexpr size_t kGuardBytes = 0;
+#endif
+
 namespace quoll {
 
 Memory::Memory(size_t bytes, Pages pages) : size_(bytes) {
   if (bytes == 0) return;
   constexpr size_t kHugePage = size_t{2} << 20;
   const size_t alignment = pages == Pages::kHuge && bytes >= kHugePage ? kHugePage : 1;
-  mapped_ = bytes + alignment - 1;
+  mapped_ = bytes + alignment - 1 + kGuardBytes;
   mapping_ = ::mmap(nullptr, mapped_, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
   if (mapping_ == MAP_FAILED)
     throw Error(Code::kSystem,
@@ -25,6 +35,7 @@ Memory::Memory(size_t bytes, Pages pages) : size_(bytes) {
   const auto address = reinterpret_cast<uintptr_t>(mapping_);
   data_ = static_cast<uint8_t*>(mapping_) + (round_up(address, alignment) - address);
   if (alignment > 1) prefer_huge_pages(data_, bytes);
+  ASAN_POISON_MEMORY_REGION(data_ + size_, kGuardBytes);
 }
 
 Memory::Memory(Memory&& other) noexcept { *this = std::move(other); }
@@ -38,7 +49,9 @@ Memory& Memory::operator=(Memory&& other) noexcept {
 }
 
 Memory::~Memory() {
-  if (mapping_ != nullptr) ::munmap(mapping_, mapped_);
+  if (mapping_ == nullptr) return;
+  ASAN_UNPOISON_MEMORY_REGION(data_ + size_, kGuardBytes);
+  ::munmap(mapping_, mapped_);
 }
 
 }  // namespace quoll
