@@ -124,6 +124,7 @@ void write_attention(Writer& out, const Recipe& recipe, const std::string& in, b
   for (const char* name : {"attn_k", "attn_v"})
     out.matrix(in + name, recipe.wide, {kKvHeads * kHeadDim, recipe.hidden});
   out.matrix(in + "attn_output", recipe.narrow, {recipe.hidden, kHeads * kHeadDim});
+  if (!gated) return;
   for (const char* name : {"attn_q_norm.weight", "attn_k_norm.weight"}) out.vector(in + name, kHeadDim, 1);
 }
 

@@ -1,6 +1,6 @@
 #pragma once
 
-#include <filesystem>
+#include <ostream>
 
 #include "formats/checkpoint.h"
 
@@ -11,6 +11,10 @@ enum class TinyKind {
   kDense,  // the same layers in float types, with widths that fill no whole panel
   kPlain,  // attention only, as SmolLM2
 };
+
+inline std::ostream& operator<<(std::ostream& out, TinyKind kind) {
+  return out << (kind == TinyKind::kMoe ? "moe" : kind == TinyKind::kDense ? "dense" : "plain");
+}
 
 constexpr size_t kTinyVocabulary = 100;
 
