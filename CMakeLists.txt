@@ -8,6 +8,7 @@ set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 
 option(QUOLL_TESTS "Build the C++ tests" OFF)
 option(QUOLL_FUZZ "Build the libFuzzer targets; needs Clang" OFF)
+option(QUOLL_BENCHMARKS "Build the benchmarks, which need Google Benchmark" OFF)
 option(QUOLL_WERROR "Treat warnings in src/ as errors" OFF)
 set(QUOLL_SANITIZE "" CACHE STRING "Sanitizers to build with, such as address,undefined")
 
@@ -28,6 +29,7 @@ add_subdirectory(src/model)
 
 add_subdirectory(src/hub)
 add_subdirectory(src/text)
+add_subdirectory(src/grammar)
 add_subdirectory(src/engine)
 add_subdirectory(src/server)
 add_subdirectory(src/cli)
@@ -39,4 +41,8 @@ endif()
 
 if(QUOLL_FUZZ)
   add_subdirectory(tests/fuzz)
+endif()
+
+if(QUOLL_BENCHMARKS)
+  add_subdirectory(benchmarks)
 endif()

@@ -10,7 +10,7 @@ namespace quoll {
 
 struct Grammar;
 
-struct Function {
+struct CallableFunction {
   std::string name;
   const nlohmann::ordered_json* parameters = nullptr;  // a JSON schema; null if it takes none
 };
@@ -18,7 +18,7 @@ struct Function {
 // A reply is a JSON value that fits the schema, or calls of the functions, in the family's XML form.
 struct OutputFormat {
   const nlohmann::ordered_json* schema = nullptr;  // null: only calls
-  std::vector<Function> functions;                 // none: only JSON
+  std::vector<CallableFunction> functions;         // none: only JSON
   bool parallel_calls = true;
 };
 

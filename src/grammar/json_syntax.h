@@ -1,0 +1,34 @@
+#pragma once
+
+#include <map>
+#include <set>
+#include <string>
+
+#include "grammar/builder.h"
+
+namespace quoll {
+
+// The pieces of JSON text that do not depend on a schema.
+class JsonSyntax {
+ public:
+  explicit JsonSyntax(GrammarBuilder& builder);
+
+  // One character of a string, escaped where it must be. If any is allowed, so is every escape.
+  Symbol character(const CharSet& set);
+  Symbol quoted(Symbol characters);
+
+  // A string that is none of `names`.
+  Symbol string_other_than(const std::set<std::string>& names);
+
+ private:
+  GrammarBuilder& builder_;
+  std::map<CharSet, Symbol> characters_;
+
+ public:
+  // White space is bounded, since a model that may write any amount sometimes writes nothing else.
+  const Symbol space;
+  const Symbol comma;
+  const Symbol colon;
+};
+
+}  // namespace quoll

@@ -1,0 +1,392 @@
+#include "grammar/schema.h"
+
+#include <algorithm>
+#include <nlohmann/json.hpp>
+#include <set>
+
+namespace quoll {
+namespace {
+
+constexpr std::string_view kEndOfArgument = "\n</parameter>\n";
+constexpr size_t kMostUnordered = 6;        // parameters that may come in any order: a rule for each subset
+constexpr uint32_t kLongestCounted = 1024;  // a bare string that may be longer is taken for a document
+
+// The formats that are enforced, as patterns.
+std::optional<std::string> format_pattern(const Schema& format) {
+  const std::string date =
+      R"(([12]\d{3}-((0[13578]|1[02])-(0[1-9]|[12]\d|3[01])|(0[469]|11)-(0[1-9]|[12]\d|30)|02-(0[1-9]|1\d|2[0-8]))|)"
+      R"(([12]\d(0[48]|[2468][048]|[13579][26])|(1[26]|2[048])00)-02-29))";
+  const std::string time = R"(([01]\d|2[0-3]):[0-5]\d:[0-5]\d(\.\d{1,9})?(Z|[+-]([01]\d|2[0-3]):[0-5]\d))";
+  const std::string octet = R"((25[0-5]|2[0-4]\d|1\d\d|[1-9]?\d))";
+  const std::pair<const char*, std::string> patterns[] = {
+      {"date", date},
+      {"time", time},
+      {"date-time", date + "T" + time},
+      {"uuid", "[0-9a-fA-F]{8}(-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}"},
+      {"ipv4", octet + "(\\." + octet + "){3}"},
+      {"email", R"([\w%+-]+(\.[\w%+-]+)*@([A-Za-z0-9]+(-+[A-Za-z0-9]+)*\.)+[A-Za-z]{2,24})"}};
+  for (const auto& [name, pattern] : patterns)
+    if (format == name) return "^" + pattern + "$";
+  return std::nullopt;
+}
+
+}  // namespace
+
+SchemaCompiler::SchemaCompiler(const Schema& root, std::string function, Shared& shared)
+    : document_(root, std::move(function), shared.report),
+      builder_(shared.builder),
+      json_(shared.json),
+      parameter_(shared.parameter) {}
+
+Symbol SchemaCompiler::compile(Form form) {
+  const Symbol root = rule_for(document_.join({&document_.root()}), form);
+  for (size_t i = 0; i < undefined_.size(); ++i) {  // it grows meanwhile
+    const auto& [key, rule] = *undefined_[i];
+    define(rule, key.first, key.second);
+  }
+  undefined_.clear();
+  return root;
+}
+
+Symbol SchemaCompiler::rule_for(Conjunction schema, Form form) {
+  const auto [entry, is_new] = rules_.try_emplace({std::move(schema), form});
+  if (is_new) {
+    entry->second = builder_.rule();
+    undefined_.push_back(entry);
+  }
+  return entry->second;
+}
+
+void SchemaCompiler::unenforced(const Conjunction& schema, const char* keyword) {
+  for (const Schema* value : schema.values(keyword)) document_.unenforced(keyword, *value);
+}
+
+void SchemaCompiler::define(Symbol rule, const Conjunction& schema, Form form) {
+  if (schema.impossible) return;
+  for (const Schema* part : schema.parts) document_.spend(1 + part->size());
+  const Schema* branches = schema.open_choice();
+  if (branches == nullptr) {
+    for (Phrase& phrase : values(schema, form)) builder_.add(rule, std::move(phrase));
+    return;
+  }
+  for (const Schema* one_of : schema.values("oneOf"))
+    if (one_of == branches && !document_.are_exclusive(*branches)) document_.unenforced("oneOf", *branches);
+  Conjunction rest = schema;
+  rest.settled.push_back(branches);
+  for (const Schema& branch : *branches)
+    builder_.add(rule, {rule_for(document_.join({&branch}, rest), form)});
+}
+
+std::vector<Phrase> SchemaCompiler::values(const Conjunction& schema, Form form) {
+  if (form == Form::kParameters) return {{parameter_blocks(schema)}};
+  const bool is_argument = form == Form::kArgument;
+  const std::optional<std::vector<Phrase>> fixed = fixed_values(schema, form);
+  std::vector<Phrase> phrases = fixed.value_or(std::vector<Phrase>());
+  const unsigned types = fixed ? 0 : document_.types(schema);
+
+  // In a call's arguments the template itself writes Python's words.
+  const auto add_word = [&](const char* word, const char* python) {
+    phrases.push_back({builder_.text(word)});
+    if (is_argument) phrases.push_back({builder_.text(python)});
+  };
+  if (types & JsonTypes::kNull) add_word("null", "None");
+  if (types & JsonTypes::kBoolean) {
+    add_word("true", "True");
+    add_word("false", "False");
+  }
+  if (types & JsonTypes::kInteger) phrases.push_back({number(schema, (types & JsonTypes::kFraction) != 0)});
+  if (types & JsonTypes::kArray) phrases.push_back({array(schema)});
+  if (types & JsonTypes::kObject) phrases.push_back({object(schema)});
+  if (is_argument)
+    for (Phrase& phrase : phrases) phrase.push_back(builder_.text(kEndOfArgument));
+  if (types & JsonTypes::kString) {
+    const Spelling escaped = [&](const CharSet& set) { return json_.character(set); };
+    phrases.push_back({is_argument ? bare_string(schema) : json_.quoted(text(schema, escaped))});
+  }
+  return phrases;
+}
+
+// Of enum and const. Nothing if the schema has neither.
+std::optional<std::vector<Phrase>> SchemaCompiler::fixed_values(const Conjunction& schema, Form form) {
+  std::vector<std::vector<const Schema*>> lists;
+  for (const Schema* value : schema.values("const")) lists.push_back({value});
+  for (const Schema* list : schema.values("enum")) {
+    if (!list->is_array()) continue;
+    lists.emplace_back();
+    for (const Schema& value : *list) lists.back().push_back(&value);
+  }
+  if (lists.empty()) return std::nullopt;
+  document_.unenforced_for_fixed_values(schema);
+
+  const unsigned types = document_.types(schema, /*declared_only=*/true);
+  std::vector<Phrase> phrases;
+  for (const Schema* value : lists.front()) {
+    const std::string spelled =
+        form == Form::kArgument && value->is_string() ? value->get<std::string>() : value->dump();
+    const auto is_in = [&](const std::vector<const Schema*>& list) {
+      document_.spend(list.size() * (1 + spelled.size() / 16));
+      return std::any_of(list.begin(), list.end(), [&](const Schema* other) { return *other == *value; });
+    };
+    document_.spend(1 + spelled.size() / 16);
+    if ((types & JsonTypes::of(*value)) != 0 && std::all_of(lists.begin() + 1, lists.end(), is_in))
+      phrases.push_back({builder_.text(spelled)});
+  }
+  return phrases;
+}
+
+SchemaCompiler::Bounds SchemaCompiler::bounds(const Conjunction& schema, const char* min_keyword,
+                                              const char* max_keyword) {
+  Bounds result;
+  for (const char* keyword : {min_keyword, max_keyword}) {
+    for (const Schema* value : schema.values(keyword)) {
+      if (!value->is_number() || value->get<double>() < 0) {
+        document_.unenforced(keyword, *value);
+        continue;
+      }
+      const auto count = static_cast<uint32_t>(std::min<double>(value->get<double>(), kUnbounded));
+      if (keyword == min_keyword) result.min = std::max(result.min, count);
+      if (keyword == max_keyword) result.max = std::min(result.max, count);
+    }
+  }
+  return result;
+}
+
+std::optional<NumberBound> SchemaCompiler::number_bound(const Conjunction& schema, bool lower) {
+  const char* closed = lower ? "minimum" : "maximum";
+  const char* open = lower ? "exclusiveMinimum" : "exclusiveMaximum";
+  const Schema* tightest = nullptr;
+  bool exclusive = false;
+  for (const Schema* part : schema.parts) {
+    const bool all_open = part->contains(open) && (*part)[open] == true;  // as in draft 4
+    for (const char* keyword : {closed, open}) {
+      if (!part->contains(keyword)) continue;
+      const Schema& value = (*part)[keyword];
+      if (!value.is_number()) {
+        if (keyword == closed || !value.is_boolean()) document_.unenforced(keyword, value);
+        continue;
+      }
+      const bool is_open = all_open || keyword == open;
+      if (tightest == nullptr || (lower ? *tightest < value : value < *tightest) ||
+          (value == *tightest && is_open)) {
+        tightest = &value;
+        exclusive = is_open;
+      }
+    }
+  }
+  if (tightest == nullptr) return std::nullopt;
+  return NumberBound{tightest->dump(), exclusive};
+}
+
+Symbol SchemaCompiler::number(const Conjunction& schema, bool fractions) {
+  if ((document_.types(schema) & JsonTypes::kString) == 0) unenforced(schema, "format");
+  return number_range(builder_, number_bound(schema, true), number_bound(schema, false), fractions);
+}
+
+// Two grammars cannot be laid over each other, so the first pattern or format is the one enforced.
+std::optional<Symbol> SchemaCompiler::patterned_text(const Conjunction& schema, const Spelling& spelling) {
+  std::optional<CompiledPattern> pattern;
+  for (const std::string keyword : {"pattern", "format"}) {
+    for (const Schema* value : schema.values(keyword.c_str())) {
+      std::optional<std::string> source;
+      if (!pattern && value->is_string())
+        source = keyword == "pattern" ? value->get<std::string>() : format_pattern(*value);
+      if (source) document_.spend(source->size());
+      if (source) pattern = compile_pattern(*source, builder_, spelling);
+      if (!source || !pattern) document_.unenforced(keyword, *value);
+    }
+  }
+  if (!pattern) return std::nullopt;
+  const Symbol symbol = pattern->symbol;
+  const Bounds length = bounds(schema, "minLength", "maxLength");
+  if (pattern->counts_characters)
+    return builder_.repeat({symbol.kind, symbol.id}, std::max(symbol.min, length.min),
+                           std::min(symbol.max, length.max));
+  unenforced(schema, "minLength");
+  unenforced(schema, "maxLength");
+  return symbol;
+}
+
+// The characters of a string.
+Symbol SchemaCompiler::text(const Conjunction& schema, const Spelling& spelling) {
+  if (const std::optional<Symbol> patterned = patterned_text(schema, spelling)) return *patterned;
+  const Bounds length = bounds(schema, "minLength", "maxLength");
+  return builder_.repeat(spelling(CharSet::all()), length.min, length.max);
+}
+
+Symbol SchemaCompiler::bare_string(const Conjunction& schema) {
+  // Text that is counted or has a pattern keeps clear of the tags by doing without one of their brackets.
+  const auto without = [&](char32_t bracket) -> Spelling {
+    return [this, bracket](const CharSet& set) {
+      return builder_.character(set.contains('<') && set.contains('>') ? set - CharSet(bracket, bracket)
+                                                                       : set);
+    };
+  };
+  const Symbol end = builder_.text(kEndOfArgument);
+  const Bounds length = bounds(schema, "minLength", "maxLength");
+  if (patterned_text(schema, without('<')) || length.max <= kLongestCounted)
+    return builder_.choice({{text(schema, without('<')), end}, {text(schema, without('>')), end}});
+
+  unenforced(schema, "maxLength");
+  if (length.min > ParameterSyntax::kLargestMinimum) unenforced(schema, "minLength");
+  const Symbol free = parameter_.text_without_tags(std::min(length.min, ParameterSyntax::kLargestMinimum));
+  // The line break before the tag is part of the free text, so a model that leaves it out can still close.
+  return builder_.group({free, length.min == 0 ? builder_.text(kEndOfArgument.substr(1)) : end});
+}
+
+Symbol SchemaCompiler::array(const Conjunction& schema) {
+  // Before draft 2020-12, "items" could be the list that is now "prefixItems".
+  const auto prefix_of = [](const Schema& part) -> const Schema* {
+    for (const char* keyword : {"prefixItems", "items"})
+      if (part.contains(keyword) && part[keyword].is_array()) return &part[keyword];
+    return nullptr;
+  };
+  const auto item = [&](size_t index) {
+    std::vector<const Schema*> schemas;
+    for (const Schema* part : schema.parts) {
+      document_.spend(part->size());
+      if (const Schema* prefix = prefix_of(*part); prefix != nullptr && index < prefix->size()) {
+        schemas.push_back(&(*prefix)[index]);
+      } else if (part->contains("items") && !(*part)["items"].is_array()) {
+        schemas.push_back(&(*part)["items"]);
+      }
+    }
+    return document_.join(schemas);
+  };
+
+  uint32_t listed = 0;
+  for (const Schema* part : schema.parts)
+    if (const Schema* prefix = prefix_of(*part))
+      listed = std::max(listed, static_cast<uint32_t>(prefix->size()));
+  auto [min, max] = bounds(schema, "minItems", "maxItems");
+  Conjunction rest = item(listed);
+  if (listed > 0 && rest.parts.empty()) max = std::min(max, std::max(min, listed));  // a tuple
+
+  const Symbol rule = builder_.rule();
+  const Symbol open = builder_.text("["), close = builder_.text("]");
+  if (min == 0) builder_.add(rule, {open, json_.space, close});
+  if (max == 0 || min > max) return rule;
+
+  listed = std::clamp(listed, 1U, max);
+  Symbol tail = builder_.repeat(builder_.group({json_.comma, rule_for(std::move(rest), Form::kJson)}),
+                                std::max(min, listed) - listed, max == kUnbounded ? max : max - listed);
+  for (uint32_t index = listed - 1; index > 0; --index)
+    tail = builder_.repeat(builder_.group({json_.comma, rule_for(item(index), Form::kJson), tail}),
+                           index < min ? 1 : 0, 1);
+  builder_.add(rule, {open, json_.space, rule_for(item(0), Form::kJson), tail, json_.space, close});
+  return rule;
+}
+
+// Those that are declared, then those that are only required.
+std::vector<SchemaCompiler::Property> SchemaCompiler::properties(const Conjunction& schema) {
+  std::vector<Property> result;
+  std::map<std::string_view, size_t> indices;
+  const auto named = [&](const std::string& name) -> Property& {
+    document_.spend(1 + name.size() / 16);
+    const auto [entry, is_new] = indices.try_emplace(name, result.size());
+    if (is_new) result.push_back({name});
+    return result[entry->second];
+  };
+
+  std::map<std::pair<const Schema*, std::string_view>, const Schema*> declared;
+  for (const Schema* part : schema.parts) {
+    if (!part->contains("properties") || !(*part)["properties"].is_object()) continue;
+    for (const auto& [name, value] : (*part)["properties"].get_ref<const Schema::object_t&>()) {
+      named(name);
+      declared[{part, name}] = &value;
+    }
+  }
+  for (const Schema* required : schema.values("required")) {
+    for (const Schema& name : *required) {
+      if (name.is_string()) named(name.get_ref<const std::string&>()).required = true;
+      if (!name.is_string()) document_.unenforced("required", *required);
+    }
+  }
+
+  for (Property& property : result) {
+    std::vector<const Schema*> schemas;
+    for (const Schema* part : schema.parts) {
+      document_.spend(1 + part->size() / 16);
+      if (const auto own = declared.find({part, property.name}); own != declared.end()) {
+        schemas.push_back(own->second);
+      } else if (part->contains("additionalProperties")) {
+        schemas.push_back(&(*part)["additionalProperties"]);
+      }
+    }
+    property.schema = document_.join(schemas);
+  }
+  return result;
+}
+
+Symbol SchemaCompiler::object(const Conjunction& schema) {
+  const std::vector<Property> members = properties(schema);
+
+  // Built from the end. `first` starts with a member, and `more` follows one.
+  Symbol first = builder_.rule();
+  Symbol more = builder_.group({});
+  // A schema that lists properties is taken to want no others, unless it says so.
+  const std::vector<const Schema*> additional = schema.values("additionalProperties");
+  Conjunction others = document_.join(additional);
+  if (!others.impossible && (!additional.empty() || schema.values("properties").empty())) {
+    std::set<std::string> names;
+    for (const Property& member : members) names.insert(member.name);
+    const Symbol other = builder_.group(
+        {json_.string_other_than(names), json_.colon, rule_for(std::move(others), Form::kJson)});
+    more = builder_.repeat(builder_.group({json_.comma, other}), 0, kUnbounded);
+    builder_.add(first, {other, more});
+  }
+
+  bool may_be_empty = true;
+  for (auto member = members.rbegin(); member != members.rend(); ++member) {
+    const Symbol from_here = builder_.group({builder_.text(Schema(member->name).dump()), json_.colon,
+                                             rule_for(member->schema, Form::kJson), more});
+    first = member->required ? from_here : builder_.choice({{from_here}, {first}});
+    may_be_empty = may_be_empty && !member->required;
+    more = builder_.repeat(builder_.group({json_.comma, first}), may_be_empty ? 0 : 1, 1);
+  }
+
+  const Symbol open = builder_.text("{"), close = builder_.text("}");
+  std::vector<Phrase> phrases = {{open, json_.space, first, json_.space, close}};
+  if (may_be_empty) phrases.push_back({open, json_.space, close});
+  return builder_.choice(std::move(phrases));
+}
+
+Symbol SchemaCompiler::parameter_blocks(const Conjunction& schema) {
+  unenforced(schema, "enum");
+  unenforced(schema, "const");
+  const std::vector<Property> members = properties(schema);
+  const auto block = [&](Symbol name, Conjunction value) {
+    return builder_.group({builder_.text("<parameter="), name, builder_.text(">\n"),
+                           rule_for(std::move(value), Form::kArgument)});
+  };
+  if (members.empty()) {
+    const std::vector<const Schema*> additional = schema.values("additionalProperties");
+    if (additional.empty() && !schema.values("properties").empty()) return builder_.group({});
+    const CharSet letters({{'-', '.'}, {'0', '9'}, {'A', 'Z'}, {'_', '_'}, {'a', 'z'}});
+    const Symbol name = builder_.repeat(builder_.character(letters), 1, 64);
+    return builder_.repeat(block(name, document_.join(additional)), 0, kUnbounded);
+  }
+
+  Phrase blocks;
+  for (const Property& member : members) blocks.push_back(block(builder_.text(member.name), member.schema));
+  if (members.size() > kMostUnordered) {
+    for (size_t i = 0; i < members.size(); ++i) blocks[i].min = members[i].required ? 1 : 0;
+    return builder_.group(std::move(blocks));
+  }
+
+  // The index has a bit for each parameter that has been written.
+  std::vector<Symbol> after(size_t{1} << members.size());
+  for (size_t written = after.size(); written-- > 0;) {
+    after[written] = builder_.rule();
+    bool complete = true;
+    for (size_t i = 0; i < members.size(); ++i) {
+      const size_t with = written | size_t{1} << i;
+      if (with == written) continue;
+      builder_.add(after[written], {blocks[i], after[with]});
+      complete = complete && !members[i].required;
+    }
+    if (complete) builder_.add(after[written], {});
+  }
+  return after[0];
+}
+
+}  // namespace quoll

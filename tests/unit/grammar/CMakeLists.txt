@@ -1,0 +1,1 @@
+quoll_test(grammar SOURCES grammar_test.cc LIBRARIES quoll_grammar)
