@@ -38,6 +38,7 @@ struct Options {
   BenchOptions bench;
   std::string system_prompt;
   LogOptions log;
+  std::vector<std::string> dry_breakers;  // so far; together they replace the default ones
   bool help = false;
   bool help_all = false;
   bool list_devices = false;

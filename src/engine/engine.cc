@@ -10,6 +10,7 @@
 #include "engine/chat_format.h"
 #include "engine/job.h"
 #include "engine/published_sampling.h"
+#include "engine/request_defaults.h"
 #include "engine/scheduler.h"
 #include "text/tokenizer.h"
 
@@ -92,11 +93,7 @@ struct Engine::Parts {
         rules(Tokenizer(checkpoint), config.vocabulary, choose_context(config, options.context)),
         format(checkpoint, rules.tokenizer, options),
         sampling(published_sampling(checkpoint, config, options.sampling)),
-        defaults{.sampling = sampling.general,
-                 .max_tokens = options.max_tokens,
-                 .ignore_eos = options.ignore_eos,
-                 .cache_prompt = options.cache_prompt,
-                 .reasoning = options.reasoning},
+        defaults(default_request(options, sampling.general, rules.tokenizer, config.vocabulary)),
         model(checkpoint, make_cpu_backend(options.cpu), model_options(options)),
         scheduler(
             [this](std::span<const Segment> batch) -> const Outputs& { return model.forward(batch); },
@@ -141,12 +138,14 @@ Request Engine::new_request(std::vector<Token> prompt) const {
 Request Engine::new_request(const ChatPrompt& prompt, bool with_tools) const {
   Request request = new_request(prompt.tokens);
   request.sampling = parts_->sampling.for_chat(prompt.in_reasoning, with_tools);
+  request.reasoning.with_tools = with_tools;
   request.reasoning.start = prompt.in_reasoning ? Reasoning::Start::kOpen : Reasoning::Start::kClosed;
   return request;
 }
 
 Generation Engine::submit(Request request) {
   check(request, config().vocabulary, context());
+  check_sampling(request.sampling, config().vocabulary);
   auto channel = std::make_shared<Channel>();
   parts_->scheduler.submit(Job(std::move(request), channel, parts_->rules));
   return Generation(std::move(channel));

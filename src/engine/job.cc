@@ -5,20 +5,12 @@
 
 namespace quoll {
 
-ReplyRules::ReplyRules(Tokenizer model_tokenizer, size_t vocabulary, size_t context_tokens)
-    : tokenizer(std::move(model_tokenizer)), context(context_tokens) {
-  for (Token token = 0; static_cast<size_t>(token) < vocabulary; ++token) {
-    unused.push_back(tokenizer.kind(token) == TokenKind::kUnused);
-    unused_or_end.push_back(unused.back() || tokenizer.is_end(token));
-  }
-}
-
 Job::Job(Request request, std::shared_ptr<Channel> channel, const ReplyRules& rules)
     : rules_(rules),
       request_(std::move(request)),
       tokens_(std::move(request_.prompt)),
       channel_(std::move(channel)),
-      sampler_(request_.sampling),
+      chooser_(request_, rules),
       stop_strings_(std::move(request_.stop)) {
   usage_.prompt_tokens = tokens_.size();
 }
@@ -57,25 +49,31 @@ void Job::advance(std::span<const float> logits) {
   channel_->send(std::move(update));
 }
 
+bool Job::is_out_of_time() const {
+  return request_.max_seconds > 0 && usage_.generated_tokens > 1 &&
+         std::chrono::duration<double>(Clock::now() - phase_start_).count() > request_.max_seconds;
+}
+
 Update Job::choose_token(std::span<const float> logits) {
-  const Token token = sampler_.sample(logits, request_.ignore_eos ? rules_.unused_or_end : rules_.unused);
+  Update update;
+  update.tokens.push_back(chooser_.choose(logits, tokens_));
+  const Token token = update.tokens.back().token;
   tokens_.push_back(token);
   ++usage_.generated_tokens;
 
-  Update update;
-  update.tokens.push_back(request_.logprobs ? with_logprobs(token, logits, *request_.logprobs)
-                                            : GeneratedToken{.token = token});
-  const Tokenizer& tokenizer = rules_.tokenizer;
-  if (tokenizer.is_end(token)) {
+  std::string_view piece = rules_.text_of(token);
+  const std::optional<size_t> outdent = indent_limit_.find_breach(piece);
+  piece = piece.substr(0, outdent.value_or(piece.size()));
+  if (rules_.tokenizer.is_end(token)) {
     update.stop = StopReason::kEndToken;
-  } else if (usage_.generated_tokens == request_.max_tokens) {
+  } else if (usage_.generated_tokens == request_.max_tokens || outdent ||
+             (piece.find('\n') != std::string_view::npos && is_out_of_time())) {
     update.stop = StopReason::kMaxTokens;
   } else if (tokens_.size() >= rules_.context) {
     update.stop = StopReason::kContextFull;
   }
 
-  const bool shown = !tokenizer.is_end(token) && tokenizer.kind(token) != TokenKind::kControl;
-  std::string text = shown ? decoder_.push(tokenizer.piece(token)) : std::string();
+  std::string text = decoder_.push(piece);
   if (update.stop) text += decoder_.finish();
   update.text = stop_strings_.push(text);
   if (stop_strings_.found()) {

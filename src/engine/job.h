@@ -8,25 +8,16 @@
 #include <vector>
 
 #include "engine/channel.h"
+#include "engine/chooser.h"
+#include "engine/indent_limit.h"
 #include "engine/prompt_cache.h"
+#include "engine/reply_rules.h"
 #include "engine/request.h"
-#include "engine/sampler.h"
 #include "engine/stop_strings.h"
 #include "model/model.h"
-#include "text/tokenizer.h"
 #include "text/utf8.h"
 
 namespace quoll {
-
-// What every job needs to know about the model.
-struct ReplyRules {
-  ReplyRules(Tokenizer model_tokenizer, size_t vocabulary, size_t context_tokens);
-
-  Tokenizer tokenizer;
-  size_t context;
-  TokenMask unused;         // ids that have no token
-  TokenMask unused_or_end;  // for ignore_eos
-};
 
 // One request inside the engine: its tokens, how many are computed, and what becomes of its logits.
 class Job {
@@ -61,6 +52,7 @@ class Job {
   using Clock = std::chrono::steady_clock;
 
   Update choose_token(std::span<const float> logits);
+  bool is_out_of_time() const;
 
   const ReplyRules& rules_;
   Request request_;            // without its prompt and stop strings
@@ -71,8 +63,9 @@ class Job {
   size_t computed_ = 0;
   std::vector<Row> rows_;
 
-  Sampler sampler_;
+  Chooser chooser_;
   Utf8Decoder decoder_;
+  IndentLimit indent_limit_{request_.min_indent};
   StopStrings stop_strings_;
 
   Usage usage_;

@@ -2,105 +2,213 @@
 
 #include <algorithm>
 #include <cmath>
-#include <limits>
-#include <numeric>
+#include <utility>
 
 #include "base/error.h"
+#include "engine/penalties.h"
+#include "grammar/token_matcher.h"
 
 namespace quoll {
 namespace {
 
-// Ties go to the lower id, so that the order is the same with every standard library.
-constexpr auto kBetter = [](const Candidate& a, const Candidate& b) {
-  return a.logprob != b.logprob ? a.logprob > b.logprob : a.token < b.token;
-};
+// Up to this top-k, a grammar is first asked about the best tokens only.
+constexpr size_t kMostCheckedLazily = 256;
 
-void keep_best(std::vector<Candidate>& candidates, size_t count) {
-  if (candidates.size() <= count) return;
-  std::nth_element(candidates.begin(), candidates.begin() + (count - 1), candidates.end(), kBetter);
-  candidates.resize(count);
+bool is_on(Stage stage, const Sampling& s) {
+  switch (stage) {
+    case Stage::kPenalties:
+      return s.repeat_last_n != 0 &&
+             (s.repeat_penalty != 1 || s.presence_penalty != 0 || s.frequency_penalty != 0);
+    case Stage::kDry: return s.dry_multiplier != 0 && s.dry_base >= 1 && s.dry_penalty_last_n != 0;
+    case Stage::kTopNSigma: return s.top_n_sigma > 0;
+    case Stage::kTopK: return s.top_k > 0;
+    case Stage::kTypical: return s.typical_p < 1;
+    case Stage::kTopP: return s.top_p < 1;
+    case Stage::kMinP: return s.min_p > 0;
+    case Stage::kXtc: return s.xtc_probability > 0 && s.xtc_threshold <= 0.5;
+    case Stage::kTemperature: return s.temperature != 1 || s.dynatemp_range > 0;
+    case Stage::kAdaptiveP: return s.adaptive_target >= 0;
+  }
+  return false;
 }
 
-// Finds the `count` best tokens in one pass, in no particular order. The bar rises as candidates are
-// found, so nearly every block is dismissed by a comparison that the compiler vectorises.
-void select_best(std::span<const float> logits, size_t count, const TokenMask* barred,
-                 std::vector<Candidate>& best) {
-  constexpr size_t kBlock = 64;
-  best.clear();
-  float bar = -std::numeric_limits<float>::infinity();
-  for (size_t start = 0; start < logits.size(); start += kBlock) {
-    const size_t end = std::min(start + kBlock, logits.size());
-    if (end - start == kBlock) {
-      int above = 0;
-      for (size_t i = 0; i < kBlock; ++i) above += logits[start + i] > bar;
-      if (above == 0) continue;
-    }
-    for (size_t id = start; id < end; ++id)
-      if (logits[id] > bar && (barred == nullptr || !(*barred)[id]))
-        best.push_back({static_cast<Token>(id), logits[id]});
-    if (best.size() >= 2 * count) {
-      keep_best(best, count);
-      bar = best.back().logprob;
-    }
-  }
-  keep_best(best, count);
+bool is_penalty(Stage stage) { return stage == Stage::kPenalties || stage == Stage::kDry; }
+
+bool may_unseat_the_best(Stage stage) {
+  return stage != Stage::kTopK && stage != Stage::kTopP && stage != Stage::kMinP &&
+         stage != Stage::kTopNSigma;
 }
 
-// Keeps the fewest best candidates that hold `share` of the probability. It sorts only as far as it looks.
-void keep_nucleus(std::vector<Candidate>& candidates, float highest, double share) {
-  double total = 0;
-  for (const Candidate& candidate : candidates) total += std::exp(candidate.logprob - highest);
-  double sum = 0;
-  size_t sorted = 0;
-  for (size_t i = 0; i < candidates.size(); ++i) {
-    if (i == sorted) {
-      sorted = std::min(candidates.size(), std::max<size_t>(256, 16 * sorted));
-      std::partial_sort(candidates.begin() + i, candidates.begin() + sorted, candidates.end(), kBetter);
-    }
-    sum += std::exp(candidates[i].logprob - highest);
-    if (sum >= share * total) return candidates.resize(i + 1);
-  }
+[[noreturn]] void refuse_scores() {
+  throw Error(Code::kBadFile,
+              "The model's scores are not finite numbers. Its weights may be damaged: download them again.");
 }
 
 }  // namespace
 
-Sampler::Sampler(const Sampling& sampling)
-    : sampling_(sampling), random_(sampling.seed ? *sampling.seed : std::random_device{}()) {}
+Sampler::Sampler(Sampling sampling, Tokenizer tokenizer)
+    : sampling_(std::move(sampling)),
+      tokenizer_(std::move(tokenizer)),
+      random_(sampling_.seed ? *sampling_.seed : std::random_device{}()),
+      mirostat_limit_(2 * sampling_.mirostat_tau),
+      adaptive_sum_(sampling_.adaptive_target / (1 - sampling_.adaptive_decay)),
+      adaptive_weight_(1 / (1 - sampling_.adaptive_decay)) {
+  if (sampling_.mirostat != 0) {
+    sampling_.order = {Stage::kTemperature};
+    sampling_.dynatemp_range = 0;
+  }
+  for (const Stage stage : sampling_.order)
+    if (is_on(stage, sampling_)) stages_.push_back(stage);
+  adaptive_ = std::erase(stages_, Stage::kAdaptiveP) > 0;
 
-Token Sampler::sample(std::span<const float> logits, const TokenMask& barred) {
-  size_t count = logits.size();
-  if (sampling_.top_k > 0) count = std::min(count, static_cast<size_t>(sampling_.top_k));
-  if (sampling_.temperature <= 0) count = 1;
-  select_best(logits, count, &barred, candidates_);
-  // With no top-k the candidates are in the order of their ids, which is as reproducible as sorting.
-  if (count < logits.size()) std::sort(candidates_.begin(), candidates_.end(), kBetter);
+  const auto rest = std::find_if_not(stages_.begin(), stages_.end(), is_penalty);
+  leading_ = rest - stages_.begin();
+  // A temperature that does not depend on the candidates keeps their order, so top-k may be taken before it.
+  const bool keeps_order = sampling_.dynatemp_range <= 0;
+  const auto first_filter =
+      rest != stages_.end() && *rest == Stage::kTemperature && keeps_order ? rest + 1 : rest;
+  if (first_filter != stages_.end() && *first_filter == Stage::kTopK)
+    wanted_ = static_cast<size_t>(sampling_.top_k);
+  const auto decisive = std::find_if(rest, stages_.end(), may_unseat_the_best);
+  if (decisive != stages_.end() && *decisive == Stage::kTemperature && sampling_.temperature <= 0 &&
+      keeps_order)
+    wanted_ = 1;
+}
 
-  const auto best = std::min_element(candidates_.begin(), candidates_.end(), kBetter);
-  if (best == candidates_.end() || !std::isfinite(best->logprob))
-    throw Error(Code::kBadFile,
-                "The model's scores are not finite numbers. Its weights may be damaged: "
-                "download them again.");
-  if (count == 1) return best->token;
-  const float highest = best->logprob;
-
-  if (sampling_.top_p < 1) keep_nucleus(candidates_, highest, sampling_.top_p);
-  if (sampling_.min_p > 0) {
-    const double lowest = highest + std::log(std::min(sampling_.min_p, 1.0));
-    std::erase_if(candidates_, [&](const Candidate& candidate) { return candidate.logprob < lowest; });
+std::optional<Token> Sampler::sample(std::span<const float> logits, std::span<const Token> history,
+                                     const TokenSet& allowed, TokenMatcher* grammar) {
+  std::span<const float> adjusted = logits;
+  if (leading_ > 0 || !sampling_.logit_bias.empty()) {
+    logits_.assign(logits.begin(), logits.end());
+    apply_logit_bias(sampling_, logits_);
+    for (size_t i = 0; i < leading_; ++i) penalize(stages_[i], history);
+    adjusted = logits_;
   }
 
-  weights_.clear();
+  select(adjusted, allowed, grammar);
+  if (candidates_.empty()) {
+    if (!std::all_of(logits.begin(), logits.end(), [](float logit) { return std::isfinite(logit); }))
+      refuse_scores();
+    return std::nullopt;
+  }
+  if (!std::isfinite(best_of(candidates_).logprob)) refuse_scores();
+
+  for (size_t i = leading_; i < stages_.size(); ++i) {
+    if (is_penalty(stages_[i])) logits_.resize(logits.size());
+    apply(stages_[i], history);
+  }
+  if (sampling_.mirostat != 0) return draw_mirostat(logits.size());
+  return adaptive_ ? draw_adaptive() : draw().token;
+}
+
+void Sampler::penalize(Stage stage, std::span<const Token> history) {
+  if (stage == Stage::kDry) return apply_dry(sampling_, history, tokenizer_, logits_);
+  apply_penalties(sampling_, history, logits_);
+}
+
+// Where a grammar allows much, the best tokens that it allows are among the best of all, and checking those
+// is enough. Where it allows little, finding all that it allows is quick.
+void Sampler::select(std::span<const float> logits, const TokenSet& allowed, TokenMatcher* grammar) {
+  if (grammar != nullptr && wanted_ <= kMostCheckedLazily && 2 * wanted_ + 16 < logits.size()) {
+    select_best(logits, 2 * wanted_ + 16, &allowed, nullptr, candidates_);
+    size_t kept = 0;
+    for (size_t i = 0; i < candidates_.size() && kept < wanted_; ++i)
+      if (grammar->allows(candidates_[i].token)) candidates_[kept++] = candidates_[i];
+    if (kept == wanted_) return candidates_.resize(kept);
+  }
+  select_best(logits, wanted_, &allowed, grammar != nullptr ? &grammar->allowed() : nullptr, candidates_);
+}
+
+void Sampler::apply(Stage stage, std::span<const Token> history) {
+  const Sampling& s = sampling_;
+  const auto min_keep = static_cast<size_t>(std::max<int64_t>(s.min_keep, 1));
+  switch (stage) {
+    case Stage::kPenalties:
+    case Stage::kDry:
+      for (const Candidate& candidate : candidates_) logits_[candidate.token] = candidate.logprob;
+      penalize(stage, history);
+      for (Candidate& candidate : candidates_) candidate.logprob = logits_[candidate.token];
+      return;
+    case Stage::kTopNSigma: return keep_top_n_sigma(candidates_, s.top_n_sigma);
+    case Stage::kTopK: return keep_top_k(candidates_, static_cast<size_t>(s.top_k));
+    case Stage::kTypical: return keep_typical(candidates_, s.typical_p, min_keep);
+    case Stage::kTopP: return keep_top_p(candidates_, s.top_p, min_keep);
+    case Stage::kMinP: return keep_min_p(candidates_, s.min_p, min_keep);
+    case Stage::kXtc:
+      if (uniform() < s.xtc_probability) exclude_top_choices(candidates_, s.xtc_threshold, min_keep);
+      return;
+    case Stage::kTemperature:
+      return apply_temperature(candidates_, s.temperature, s.dynatemp_range, s.dynatemp_exponent);
+    case Stage::kAdaptiveP: return;
+  }
+}
+
+// The standard's distributions differ between libraries; its generators do not.
+double Sampler::uniform() { return static_cast<double>(random_() >> 11) * 0x1p-53; }
+
+Candidate Sampler::draw() {
+  normalize(candidates_);
+  double rest = uniform();
   for (const Candidate& candidate : candidates_)
-    weights_.push_back(static_cast<float>(std::exp((candidate.logprob - highest) / sampling_.temperature)));
-  // The standard's distributions differ between libraries; its generators do not.
-  const double uniform = static_cast<double>(random_() >> 11) * 0x1p-53;
-  const double target = uniform * std::accumulate(weights_.begin(), weights_.end(), 0.0);
-  double sum = 0;
-  for (size_t i = 0; i + 1 < weights_.size(); ++i) {
-    sum += weights_[i];
-    if (sum > target) return candidates_[i].token;
+    if ((rest -= std::exp(candidate.logprob)) < 0) return candidate;
+  return best_of(candidates_);  // the probabilities add up to 1 only within rounding
+}
+
+// Favours tokens whose probability is near a target, which moves so that the chosen ones average out at
+// `adaptive_target`. The curve's constants are llama-server's.
+Token Sampler::draw_adaptive() {
+  constexpr double kWidth = 0.3, kSharpness = 10;
+  const double target =
+      std::clamp(2 * sampling_.adaptive_target - adaptive_sum_ / adaptive_weight_, 0.0, 1.0);
+  normalize(candidates_);
+  logits_.resize(std::max(logits_.size(), candidates_.size()));
+  for (size_t i = 0; i < candidates_.size(); ++i) {
+    logits_[i] = std::exp(candidates_[i].logprob);
+    const double distance = std::abs(logits_[i] - target) / kWidth;
+    candidates_[i].logprob = static_cast<float>(-kSharpness * distance * distance / (1 + distance));
   }
-  return candidates_.back().token;
+  const Token token = draw().token;
+  const auto is_drawn = [&](const Candidate& candidate) { return candidate.token == token; };
+  const size_t index = std::find_if(candidates_.begin(), candidates_.end(), is_drawn) - candidates_.begin();
+  adaptive_sum_ = logits_[index] + sampling_.adaptive_decay * adaptive_sum_;
+  adaptive_weight_ = 1 + sampling_.adaptive_decay * adaptive_weight_;
+  return token;
+}
+
+// Basu and others, "Mirostat" (2021): cut the tail so that the mean surprise stays at tau.
+Token Sampler::draw_mirostat(size_t vocabulary) {
+  normalize(candidates_);
+  if (sampling_.mirostat == 2) {
+    keep_min_p(candidates_, std::exp2(-mirostat_limit_) / std::exp(double{best_of(candidates_).logprob}), 1);
+  } else if (candidates_.size() > 1) {
+    // Zipf's exponent, by least squares over the best tokens, gives the top-k that has this surprise.
+    constexpr size_t kFitted = 100;
+    sort_best(candidates_, kFitted);
+    double products = 0, squares = 0;
+    for (size_t i = 1; i < std::min(kFitted, candidates_.size()); ++i) {
+      const double step = std::log1p(1.0 / static_cast<double>(i));
+      products += step * (candidates_[i - 1].logprob - candidates_[i].logprob);
+      squares += step * step;
+    }
+    const double zipf = products / squares;
+    const auto size = static_cast<double>(vocabulary);
+    const double k =
+        std::pow((zipf - 1) * std::exp2(mirostat_limit_) / (1 - std::pow(size, 1 - zipf)), 1 / zipf);
+    keep_top_k(candidates_, k < size ? static_cast<size_t>(k) : vocabulary);
+  }
+  const Candidate chosen = draw();
+  mirostat_limit_ -= sampling_.mirostat_eta * (-chosen.logprob / std::log(2.0) - sampling_.mirostat_tau);
+  return chosen.token;
+}
+
+GeneratedToken Sampler::with_final_logprobs(Token token, size_t count) {
+  GeneratedToken result{.token = token};
+  for (const Candidate& candidate : candidates_)
+    if (candidate.token == token) result.logprob = candidate.logprob;
+  sort_best(candidates_, count);
+  for (size_t i = 0; i < std::min(count, candidates_.size()) && std::exp(candidates_[i].logprob) > 0; ++i)
+    result.top.push_back(candidates_[i]);
+  return result;
 }
 
 GeneratedToken with_logprobs(Token token, std::span<const float> logits, size_t count) {
@@ -111,9 +219,9 @@ GeneratedToken with_logprobs(Token token, std::span<const float> logits, size_t 
 
   GeneratedToken result{.token = token, .logprob = static_cast<float>(logits[token] - log_total)};
   if (count == 0) return result;
-  select_best(logits, std::min(count, logits.size()), nullptr, result.top);
+  select_best(logits, count, nullptr, nullptr, result.top);
+  keep_top_k(result.top, count);
   result.top.shrink_to_fit();
-  std::sort(result.top.begin(), result.top.end(), kBetter);
   for (Candidate& candidate : result.top)
     candidate.logprob = static_cast<float>(candidate.logprob - log_total);
   return result;

@@ -1,32 +1,59 @@
 #pragma once
 
 #include <cstddef>
+#include <optional>
 #include <random>
 #include <span>
 #include <vector>
 
 #include "base/token.h"
+#include "engine/candidates.h"
 #include "engine/request.h"
 #include "engine/sampling.h"
+#include "grammar/token_set.h"
+#include "text/tokenizer.h"
 
 namespace quoll {
 
-// For each id of the vocabulary, whether it must not be chosen.
-using TokenMask = std::vector<bool>;
+class TokenMatcher;
 
-// Chooses one request's tokens. The same seed and logits give the same tokens.
+// Draws one request's tokens. The same seed and logits give the same tokens.
 class Sampler {
  public:
-  explicit Sampler(const Sampling& sampling);
+  Sampler(Sampling sampling, Tokenizer tokenizer);
 
-  // Throws if no token that is allowed has a finite logit.
-  Token sample(std::span<const float> logits, const TokenMask& barred);
+  // Samples as if every token outside `allowed`, or refused by `grammar`, had a logit of minus infinity.
+  // `history` is the prompt and the reply so far. Returns nothing if no token is left, and throws if the
+  // logits are not finite.
+  std::optional<Token> sample(std::span<const float> logits, std::span<const Token> history,
+                              const TokenSet& allowed, TokenMatcher* grammar = nullptr);
+
+  // The token just sampled, with the `count` best, by the probabilities that it was drawn with.
+  GeneratedToken with_final_logprobs(Token token, size_t count);
 
  private:
+  void penalize(Stage stage, std::span<const Token> history);
+  void select(std::span<const float> logits, const TokenSet& allowed, TokenMatcher* grammar);
+  void apply(Stage stage, std::span<const Token> history);
+  Candidate draw();
+  Token draw_adaptive();
+  Token draw_mirostat(size_t vocabulary);
+  double uniform();
+
   Sampling sampling_;
+  Tokenizer tokenizer_;
+  std::vector<Stage> stages_;  // those that do something
+  size_t leading_ = 0;         // stages that change single logits before any token is dropped
+  size_t wanted_ = SIZE_MAX;   // best tokens that the other stages can tell from the whole vocabulary
+  bool adaptive_ = false;
+
   std::mt19937_64 random_;
-  std::vector<Candidate> candidates_;  // `logprob` holds the logit
-  std::vector<float> weights_;
+  double mirostat_limit_;  // the most surprise that a token may have, in bits
+  double adaptive_sum_;    // of the chosen tokens' probabilities, decaying
+  double adaptive_weight_;
+
+  std::vector<float> logits_;
+  Candidates candidates_;
 };
 
 // The token with its log-probability and the `count` best tokens, from a softmax over every logit.

@@ -5,6 +5,8 @@
 #include <functional>
 #include <optional>
 #include <string>
+#include <string_view>
+#include <utility>
 #include <vector>
 
 #include "base/token.h"
@@ -23,6 +25,11 @@ enum class Stage {
   kTemperature,
   kAdaptiveP,  // draws the token, so it comes last wherever it is listed
 };
+
+std::string_view stage_name(Stage stage);
+
+// Takes llama-server's names, their other spellings and their single letters. Throws for any other.
+std::vector<Stage> stages_named(const std::vector<std::string>& names);
 
 struct LogitBias {
   Token token = 0;
@@ -95,6 +102,7 @@ struct Reasoning {
   };
 
   Start start = Start::kRaw;
+  bool with_tools = false;       // a call made while thinking is an answer
   std::optional<size_t> budget;  // tokens of thinking, after which the block is closed
   std::string budget_message;    // written before that forced end
   bool require_answer = true;    // the reply may not end with thinking alone

@@ -3,7 +3,7 @@ find_package(OpenSSL REQUIRED)
 
 quoll_library(server
   SOURCES choices.cc fields.cc generation_api.cc http.cc model_api.cc replies.cc requests.cc
-          sampling_fields.cc server.cc
+          sampling_fields.cc constraint_fields.cc server.cc
           socket.cc
           access.cc listener.cc operation_api.cc tls.cc
   PUBLIC quoll_engine

@@ -1,0 +1,5 @@
+find_package(benchmark REQUIRED)
+
+add_executable(sampling_benchmark sampling_benchmark.cc)
+target_link_libraries(sampling_benchmark PRIVATE quoll_engine benchmark::benchmark)
+quoll_warnings(sampling_benchmark)
