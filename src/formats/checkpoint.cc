@@ -2,6 +2,8 @@
 
 #include <fmt/ranges.h>
 
+#include <algorithm>
+#include <array>
 #include <set>
 
 #include "base/error.h"
@@ -111,14 +113,22 @@ StoredMatrix Checkpoint::matrix(std::string_view name, const std::vector<size_t>
 }
 
 StoredMatrix Checkpoint::mlx_matrix(const std::string& module, const std::vector<size_t>& shape) const {
-  std::string settings =
-      metadata_.find_any("quantization.bits") != nullptr ? "quantization." : "quantization_config.";
-  // A module's own entry replaces the defaults whole: without a mode it is affine.
-  if (metadata_.find_any(settings + module + ".bits") != nullptr) settings += module + ".";
+  const auto has_settings = [&](const std::string& prefix) {
+    return std::ranges::any_of(std::array{"bits", "group_size", "mode"},
+                               [&](const char* key) { return metadata_.find_any(prefix + key) != nullptr; });
+  };
+  std::string settings = has_settings("quantization.") ? "quantization." : "quantization_config.";
+  if (!has_settings(settings)) metadata_.reject("quantization", "is missing");
+  // A module's own entry replaces the model's whole. What it omits or leaves null takes MLX's default.
+  if (has_settings(settings + module + ".")) settings += module + ".";
   const auto* stated_mode = metadata_.find<std::string>(settings + "mode");
   const std::string mode = stated_mode != nullptr ? *stated_mode : "affine";
-  const auto bits = static_cast<size_t>(metadata_.get<int64_t>(settings + "bits"));
-  const auto group = static_cast<size_t>(metadata_.get<int64_t>(settings + "group_size"));
+  const auto setting = [&](const char* key, size_t fallback) {
+    const auto* stated = metadata_.find<int64_t>(settings + key);
+    return stated != nullptr ? static_cast<size_t>(*stated) : fallback;
+  };
+  const size_t bits = setting("bits", 4);
+  const size_t group = setting("group_size", mode == "affine" ? 64 : mode == "nvfp4" ? 16 : 32);
   const Tensor& scales = tensor(module + ".scales");
   const std::optional<Encoding> encoding = find_mlx_encoding(mode, bits, group, scales.type);
   const size_t cols = shape.back();

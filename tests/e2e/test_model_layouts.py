@@ -217,3 +217,19 @@ def test_a_token_that_has_no_row_fails_only_the_request_that_holds_it(serve, tmp
     server = serve("-m", folder.write(tmp_path))
     assert server.send("POST", "/completion", {"prompt": "<extra>", "n_predict": 1}).status == 400
     assert server.post("/completion", prompt="Hello", n_predict=4, ignore_eos=True)["tokens_predicted"] == 4
+
+
+@pytest.mark.parametrize(
+    ("mode", "entry"),
+    [
+        (MlxMode(6, 64), {"bits": 6, "group_size": None, "mode": "affine"}),  # as mixed recipes write it
+        (MlxMode(4, 32), {"group_size": 32}),
+        (MlxMode(4, 32, "mxfp4"), {"mode": "mxfp4"}),
+        (MlxMode(4, 16, "nvfp4"), {"bits": None, "group_size": None, "mode": "nvfp4"}),
+    ],
+)
+def test_what_an_mlx_override_leaves_out_takes_the_modes_default(mode, entry, tmp_path):
+    folder = to_mlx(preset("wide"), MlxMode(8, 128), overrides={"*.lm_head": mode})
+    expected = predict(folder.write(tmp_path), PROBE)
+    folder.config["quantization"]["language_model.lm_head"] = entry
+    assert predict(folder.write(tmp_path), PROBE).logprobs.tolist() == expected.logprobs.tolist()
