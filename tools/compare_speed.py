@@ -87,7 +87,9 @@ def time_completion(url: str, prompt_tokens: int, new_tokens: int, rng: random.R
     }
     headers = {"Content-Type": "application/json"}
     start = time.perf_counter()
-    with DIRECT.open(urllib.request.Request(f"{url}/completion", json.dumps(body).encode(), headers)) as reply:
+    with DIRECT.open(
+        urllib.request.Request(f"{url}/completion", json.dumps(body).encode(), headers)
+    ) as reply:
         timings = json.load(reply)["timings"]
     seconds = time.perf_counter() - start
     if (timings["prompt_n"], timings["predicted_n"]) != (prompt_tokens, new_tokens):

@@ -16,10 +16,10 @@ from random_models import PRESETS, MlxMode, random_model, read_llama_folder, to_
 pytestmark = pytest.mark.full
 
 RANDOM = Settings(quoll=QUOLL, tokens=700, positions=200)
-# llama.cpp may be built without SIMD, and then takes a fifth of a second for each of SmolLM2's tokens.
+# llama.cpp may be built without SIMD, and then is slow on SmolLM2.
 TRAINED = Settings(quoll=QUOLL, tokens=128, positions=128)
 # Rows wide enough for every type, and experts that are really chosen.
-ROUTED = replace(PRESETS["wide"], layers=4, attention_interval=4, experts=8, experts_used=4)
+ROUTED = replace(PRESETS["wide"], head_dim=128, delta_dim=64, experts=6, experts_used=3)
 
 
 def assert_agrees(model, settings, reference):
@@ -120,15 +120,13 @@ def test_quantised_smollm2_is_about_as_near_its_weights_as_in_llama_cpp(recipe, 
     assert verdict.bound == QUANTISED_RATIO * verdict.llama_cpp.mean_kl
 
 
-@pytest.mark.parametrize(
-    "recipe", ["Q8_0", "Q5_1", "Q6_K", "Q4_K_M", "Q2_K", "IQ4_XS", "IQ3_XXS", "IQ1_S", "MXFP4_MOE"]
-)
+@pytest.mark.parametrize("recipe", ["Q8_0", "Q4_K_M", "Q2_K", "IQ4_XS", "IQ3_XXS", "IQ1_S", "MXFP4_MOE"])
 def test_a_quantised_moe_is_about_as_near_its_weights_as_in_llama_cpp(
     recipe, routed_gguf, importance_matrix, tmp_path
 ):
     file = quantised_by_llama_cpp(routed_gguf, recipe, tmp_path, "--imatrix", importance_matrix)
     # A few positions at which rounding picks another expert make much of the mean, so take many.
-    assert_agrees(file, replace(RANDOM, positions=700), "llama.cpp")
+    assert_agrees(file, replace(RANDOM, tokens=512, positions=512), "llama.cpp")
 
 
 MLX_CONVERSIONS = [

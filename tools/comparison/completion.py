@@ -1,6 +1,7 @@
 """Asks Quoll or llama-server for probabilities, through /completion."""
 
 import json
+import os
 import socket
 import subprocess
 import tempfile
@@ -75,8 +76,14 @@ def serving(program: Path, model: Path, *flags: str) -> Iterator[str]:
     port = _free_port()
     command = [str(program), "-m", str(model), "--host", "127.0.0.1", "--port", str(port), "--parallel", "1"]
     client = Client(f"http://127.0.0.1:{port}")
+    # Both servers take flags from variables too, and the user's own must not change the comparison.
+    env = {
+        name: value for name, value in os.environ.items() if not name.startswith(("LLAMA_ARG_", "LLAMA_API_"))
+    }
     with tempfile.NamedTemporaryFile() as log:
-        process = subprocess.Popen([*command, *flags], stdin=subprocess.DEVNULL, stdout=log, stderr=log)
+        process = subprocess.Popen(
+            [*command, *flags], env=env, stdin=subprocess.DEVNULL, stdout=log, stderr=log
+        )
         try:
             while not client.is_ready():
                 if process.poll() is not None:
