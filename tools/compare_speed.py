@@ -86,6 +86,7 @@ def time_completion(url: str, prompt_tokens: int, new_tokens: int, rng: random.R
         "seed": 1,
     }
     headers = {"Content-Type": "application/json"}
+    request = urllib.request.Request(f"{url}/completion", json.dumps(body).encode(), headers)
     start = time.perf_counter()
     with DIRECT.open(
         urllib.request.Request(f"{url}/completion", json.dumps(body).encode(), headers)

@@ -289,7 +289,7 @@ RopeSettings read_json_rope(const Metadata& json, const Config& config) {
 
 Config read_json_config(const Metadata& json, const RopeOverrides& overrides) {
   const Keys keys(json, {"text_config.", ""});
-  const std::string type = json.get<std::string>("model_type");
+  const std::string& type = json.get<std::string>("model_type");
   Config config;
   if (type == "qwen3_5" || type == "qwen3_5_text") config.architecture = "qwen35";
   if (type == "qwen3_5_moe" || type == "qwen3_5_moe_text") config.architecture = "qwen35moe";

@@ -25,12 +25,17 @@ using __m512i = simde__m512i;
 FROM_SIMDE(set1_ps) FROM_SIMDE(loadu_ps) FROM_SIMDE(storeu_ps) FROM_SIMDE(add_ps) FROM_SIMDE(sub_ps)
 FROM_SIMDE(mul_ps) FROM_SIMDE(div_ps) FROM_SIMDE(max_ps) FROM_SIMDE(min_ps) FROM_SIMDE(fmadd_ps)
 FROM_SIMDE(castps_si512) FROM_SIMDE(castsi512_ps) FROM_SIMDE(castps512_ps256) FROM_SIMDE(castsi512_si256)
-FROM_SIMDE(extracti64x4_epi64) FROM_SIMDE(set1_epi32) FROM_SIMDE(loadu_si512) FROM_SIMDE(storeu_si512)
+FROM_SIMDE(set1_epi32) FROM_SIMDE(loadu_si512) FROM_SIMDE(storeu_si512)
 FROM_SIMDE(add_epi32) FROM_SIMDE(and_si512) FROM_SIMDE(or_si512) FROM_SIMDE(slli_epi32) FROM_SIMDE(srli_epi32)
 FROM_SIMDE(shuffle_epi8) FROM_SIMDE(broadcast_i32x4) FROM_SIMDE(dpbusd_epi32)
     // clang-format on
 
-    // The conversions that SIMDe 0.7 lacks, each as the AVX2 instruction on both halves.
+    // SIMDe insists on a constant here.
+__m256i _mm512_extracti64x4_epi64(__m512i v, int half) {
+  return half == 0 ? simde_mm512_extracti64x4_epi64(v, 0) : simde_mm512_extracti64x4_epi64(v, 1);
+}
+
+// The conversions that SIMDe 0.7 lacks, each as the AVX2 instruction on both halves.
     template <class Whole, class Half, class From, class Convert>
     Whole by_halves(From from, Convert convert) {
   Half in[2] = {};
