@@ -4,11 +4,12 @@
 #include <unistd.h>
 
 #include <cstdio>
+#include <utility>
 
 #include "base/error.h"
 #include "base/strings.h"
 #include "cli/terminal.h"
-#include "engine/reasoning_splitter.h"
+#include "engine/reply_parser.h"
 #include "text/utf8.h"
 
 namespace quoll {
@@ -25,27 +26,36 @@ void show_faintly(const std::string& text) {
 // Shows a reply as it arrives, and keeps it.
 class ReplyDisplay {
  public:
-  explicit ReplyDisplay(bool in_reasoning) : splitter_(in_reasoning) {}
+  explicit ReplyDisplay(bool in_reasoning) : parser_({.in_reasoning = in_reasoning}) {}
 
-  void add(std::string_view text, bool last = false) {
-    const ReplyText piece = splitter_.push(text, last);
-    reply_.reasoning += piece.reasoning;
-    show_faintly(terminal_safe(piece.reasoning));
-    const bool thinking_ends = reply_.content.empty() && (last || !piece.content.empty());
-    if (thinking_ends && !reply_.reasoning.empty()) show("\n\n");
-    reply_.content += piece.content;
-    print(terminal_safe(piece.content));
-  }
+  void add(std::string_view text) { display(parser_.push(text)); }
 
   Message finish() {
-    add("", /*last=*/true);
+    display(parser_.finish(/*cut_off=*/false));
+    end_thinking();
     print("\n");
-    return reply_;
+    return parser_.message();
   }
 
  private:
-  ReasoningSplitter splitter_;
-  Message reply_{.role = Role::kAssistant};
+  void display(const std::vector<ReplyEvent>& events) {
+    for (const ReplyEvent& event : events) {
+      if (event.kind == ReplyEvent::Kind::kReasoning) {
+        thinking_ = true;
+        show_faintly(terminal_safe(event.text));
+      } else {
+        end_thinking();
+        print(terminal_safe(event.text));
+      }
+    }
+  }
+
+  void end_thinking() {
+    if (std::exchange(thinking_, false)) show("\n\n");
+  }
+
+  ReplyParser parser_;
+  bool thinking_ = false;
 };
 
 class Chat {

@@ -5,50 +5,11 @@
 #include <utility>
 
 #include "base/error.h"
+#include "engine/history.h"
 #include "engine/json.h"
 
 namespace quoll {
 namespace {
-
-const char* role_name(Role role) {
-  constexpr const char* kNames[] = {"system", "user", "assistant", "tool"};
-  return kNames[static_cast<size_t>(role)];
-}
-
-// A client sends a malformed call again with every later turn, so refusing it would end the
-// conversation for good. It is shown without arguments.
-Json call_arguments(const ToolCall& call) {
-  try {
-    Json arguments = parse_json(call.arguments, "A tool call");
-    return arguments.is_object() ? arguments : Json::object();
-  } catch (const Error&) {
-    return Json::object();
-  }
-}
-
-Json template_message(const Message& message) {
-  Json out{{"role", role_name(message.role)}, {"content", message.content}};
-  if (!message.reasoning.empty()) out["reasoning_content"] = message.reasoning;
-  if (!message.tool_call_id.empty()) out["tool_call_id"] = message.tool_call_id;
-  for (const ToolCall& call : message.tool_calls)
-    out["tool_calls"].push_back({{"id", call.id},
-                                 {"type", "function"},
-                                 {"function", {{"name", call.name}, {"arguments", call_arguments(call)}}}});
-  return out;
-}
-
-// Templates allow one system message, so the leading ones are joined.
-Json template_messages(std::span<const Message> messages) {
-  Json out = Json::array();
-  for (const Message& message : messages) {
-    if (message.role == Role::kSystem && out.size() == 1 && messages[0].role == Role::kSystem) {
-      out[0]["content"].get_ref<std::string&>() += "\n\n" + message.content;
-    } else {
-      out.push_back(template_message(message));
-    }
-  }
-  return out;
-}
 
 bool ends_in_reasoning(const Prompt& prompt) {
   std::string tail;
@@ -102,8 +63,11 @@ ChatPrompt ChatFormat::render(const Conversation& conversation) const {
   for (const TemplateVariables* source : {&variables_, &conversation.variables})
     for (const auto& [name, value] : *source) variables[name] = parse_json(value, "A template variable");
 
-  Prompt prompt = template_.render(template_messages(messages), tools,
+  const bool keep_thinking = variables.value("preserve_thinking", Json()) == true &&
+                             source().find("preserve_thinking") == std::string::npos;
+  Prompt prompt = template_.render(template_messages(messages, keep_thinking), tools,
                                    conversation.add_generation_prompt || continued, variables);
+  unwrap_notes(prompt);
   bool in_reasoning = ends_in_reasoning(prompt);
   if (continued) in_reasoning = append_partial_reply(prompt, conversation.messages.back(), in_reasoning);
   return {joined_text(prompt), tokenizer_.encode(prompt), in_reasoning};

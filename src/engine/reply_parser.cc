@@ -109,6 +109,12 @@ std::vector<ReplyEvent> ReplyParser::push(std::string_view text) {
 }
 
 std::vector<ReplyEvent> ReplyParser::finish(bool cut_off) {
+  // A tag of a call that the cut left unfinished is no text.
+  const bool opening = state_ == State::kText && (input_.starts_with(kCall) || input_.starts_with(kFunction));
+  if (cut_off && !thinking_ && (opening || state_ == State::kParameters || state_ == State::kAfterCall)) {
+    input_.clear();
+    space_.clear();
+  }
   ended_ = true;
   events_ = run();
   if (state_ == State::kParameters && !cut_off && !draft_.keys.empty()) end_call();

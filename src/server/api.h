@@ -24,10 +24,16 @@ struct Api {
 using Handler = void(const Api& api, const Fields& body, Exchange& exchange);
 
 // generation_api.cc
-Handler complete_chat, complete_text, complete_native;
+Handler complete_chat, complete_text, complete_native, infill;
+
+// anthropic_api.cc
+Handler create_message, count_message_tokens;
+
+// responses_api.cc
+Handler create_response, count_response_tokens;
 
 // model_api.cc
-Handler list_models, report_properties, tokenize, detokenize, apply_template;
+Handler list_models, report_properties, tokenize, detokenize, apply_template, count_chat_tokens;
 
 // operation_api.cc. Answers the exchange and returns true, if `path` is one of its routes.
 bool answer_operation(const Api& api, std::string_view path, Exchange& exchange);

@@ -7,8 +7,8 @@
 #include <utility>
 
 #include "base/error.h"
-#include "engine/reasoning_splitter.h"
 #include "server/api.h"
+#include "server/chat_turn.h"
 #include "server/choices.h"
 #include "server/replies.h"
 #include "server/requests.h"
@@ -18,6 +18,12 @@ namespace {
 
 bool hit_limit(StopReason reason) {
   return reason == StopReason::kMaxTokens || reason == StopReason::kContextFull;
+}
+
+const char* finish_reason(StopReason reason) { return hit_limit(reason) ? "length" : "stop"; }
+
+const char* finish_reason(Ending ending) {
+  return ending == Ending::kLimit ? "length" : ending == Ending::kCalled ? "tool_calls" : "stop";
 }
 
 // Whether a stream reports how much of the prompt has been read: after each chunk, the last included.
@@ -37,12 +43,14 @@ class OpenAiWriter {
               {"object", object},
               {"created", unix_time()},
               {"model", api.model_name},
-              {"system_fingerprint", kBuildName}} {}
+              {"system_fingerprint", kBuildName}} {
+    add_warnings(head_, fields.request);
+  }
 
   // One of "choices", with `payload` under `key`.
   std::string choice(size_t index, const char* key, Json payload, std::span<const GeneratedToken> tokens = {},
-                     std::optional<StopReason> stop = {}) const {
-    const Json reason = stop ? Json(hit_limit(*stop) ? "length" : "stop") : Json();
+                     const char* finish = nullptr) const {
+    const Json reason = finish != nullptr ? Json(finish) : Json();
     const bool with_logprobs = fields_.request.logprobs && !tokens.empty();
     return with_member(
         to_text({{"index", index}, {key, std::move(payload)}, {"finish_reason", reason}}), "logprobs",
@@ -59,7 +67,8 @@ class OpenAiWriter {
 
   // Streams one reply. `payload` turns an update into the value of `key`; `nothing` is its empty form.
   void stream(Choices& choices, size_t index, const char* key, const Json& nothing,
-              const std::function<Json(const Update&)>& payload) {
+              const std::function<Json(const Update&)>& payload,
+              const std::function<const char*(StopReason)>& finish) {
     choices.follow(index, [&](const Update& update, bool keep_alive) {
       Json extras = Json::object();
       if (shows_progress(fields_, update)) extras["prompt_progress"] = progress_json(update.usage);
@@ -73,7 +82,7 @@ class OpenAiWriter {
       if (!update.stop) return;
       const bool last_chunk = index + 1 == choices.size() && !fields_.include_usage;
       exchange_.send_event(
-          wrap(choice(index, key, nothing, {}, update.stop),
+          wrap(choice(index, key, nothing, {}, finish(*update.stop)),
                last_chunk ? Json{{"timings", timings_json(choices.usage())}} : Json::object()));
     });
   }
@@ -88,8 +97,10 @@ class OpenAiWriter {
     return {{"usage", usage_json(choices.usage())}, {"timings", timings_json(choices.usage())}};
   }
 
-  std::string wrap(const std::string& choices, const Json& extras) const {
+  // Only a stream's first chunk has the warnings.
+  std::string wrap(const std::string& choices, const Json& extras) {
     Json object = head_;
+    head_.erase("warnings");
     object.update(extras);
     return with_member(to_text(object), "choices", "[" + choices + "]");
   }
@@ -97,25 +108,53 @@ class OpenAiWriter {
   const Tokenizer& tokenizer_;
   const GenerationFields& fields_;
   Exchange& exchange_;
-  const Json head_;
+  Json head_;
 };
 
-// A reply's tool calls would come back as text, and an agent would take that for the answer.
-void refuse_tools(const Fields& body) {
-  const Json* choice = body.find("tool_choice");
-  if (choice != nullptr && *choice == "none") return;
-  if (!body.array("tools").empty() || !body.array("functions").empty())
-    throw Error(Code::kUnsupported,
-                "Quoll does not support tool calls. Leave out \"tools\", or set "
-                "\"tool_choice\" to \"none\".");
+// The reply would be in "tool_calls", where a client that sends these does not look.
+void refuse_old_functions(const Fields& body) {
+  if (!body.array("functions").empty())
+    throw Error(Code::kUnsupported, "Quoll does not support \"functions\". Declare them in \"tools\".");
 }
 
-bool splits_reasoning(const Api& api, const Fields& body) {
-  const std::optional<std::string> format = body.string("reasoning_format");
-  if (!format) return api.split_reasoning;
-  if (*format != "auto" && *format != "deepseek" && *format != "none")
-    body.reject("reasoning_format", "auto, deepseek or none");
-  return *format != "none";
+Json call_json(const std::string& name, const std::string& arguments) {
+  return {{"id", random_id("call_")},
+          {"type", "function"},
+          {"function", {{"name", name}, {"arguments", arguments}}}};
+}
+
+Json message_json(const Message& reply) {
+  Json message{{"role", "assistant"}, {"content", reply.content}};
+  if (reply.content.empty() && !reply.tool_calls.empty()) message["content"] = nullptr;
+  if (!reply.reasoning.empty()) message["reasoning_content"] = reply.reasoning;
+  for (const ToolCall& call : reply.tool_calls)
+    message["tool_calls"].push_back(call_json(call.name, call.arguments));
+  return message;
+}
+
+// `calls` counts those that have been started in the stream.
+Json delta_json(const std::vector<ReplyEvent>& events, size_t& calls) {
+  Json delta = Json::object();
+  const auto append = [](Json& text, const std::string& more) {
+    if (text.is_null()) text = "";
+    text.get_ref<std::string&>() += more;
+  };
+  for (const ReplyEvent& event : events) {
+    switch (event.kind) {
+      case ReplyEvent::Kind::kReasoning: append(delta["reasoning_content"], event.text); break;
+      case ReplyEvent::Kind::kContent: append(delta["content"], event.text); break;
+      case ReplyEvent::Kind::kCallStart:
+        delta["tool_calls"].push_back(Json{{"index", calls++}});
+        delta["tool_calls"].back().update(call_json(event.text, ""));
+        break;
+      case ReplyEvent::Kind::kArguments:
+        if (!delta.contains("tool_calls")) delta["tool_calls"].push_back(Json{{"index", calls - 1}});
+        append(delta["tool_calls"].back()["function"]["arguments"], event.text);
+        break;
+      case ReplyEvent::Kind::kCallEnd: break;
+    }
+  }
+  return delta;
 }
 
 // The fields that the native route's chunks and its final answer share.
@@ -149,68 +188,16 @@ Json native_ending(const Api& api, const Request& request, std::span<const Token
           {"timings", timings_json(usage)}};
 }
 
-}  // namespace
-
-void complete_chat(const Api& api, const Fields& body, Exchange& exchange) {
-  refuse_tools(body);
-  const GenerationFields fields = read_generation_fields(body, api.engine);
-  const bool split = splits_reasoning(api, body);
-  const ChatPrompt prompt = api.engine.render(read_conversation(body));
-  Choices choices(api.engine, fields, {prompt.tokens}, exchange);
-  OpenAiWriter writer(api, fields, exchange, "chatcmpl-",
-                      fields.stream ? "chat.completion.chunk" : "chat.completion");
-  const auto separate = [&](ReasoningSplitter& splitter, const Update& update) {
-    return split ? splitter.push(update.text, update.stop.has_value()) : ReplyText{.content = update.text};
-  };
-
-  if (!fields.stream)
-    return writer.respond(choices, [&](size_t index, const Update& reply) {
-      ReasoningSplitter splitter(prompt.in_reasoning);
-      const ReplyText text = separate(splitter, reply);
-      Json message{{"role", "assistant"}, {"content", text.content}};
-      if (!text.reasoning.empty()) message["reasoning_content"] = text.reasoning;
-      return writer.choice(index, "message", std::move(message), reply.tokens, reply.stop);
-    });
-
-  exchange.start_events();
-  for (size_t index = 0; index < choices.size(); ++index) {
-    writer.send(writer.choice(index, "delta", {{"role", "assistant"}, {"content", nullptr}}));
-    ReasoningSplitter splitter(prompt.in_reasoning);
-    writer.stream(choices, index, "delta", Json::object(), [&](const Update& update) {
-      const ReplyText text = separate(splitter, update);
-      Json delta = Json::object();
-      if (!text.reasoning.empty()) delta["reasoning_content"] = text.reasoning;
-      if (!text.content.empty()) delta["content"] = text.content;
-      return delta;
-    });
-  }
-  writer.end_stream(choices);
-}
-
-void complete_text(const Api& api, const Fields& body, Exchange& exchange) {
-  const GenerationFields fields = read_generation_fields(body, api.engine);
-  Choices choices(api.engine, fields, read_prompts(body, api.engine), exchange);
-  OpenAiWriter writer(api, fields, exchange, "cmpl-", "text_completion");
-
-  if (!fields.stream)
-    return writer.respond(choices, [&](size_t index, const Update& reply) {
-      return writer.choice(index, "text", reply.text, reply.tokens, reply.stop);
-    });
-
-  exchange.start_events();
-  for (size_t index = 0; index < choices.size(); ++index)
-    writer.stream(choices, index, "text", "", [](const Update& update) { return Json(update.text); });
-  writer.end_stream(choices);
-}
-
-void complete_native(const Api& api, const Fields& body, Exchange& exchange) {
+void answer_natively(const Api& api, const Fields& body, const std::vector<std::vector<Token>>& prompts,
+                     Exchange& exchange) {
   const GenerationFields fields = read_generation_fields(body, api.engine);
   const bool return_tokens = body.boolean("return_tokens").value_or(false);
-  const std::vector<std::vector<Token>> prompts = read_prompts(body, api.engine);
   Choices choices(api.engine, fields, prompts, exchange);
 
   const auto ending = [&](size_t index, const Update& last, bool has_new_line) {
-    return native_ending(api, fields.request, prompts[index / fields.choices], last, has_new_line);
+    Json object = native_ending(api, fields.request, prompts[index / fields.choices], last, has_new_line);
+    add_warnings(object, fields.request);
+    return object;
   };
   const auto text_of = [&](const Json& object, const Update& update) {
     if (!fields.request.logprobs || update.tokens.empty()) return to_text(object);
@@ -247,6 +234,62 @@ void complete_native(const Api& api, const Fields& body, Exchange& exchange) {
       exchange.send_event(to_text(last));
     });
   }
+}
+
+}  // namespace
+
+void complete_chat(const Api& api, const Fields& body, Exchange& exchange) {
+  refuse_old_functions(body);
+  const ChatTurn turn(api, read_chat_completion(body), body);
+  Choices choices(api.engine, turn.fields, {turn.prompt}, exchange);
+  OpenAiWriter writer(api, turn.fields, exchange, "chatcmpl-",
+                      turn.fields.stream ? "chat.completion.chunk" : "chat.completion");
+
+  if (!turn.fields.stream)
+    return writer.respond(choices, [&](size_t index, const Update& whole) {
+      ChatReply reply(turn);
+      reply.read(whole);
+      return writer.choice(index, "message", message_json(reply.message()), whole.tokens,
+                           finish_reason(reply.ending()));
+    });
+
+  exchange.start_events();
+  for (size_t index = 0; index < choices.size(); ++index) {
+    writer.send(writer.choice(index, "delta", {{"role", "assistant"}, {"content", nullptr}}));
+    ChatReply reply(turn);
+    size_t calls = 0;
+    writer.stream(
+        choices, index, "delta", Json::object(),
+        [&](const Update& update) { return delta_json(reply.read(update), calls); },
+        [&](StopReason) { return finish_reason(reply.ending()); });
+  }
+  writer.end_stream(choices);
+}
+
+void complete_text(const Api& api, const Fields& body, Exchange& exchange) {
+  const GenerationFields fields = read_generation_fields(body, api.engine);
+  Choices choices(api.engine, fields, read_prompts(body, api.engine), exchange);
+  OpenAiWriter writer(api, fields, exchange, "cmpl-", "text_completion");
+
+  if (!fields.stream)
+    return writer.respond(choices, [&](size_t index, const Update& reply) {
+      return writer.choice(index, "text", reply.text, reply.tokens, finish_reason(*reply.stop));
+    });
+
+  exchange.start_events();
+  for (size_t index = 0; index < choices.size(); ++index)
+    writer.stream(
+        choices, index, "text", "", [](const Update& update) { return Json(update.text); },
+        [](StopReason stop) { return finish_reason(stop); });
+  writer.end_stream(choices);
+}
+
+void complete_native(const Api& api, const Fields& body, Exchange& exchange) {
+  answer_natively(api, body, read_prompts(body, api.engine), exchange);
+}
+
+void infill(const Api& api, const Fields& body, Exchange& exchange) {
+  answer_natively(api, body, {read_infill_prompt(body, api.engine)}, exchange);
 }
 
 }  // namespace quoll

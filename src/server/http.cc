@@ -118,8 +118,9 @@ class Connection final : public Exchange {
                                         old_protocol_ ? "" : "Transfer-Encoding: chunked\r\n")));
   }
 
-  void send_event(std::string_view data) override {
-    const std::string event = fmt::format("data: {}\n\n", data);
+  void send_event(std::string_view data, std::string_view name) override {
+    const std::string event =
+        name.empty() ? fmt::format("data: {}\n\n", data) : fmt::format("event: {}\ndata: {}\n\n", name, data);
     socket_.write(old_protocol_ ? event : fmt::format("{:x}\r\n{}\r\n", event.size(), event));
   }
 

@@ -51,7 +51,9 @@ class Exchange {
   }
 
   virtual void start_events() = 0;
-  virtual void send_event(std::string_view data) = 0;  // one line
+  virtual void send_event(std::string_view data,
+                          std::string_view name) = 0;  // one line; the name may be empty
+  void send_event(std::string_view data) { send_event(data, {}); }
   virtual bool is_streaming() const = 0;
 
   // Throws ConnectionLost if the client has left, and kUnavailable if the server is stopping.

@@ -3,6 +3,7 @@
 #include <nlohmann/json.hpp>
 
 #include "server/api.h"
+#include "server/chat_request.h"
 #include "server/replies.h"
 #include "server/requests.h"
 #include "text/utf8.h"
@@ -86,7 +87,13 @@ void detokenize(const Api& api, const Fields& body, Exchange& exchange) {
 }
 
 void apply_template(const Api& api, const Fields& body, Exchange& exchange) {
-  exchange.respond(200, to_text({{"prompt", api.engine.render(read_conversation(body)).text}}));
+  exchange.respond(200,
+                   to_text({{"prompt", api.engine.render(read_chat_completion(body).conversation).text}}));
+}
+
+void count_chat_tokens(const Api& api, const Fields& body, Exchange& exchange) {
+  exchange.respond(
+      200, input_tokens_text(api.engine.render(read_chat_completion(body).conversation).tokens.size()));
 }
 
 }  // namespace quoll

@@ -85,6 +85,14 @@ std::string logprobs_text(std::span<const GeneratedToken> tokens, const Tokenize
   return out;
 }
 
+void add_warnings(Json& answer, const Request& request) {
+  if (!request.warnings.empty()) answer["warnings"] = request.warnings;
+}
+
+std::string input_tokens_text(size_t count) {
+  return to_text({{"object", "response.input_tokens"}, {"input_tokens", count}});
+}
+
 Json usage_json(const Usage& usage) {
   return {{"prompt_tokens", usage.prompt_tokens},
           {"completion_tokens", usage.generated_tokens},
@@ -124,6 +132,18 @@ Json settings_json(const Request& request) {
 
 Json error_json(int status, std::string_view message) {
   return {{"error", {{"code", status}, {"message", message}, {"type", error_type(status)}}}};
+}
+
+bool is_anthropic_route(std::string_view path) { return path.find("/v1/messages") != std::string_view::npos; }
+
+std::string error_text(std::string_view path, Json error) {
+  if (!is_anthropic_route(path)) return to_text(error);
+  Json& type = error["error"]["type"];
+  if (type == "exceed_context_size_error" || type == "not_supported_error") type = "invalid_request_error";
+  if (type == "server_error") type = "api_error";
+  if (type == "unavailable_error") type = "overloaded_error";
+  error["type"] = "error";
+  return to_text(error);
 }
 
 }  // namespace quoll

@@ -29,6 +29,12 @@ std::string with_member(std::string object, std::string_view key, std::string_vi
 // A JSON array of {id, token, bytes, logprob, top_logprobs}.
 std::string logprobs_text(std::span<const GeneratedToken> tokens, const Tokenizer& tokenizer);
 
+// Adds "warnings" to an answer, if the request has any.
+void add_warnings(Json& answer, const Request& request);
+
+// The answer of OpenAI's routes that count tokens.
+std::string input_tokens_text(size_t count);
+
 Json usage_json(const Usage& usage);
 Json timings_json(const Usage& usage);
 Json progress_json(const Usage& usage);
@@ -36,5 +42,10 @@ Json settings_json(const Request& request);
 
 // {"error":{"code","message","type"}}
 Json error_json(int status, std::string_view message);
+
+bool is_anthropic_route(std::string_view path);
+
+// Such an error in the shape that the clients of the route expect.
+std::string error_text(std::string_view path, Json error);
 
 }  // namespace quoll

@@ -5,7 +5,6 @@
 #include <utility>
 
 #include "base/error.h"
-#include "server/sampling_fields.h"
 
 namespace quoll {
 namespace {
@@ -46,86 +45,18 @@ std::optional<size_t> read_logprobs(const Fields& body) {
   return std::nullopt;
 }
 
-Role read_role(const Fields& message) {
-  const std::string role = message.string("role").value_or("");
-  if (role == "system" || role == "developer") return Role::kSystem;
-  if (role == "user") return Role::kUser;
-  if (role == "assistant") return Role::kAssistant;
-  if (role == "tool" || role == "function") return Role::kTool;
-  message.reject("role", "system, developer, user, assistant or tool");
-}
-
-// Parts are joined with nothing between them, as the family's templates do.
-std::string read_content(const Fields& message) {
-  const Json* content = message.find("content");
-  if (content == nullptr) return {};
-  if (content->is_string()) return content->get<std::string>();
-  if (!content->is_array()) message.reject("content", "a string or an array of parts");
-  std::string text;
-  for (size_t i = 0; i < content->size(); ++i) {
-    const Fields part = message.element("content", i);
-    const std::string type = part.string("type").value_or("text");
-    if (type != "text" && type != "refusal")
-      throw Error(Code::kInvalidInput,
-                  "\"{}\" is \"{:.40}\", but this server reads only text. Remove that part.",
-                  part.name_of("type"), type);
-    const std::optional<std::string> piece = part.string(type.c_str());
-    if (!piece) part.reject(type, "a string");
-    text += *piece;
-  }
-  return text;
-}
-
-ToolCall read_tool_call(const Fields& call) {
-  const std::optional<Fields> function = call.object("function");
-  if (!function) call.reject("function", "an object with a name and arguments");
-  const std::optional<std::string> name = function->string("name");
-  if (!name) function->reject("name", "a string");
-  ToolCall result{.id = call.string("id").value_or(""), .name = *name};
-  if (const Json* arguments = function->find("arguments"))
-    result.arguments = arguments->is_string() ? arguments->get<std::string>() : arguments->dump();
-  return result;
-}
-
-Message read_message(const Fields& fields) {
-  Message message{.role = read_role(fields),
-                  .content = read_content(fields),
-                  .tool_call_id = fields.string("tool_call_id").value_or("")};
-  if (message.role != Role::kAssistant) {
-    if (fields.find("content") == nullptr && message.role != Role::kTool)
-      fields.reject("content", "a string or an array of parts");
-    return message;
-  }
-  const char* reasoning = fields.find("reasoning_content") != nullptr ? "reasoning_content" : "reasoning";
-  message.reasoning = fields.string(reasoning).value_or("");
-  for (size_t i = 0; i < fields.array("tool_calls").size(); ++i)
-    message.tool_calls.push_back(read_tool_call(fields.element("tool_calls", i)));
-  return message;
-}
-
-TemplateVariables read_template_variables(const Fields& body) {
-  TemplateVariables variables;
-  if (const auto effort = body.string("reasoning_effort")) {
-    variables["reasoning_effort"] = Json(*effort).dump();
-    if (*effort == "none") variables["enable_thinking"] = "false";
-  }
-  if (const auto thinking = body.boolean("enable_thinking"))
-    variables["enable_thinking"] = Json(*thinking).dump();
-  if (const auto kwargs = body.object("chat_template_kwargs")) {
-    kwargs->boolean("enable_thinking");  // a template would take the string "false" as true
-    for (const auto& item : kwargs->json().items())
-      if (!item.value().is_null()) variables[item.key()] = item.value().dump();
-  }
-  return variables;
-}
-
 }  // namespace
 
 GenerationFields read_generation_fields(const Fields& body, const Engine& engine) {
-  GenerationFields fields{.request = engine.new_request()};
+  return read_generation_fields(body, engine, engine.new_request(), {});
+}
+
+GenerationFields read_generation_fields(const Fields& body, const Engine& engine, Request defaults,
+                                        const OutputDemands& demands) {
+  GenerationFields fields{.request = std::move(defaults)};
   Request& request = fields.request;
   read_sampling_fields(body, engine, request);
-  read_constraint_fields(body, engine, {}, request);
+  read_constraint_fields(body, engine, demands, request);
   request.max_tokens = read_max_tokens(body, request.max_tokens);
   request.stop = read_stop(body);
   request.ignore_eos = body.boolean("ignore_eos").value_or(request.ignore_eos);
@@ -183,25 +114,35 @@ std::vector<std::vector<Token>> read_prompts(const Fields& body, const Engine& e
   return prompts;
 }
 
-Conversation read_conversation(const Fields& body) {
-  Conversation conversation{.variables = read_template_variables(body)};
-  for (size_t i = 0; i < body.array("messages").size(); ++i)
-    conversation.messages.push_back(read_message(body.element("messages", i)));
-  if (conversation.messages.empty()) body.reject("messages", "an array of at least one message");
-  for (size_t i = 0; i < body.array("tools").size(); ++i)
-    conversation.tools.push_back(body.element("tools", i).json().dump());
+std::vector<Token> read_infill_prompt(const Fields& body, const Engine& engine) {
+  const Tokenizer& tokenizer = engine.tokenizer();
+  for (const char* marker : {"<|fim_prefix|>", "<|fim_suffix|>", "<|fim_middle|>"})
+    if (!tokenizer.find(marker))
+      throw Error(Code::kUnsupported,
+                  "This model cannot fill in the middle: it has no {} token. Use a Qwen model.", marker);
+  for (const char* key : {"input_prefix", "input_suffix"})
+    if (body.find(key) == nullptr) body.reject(key, "a string, which may be empty");
 
-  // A final assistant message is continued, unless the request says how the prompt ends.
-  const Message& last = conversation.messages.back();
-  const bool can_continue = last.role == Role::kAssistant && last.tool_calls.empty();
-  const std::optional<bool> generation_prompt = body.boolean("add_generation_prompt");
-  conversation.add_generation_prompt = generation_prompt.value_or(true);
-  conversation.continue_last_message =
-      body.boolean("continue_final_message").value_or(can_continue && !generation_prompt);
-  if (conversation.continue_last_message && !can_continue)
-    body.reject("continue_final_message",
-                "false unless the last message is an assistant's, without tool calls");
-  return conversation;
+  Prompt prompt;
+  const auto add = [&](const char* marker, std::string text) {
+    if (tokenizer.find(marker)) prompt.push_back({marker, Author::kTemplate});
+    prompt.push_back({std::move(text), Author::kUser});
+  };
+  // Other files come first, laid out as the repositories that the model was trained on. The request names
+  // neither its project nor its own file.
+  const size_t files = body.array("input_extra").size();
+  if (files > 0) add("<|repo_name|>", "project\n");
+  for (size_t i = 0; i < files; ++i) {
+    const Fields file = body.element("input_extra", i);
+    const std::optional<std::string> text = file.string("text");
+    if (!text) file.reject("text", "a string");
+    add("<|file_sep|>", file.string("filename").value_or("untitled") + "\n" + *text);
+  }
+  if (files > 0) add("<|file_sep|>", "current\n");
+  add("<|fim_prefix|>", *body.string("input_prefix") + body.string("prompt").value_or(""));
+  add("<|fim_suffix|>", *body.string("input_suffix"));
+  add("<|fim_middle|>", "");
+  return tokenizer.encode(prompt);
 }
 
 }  // namespace quoll

@@ -4,9 +4,9 @@
 #include <cstddef>
 #include <vector>
 
-#include "engine/conversation.h"
 #include "engine/engine.h"
 #include "server/fields.h"
+#include "server/sampling_fields.h"
 #include "text/tokenizer.h"
 
 namespace quoll {
@@ -27,6 +27,10 @@ struct GenerationFields {
 // Throws kUnsupported for a field that would change the reply and is not honoured.
 GenerationFields read_generation_fields(const Fields& body, const Engine& engine);
 
+// The same for a chat, which has defaults and demands of its own.
+GenerationFields read_generation_fields(const Fields& body, const Engine& engine, Request defaults,
+                                        const OutputDemands& demands);
+
 // A string, or an array of strings and token ids.
 std::vector<Token> read_tokens(const Json& value, const std::string& name, const Engine& engine,
                                AddedTokens added = AddedTokens::kParse);
@@ -34,7 +38,7 @@ std::vector<Token> read_tokens(const Json& value, const std::string& name, const
 // The field "prompt": one such value, or an array of them.
 std::vector<std::vector<Token>> read_prompts(const Fields& body, const Engine& engine);
 
-// The messages, tools and template variables of a chat completion.
-Conversation read_conversation(const Fields& body);
+// The prompt that asks for the text between "input_prefix" and "input_suffix".
+std::vector<Token> read_infill_prompt(const Fields& body, const Engine& engine);
 
 }  // namespace quoll

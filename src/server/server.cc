@@ -29,6 +29,15 @@ constexpr Route kRoutes[] = {
     {"GET", "/props", report_properties},
     {"POST", "/chat/completions", complete_chat},
     {"POST", "/v1/chat/completions", complete_chat},
+    {"POST", "/chat/completions/input_tokens", count_chat_tokens},
+    {"POST", "/v1/chat/completions/input_tokens", count_chat_tokens},
+    {"POST", "/responses", create_response},
+    {"POST", "/v1/responses", create_response},
+    {"POST", "/responses/input_tokens", count_response_tokens},
+    {"POST", "/v1/responses/input_tokens", count_response_tokens},
+    {"POST", "/v1/messages", create_message},
+    {"POST", "/v1/messages/count_tokens", count_message_tokens},
+    {"POST", "/infill", infill},
     {"POST", "/v1/completions", complete_text},
     {"POST", "/completion", complete_native},
     {"POST", "/completions", complete_native},
@@ -52,8 +61,10 @@ int status_of(Code code) {
 
 void report(Exchange& exchange, int status, const Json& body) {
   exchange.note(body["error"]["message"].get<std::string>());
-  if (exchange.is_streaming()) return exchange.send_event(to_text(body));
-  exchange.respond(status, to_text(body));
+  const std::string& path = exchange.request().path;
+  const std::string text = error_text(path, body);
+  if (!exchange.is_streaming()) return exchange.respond(status, text);
+  exchange.send_event(text, is_anthropic_route(path) ? "error" : "");
 }
 
 void dispatch(const Api& api, std::string_view path, Exchange& exchange) {
@@ -137,8 +148,8 @@ struct Server::Parts {
                {.admit = [this](Exchange& exchange) { return admit(exchange); },
                 .handle = [this](Exchange& exchange) { answer(exchange); },
                 .error_body =
-                    [](const HttpRequest& /*request*/, const Refusal& refusal) {
-                      return to_text(error_json(refusal.status, refusal.message));
+                    [](const HttpRequest& request, const Refusal& refusal) {
+                      return error_text(request.path, error_json(refusal.status, refusal.message));
                     },
                 .tls = identity ? &*identity : nullptr,
                 .max_body_bytes = std::min(options.max_body_bytes, max_held_bytes),

@@ -15,8 +15,9 @@ namespace quoll {
 struct ServerOptions {
   std::vector<std::string> hosts{"127.0.0.1"};  // names, addresses, or paths that end in .sock
   uint16_t port = 8080;                         // 0: any free one
-  std::string alias;            // the model's name in the API; empty: the name of its file or folder
-  bool split_reasoning = true;  // false leaves the thinking block in `content`
+  std::string alias;                   // the model's name in the API; empty: the name of its file or folder
+  bool split_reasoning = true;         // false leaves the thinking block in `content`
+  bool stream_tool_arguments = false;  // false holds a call back until it is complete
 
   bool share_port = false;
   std::string api_prefix;  // before every route: empty, or "/name"

@@ -16,7 +16,9 @@ namespace {
 constexpr size_t kMaxTextBytes = size_t{256} << 20;
 
 // A Qwen3.5 file names one of these two at most, and the model ends replies with either.
-constexpr std::string_view kFamilyEndTokens[] = {"<|im_end|>", "<|endoftext|>"};
+// The last three end a completion inside a file.
+constexpr std::string_view kFamilyEndTokens[] = {"<|im_end|>", "<|endoftext|>", "<|fim_pad|>",
+                                                 "<|repo_name|>", "<|file_sep|>"};
 
 // The bytes from `begin` up to `end`.
 struct Range {

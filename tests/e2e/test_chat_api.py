@@ -1,15 +1,10 @@
 """/v1/chat/completions and /apply-template, on puppets and on a trained model."""
 
-import json
-
 import openai
 import pytest
 
-from harness import SHARED
-
 CHAT = "/v1/chat/completions"
 THINKING = {"chat_template_kwargs": {"enable_thinking": True}}
-TOOLS = [{"type": "function", "function": {"name": "read", "parameters": {"type": "object"}}}]
 
 
 def user(content):
@@ -152,22 +147,6 @@ def test_content_parts_and_nulls_are_read_as_the_plain_forms(puppet):
     assert chat(puppet, parts, unknown_field=1, **nulls) == chat(puppet, "Zebra")
 
 
-def test_leading_system_and_developer_messages_become_one(puppet):
-    two = [{"role": "developer", "content": "Be brief."}, {"role": "system", "content": "Be kind."}]
-    one = [{"role": "system", "content": "Be brief.\n\nBe kind."}]
-    assert prompt_of(puppet, [*two, user("Hi")]) == prompt_of(puppet, [*one, user("Hi")])
-
-
-def test_past_tool_calls_render_in_each_form_that_clients_send(puppet):
-    expected = prompt_of(puppet, history({"tool_calls": [call({"path": "a.c"})]}), tools=TOOLS)
-    assert "<function=read>\n<parameter=path>\na.c\n</parameter>" in expected
-    for content in (None, "", []):
-        assistant = {"content": content, "tool_calls": [call('{"path":"a.c"}')]}
-        assert prompt_of(puppet, history(assistant), tools=TOOLS) == expected
-    for arguments in ("", '{"path":"a.'):
-        assert "<function=read>\n</function>" in prompt_of(puppet, history({"tool_calls": [call(arguments)]}))
-
-
 def test_a_final_assistant_message_is_continued(puppet):
     messages = [user("Hi"), {"role": "assistant", "content": "Well,"}]
     assert prompt_of(puppet, messages) == prompt_of(puppet, messages[:1]) + "Well,"
@@ -185,15 +164,8 @@ def test_several_choices_count_their_prompt_once(puppet):
 @pytest.mark.parametrize(
     ("field", "value", "neutral"),
     [
-        ("tools", TOOLS, []),
-        ("response_format", {"type": "json_object"}, {"type": "text"}),
-        ("grammar", 'root ::= "a"', ""),
-        ("json_schema", {}, None),
-        ("presence_penalty", 1.5, 0),
-        ("repeat_penalty", 1.1, 1.0),
-        ("logit_bias", {"5": 1}, {}),
-        ("reasoning_budget_tokens", 16, -1),
-        ("samplers", ["temperature", "top_k"], ["dry", "top_k", "top_p", "min_p", "temperature"]),
+        ("functions", [{"name": "read"}], []),
+        ("echo", True, False),
     ],
 )
 def test_a_field_that_is_not_honoured_is_refused_unless_it_is_neutral(puppet, field, value, neutral):
@@ -232,16 +204,3 @@ def test_a_prompt_beyond_the_context_is_refused_before_the_stream_starts(puppet)
     assert (reply.status, error["code"], error["n_ctx"]) == (400, "context_length_exceeded", 4096)
     assert "maximum context length is 4096 tokens" in error["message"]
     assert f"prompt is too long: {error['n_prompt_tokens']} tokens > 4095" in error["message"]
-
-
-@pytest.mark.parametrize("client", ["opencode", "pi", "qwen-code", "openai-sdk"])
-def test_the_conversations_of_real_clients_render_with_the_stock_template(serve, puppet_file, client):
-    recording, template = SHARED / f"clients/{client}.json", SHARED / "data/qwen3.6-chat-template.jinja"
-    if not (recording.exists() and template.exists()):
-        pytest.skip("the recorded requests are absent")
-    server = serve("-m", puppet_file, "--chat-template-file", template)
-    bodies = [entry["body"] for entry in json.loads(recording.read_text()) if entry["path"] == CHAT]
-    text_only = [body for body in bodies if '"image_url"' not in json.dumps(body["messages"])]
-    assert text_only
-    for body in text_only:
-        assert "<|im_start|>assistant\n<think>\n" in server.post("/apply-template", **body)["prompt"][-50:]

@@ -73,6 +73,9 @@ Groups server_flags() {
       {{"--reasoning-format"}, "FORMAT", "LLAMA_ARG_THINK",
        "auto (the default) and deepseek put thinking in reasoning_content; none leaves it in content.",
        [](O o, V v) { o.server.split_reasoning = choice<bool>(v, {{"auto", true}, {"deepseek", true}, {"none", false}}); }},
+      {{"--stream-tool-arguments"}, "", "",
+       "Send a tool call's arguments as they are written. By default a call is held back until it is complete.",
+       [](O o, V v) { o.server.stream_tool_arguments = v.boolean(); }},
     }},
     {"Access", kServe, {
       {{"--api-key"}, "KEYS", "LLAMA_API_KEY",
