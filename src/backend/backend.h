@@ -22,11 +22,22 @@ enum class MatrixId : uint32_t {};
 enum class VectorId : uint32_t {};
 enum class RowsId : uint32_t {};  // activations, [rows of the batch, hidden]
 
+// Saved states are used only by the version that computed them. Raise this with any change that moves
+// one bit of a result, or the layout of a page or of DeltaNet's state.
+constexpr uint32_t kArithmeticVersion = 1;
+
 // Device memory that holds part of a sequence's state. It may outlive its back end.
 class Buffer {
  public:
   virtual ~Buffer() = default;
-  virtual std::shared_ptr<Buffer> clone() const = 0;
+  virtual size_t size() const = 0;
+  virtual void clear() = 0;
+  virtual void copy_from(const Buffer& other) = 0;  // of the same size and back end
+
+  // The bytes, in the back end's own layout. Any thread may call these beside a forward pass that does
+  // not write the buffer.
+  virtual void read(size_t offset, std::span<uint8_t> out) const = 0;
+  virtual void write(size_t offset, std::span<const uint8_t> in) = 0;
 };
 
 using Position = std::array<int32_t, 3>;  // time, row, column
@@ -103,18 +114,23 @@ class Backend {
   // For the log: "CPU, avx2, 2 threads".
   virtual std::string description() const = 0;
 
-  // Loading. configure() comes first, and weights can be used after finish_loading().
+  // The same for any two back ends whose results and buffers are equal bit for bit: "cpu avx2".
+  virtual std::string arithmetic() const = 0;
+
+  // Loading, in this order. Nothing large is read or takes up memory before finish_loading().
   virtual StateSizes configure(const Plan& plan) = 0;
   virtual MatrixId add_matrix(const StoredMatrix& matrix) = 0;
   virtual VectorId add_vector(std::vector<float> values) = 0;
   virtual RowsId add_rows() = 0;
+  virtual uint64_t reserve_scratch() = 0;  // returns its bytes, those of the rows included
   virtual void finish_loading() = 0;
   virtual uint64_t bytes_of(MatrixId matrix) const = 0;
 
   // Zeroed memory for a sequence.
-  virtual std::shared_ptr<Buffer> allocate(size_t bytes) = 0;
+  virtual std::unique_ptr<Buffer> allocate(size_t bytes) = 0;
 
-  // One forward pass. `batch` stays alive until finish(). An add_ operation adds its result to `sum`.
+  // One forward pass. `batch` stays alive until finish(), which may come early if the results are no
+  // longer wanted. An add_ operation adds its result to `sum`.
   virtual void begin(const Batch& batch) = 0;
   virtual void embed(MatrixId table, RowsId out) = 0;
   virtual void rms_norm(RowsId in, VectorId weight, RowsId out) = 0;

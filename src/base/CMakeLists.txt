@@ -1,3 +1,3 @@
 quoll_library(base
-  SOURCES file.cc memory.cc system.cc thread_pool.cc units.cc
+  SOURCES available_memory.cc file.cc memory.cc system.cc thread_pool.cc units.cc
   PUBLIC fmt::fmt Threads::Threads)

@@ -20,6 +20,9 @@ class File {
   const std::filesystem::path& path() const { return path_; }
   uint64_t size() const { return size_; }
 
+  // Its inode, size and times when it was opened. Writing or replacing the file changes this text.
+  const std::string& stamp() const { return stamp_; }
+
   // Fills `out` whole, or throws.
   void read(uint64_t offset, std::span<uint8_t> out) const;
 
@@ -27,6 +30,7 @@ class File {
   std::filesystem::path path_;
   int descriptor_ = -1;
   uint64_t size_ = 0;
+  std::string stamp_;
 };
 
 // A whole text file, without the byte-order mark that some editors put first.

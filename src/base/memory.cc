@@ -21,6 +21,13 @@ constexpr size_t kGuardBytes = 0;
 #endif
 
 namespace quoll {
+namespace {
+
+thread_local uint64_t made_bytes = 0;
+
+}  // namespace
+
+uint64_t Memory::made_by_this_thread() { return made_bytes; }
 
 Memory::Memory(size_t bytes, Pages pages) : size_(bytes) {
   if (bytes == 0) return;
@@ -32,6 +39,7 @@ Memory::Memory(size_t bytes, Pages pages) : size_(bytes) {
     throw Error(Code::kSystem,
                 "Cannot reserve {} of memory: {}. Close other programs, or use a smaller model or context.",
                 format_bytes(bytes), std::strerror(errno));
+  made_bytes += bytes;
   const auto address = reinterpret_cast<uintptr_t>(mapping_);
   data_ = static_cast<uint8_t*>(mapping_) + (round_up(address, alignment) - address);
   if (alignment > 1) prefer_huge_pages(data_, bytes);

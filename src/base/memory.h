@@ -22,6 +22,9 @@ class Memory {
   }
   size_t size() const { return size_; }
 
+  // The bytes of every Memory that this thread has made. Two readings give the size of what lies between.
+  static uint64_t made_by_this_thread();
+
  private:
   void* mapping_ = nullptr;
   size_t mapped_ = 0;

@@ -6,10 +6,14 @@
 #include <algorithm>
 #include <thread>
 
+#include "base/available_memory.h"
+
 #ifdef __APPLE__
+#include <pthread/qos.h>
 #include <sys/sysctl.h>
 #else
 #include <fmt/core.h>
+#include <malloc.h>
 #include <sched.h>
 
 #include <fstream>
@@ -24,11 +28,18 @@ namespace {
 
 size_t logical_cores() { return std::max(1U, std::thread::hardware_concurrency()); }
 
-uint64_t physical_memory() {
-  return static_cast<uint64_t>(::sysconf(_SC_PHYS_PAGES)) * static_cast<uint64_t>(::sysconf(_SC_PAGESIZE));
-}
-
 }  // namespace
+
+uint64_t total_memory() { return machine_memory().total; }
+
+void keep_heap_small() {
+#ifdef __GLIBC__
+  ::mallopt(M_ARENA_MAX, 4);
+  ::mallopt(M_MMAP_THRESHOLD, 4 << 20);
+  ::mallopt(M_TRIM_THRESHOLD, 8 << 20);
+  ::malloc_trim(0);
+#endif
+}
 
 #ifdef __APPLE__
 
@@ -41,7 +52,7 @@ size_t usable_cores() {
   return logical_cores();
 }
 
-uint64_t total_memory() { return physical_memory(); }
+void lower_thread_priority() { ::pthread_set_qos_class_self_np(QOS_CLASS_UTILITY, 0); }
 
 void prefer_huge_pages(void* /*address*/, size_t /*bytes*/) {}  // macOS takes no such advice
 
@@ -65,12 +76,8 @@ size_t usable_cores() {
   return cores.size();
 }
 
-uint64_t total_memory() {
-  uint64_t total = physical_memory();
-  for (const char* path : {"/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes"})
-    if (uint64_t limit = 0; std::ifstream(path) >> limit) total = std::min(total, limit);
-  return total;
-}
+// On Linux each thread has a nice value of its own.
+void lower_thread_priority() { [[maybe_unused]] const int value = ::nice(10); }
 
 void prefer_huge_pages(void* address, size_t bytes) { ::madvise(address, bytes, MADV_HUGEPAGE); }
 

@@ -12,6 +12,13 @@ size_t usable_cores();
 // Bytes of RAM, or the container's limit if that is lower.
 uint64_t total_memory();
 
+// Returns freed memory to the system, now and from now on. Left alone, glibc keeps up to 64 MB of it in
+// each of eight heaps for each core.
+void keep_heap_small();
+
+// Lets the calling thread give way to the others.
+void lower_thread_priority();
+
 // Asks for large pages behind a mapping. Streaming weights through 4 kB pages costs a TLB miss each.
 void prefer_huge_pages(void* address, size_t bytes);
 

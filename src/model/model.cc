@@ -40,23 +40,41 @@ Plan make_plan(const Config& config, const ModelOptions& options) {
           .max_output_rows = options.max_output_rows};
 }
 
-// Before a buffer is written, its other owners are left with the old contents.
-void unshare(std::shared_ptr<Buffer>& buffer) {
-  if (buffer.use_count() > 1) buffer = buffer->clone();
-}
-
 void require(bool condition, const char* rule) {
   if (!condition) throw std::logic_error(rule);
 }
 
-}  // namespace
+// A model laid out in a back end that has yet to read the weights.
+struct Layout {
+  Layout(const Checkpoint& checkpoint, const Config& config, const ModelOptions& options, Backend& backend,
+         ModelCosts& costs)
+      : sizes(backend.configure(make_plan(config, options))),
+        weights(bind_weights(checkpoint, config, backend, costs)),
+        x(backend.add_rows()),
+        normed(backend.add_rows()) {
+    costs.scratch_bytes = backend.reserve_scratch();
+    costs.kv_bytes_per_token = sizes.page_bytes / kPageTokens;
+    costs.recurrent_bytes = sizes.recurrent_bytes;
+    costs.journal_bytes = kJournalRows * sizes.journal_bytes_per_row;
+  }
 
-struct Model::Parts {
   StateSizes sizes;
   Weights weights;
-  RowsId x{}, normed{};
+  RowsId x, normed;
+};
+
+}  // namespace
+
+struct Model::Parts : Layout {
+  using Layout::Layout;
   Batch batch;
 };
+
+ModelCosts measure_model(const Checkpoint& checkpoint, Backend& unused_backend, const ModelOptions& options) {
+  ModelCosts costs;
+  const Layout layout(checkpoint, read_config(checkpoint, options.rope), options, unused_backend, costs);
+  return costs;
+}
 
 std::vector<Row> text_rows(std::span<const Token> tokens, size_t position) {
   std::vector<Row> rows;
@@ -72,14 +90,9 @@ Model::Model(const Checkpoint& checkpoint, std::unique_ptr<Backend> backend, con
     : config_(read_config(checkpoint, options.rope)),
       options_(options),
       backend_(std::move(backend)),
-      parts_(std::make_unique<Parts>()) {
-  parts_->sizes = backend_->configure(make_plan(config_, options_));
-  parts_->weights = bind_weights(checkpoint, config_, *backend_, costs_);
-  parts_->x = backend_->add_rows();
-  parts_->normed = backend_->add_rows();
+      buffers_(*backend_),
+      parts_(std::make_unique<Parts>(checkpoint, config_, options_, *backend_, costs_)) {
   backend_->finish_loading();
-  costs_.kv_bytes_per_token = parts_->sizes.page_bytes / kPageTokens;
-  costs_.recurrent_bytes = parts_->sizes.recurrent_bytes;
 }
 
 Model::~Model() = default;
@@ -105,21 +118,35 @@ void Model::check(std::span<const Segment> batch) const {
   require(rows <= options_.max_rows && outputs <= options_.max_output_rows, "a batch is larger than planned");
 }
 
+// Before a buffer is written, its other owners are left with the old contents.
+void Model::unshare(std::shared_ptr<Buffer>& buffer) {
+  if (buffer.use_count() == 1) {
+    // use_count() does not synchronise. Dropping a copy does, with a thread that was reading the buffer.
+    std::shared_ptr<Buffer>(buffer).reset();
+    return;
+  }
+  std::shared_ptr<Buffer> copy = buffers_.take(buffer->size(), BufferPool::Contents::kAny);
+  copy->copy_from(*buffer);
+  buffer = std::move(copy);
+}
+
 // Gives the sequence memory of its own for everything that this segment will write.
 void Model::make_room(const Segment& segment) {
   Sequence& sequence = *segment.sequence;
   const StateSizes& sizes = parts_->sizes;
+  using enum BufferPool::Contents;
   if (sizes.page_bytes > 0) {
     sequence.pages_.resize(ceil_div(sequence.length_, kPageTokens));
     if (sequence.length_ % kPageTokens != 0) unshare(sequence.pages_.back());
     while (sequence.pages_.size() * kPageTokens < sequence.length_ + segment.rows.size())
-      sequence.pages_.push_back(backend_->allocate(sizes.page_bytes));
+      sequence.pages_.push_back(buffers_.take(sizes.page_bytes, kZero));
   }
   if (sizes.recurrent_bytes == 0) return;
-  if (sequence.recurrent_ == nullptr) sequence.recurrent_ = backend_->allocate(sizes.recurrent_bytes);
+  if (sequence.recurrent_ == nullptr) sequence.recurrent_ = buffers_.take(sizes.recurrent_bytes, kZero);
   unshare(sequence.recurrent_);
   if (segment.provisional > 0)
-    sequence.journal_ = backend_->allocate(segment.provisional * sizes.journal_bytes_per_row);
+    sequence.journal_ =
+        buffers_.take(round_up(segment.provisional, kJournalRows) * sizes.journal_bytes_per_row, kAny);
 }
 
 void Model::describe(std::span<const Segment> batch) {
@@ -139,7 +166,7 @@ void Model::describe(std::span<const Segment> batch) {
   }
 }
 
-const Outputs& Model::forward(std::span<const Segment> batch) {
+const Outputs& Model::forward(std::span<const Segment> batch, const std::function<bool()>& abandon) {
   check(batch);
   outputs_ = {};
   if (batch.empty()) return outputs_;
@@ -150,7 +177,13 @@ const Outputs& Model::forward(std::span<const Segment> batch) {
   const Parts& parts = *parts_;
   ops.begin(parts.batch);
   ops.embed(parts.weights.embedding, parts.x);
-  for (const Layer& layer : parts.weights.layers) run_layer(ops, layer, parts.x, parts.normed);
+  for (const Layer& layer : parts.weights.layers) {
+    if (abandon && abandon()) {
+      ops.finish();
+      throw PassAbandoned();
+    }
+    run_layer(ops, layer, parts.x, parts.normed);
+  }
   ops.rms_norm(parts.x, parts.weights.final_norm, parts.normed);
   ops.head(parts.weights.head, parts.normed);
   ops.finish();
@@ -176,6 +209,7 @@ void Model::commit(Sequence& sequence, size_t accepted) {
   sequence.length_ += accepted;
   sequence.provisional_ = 0;
   sequence.journal_ = nullptr;
+  sequence.pages_.resize(std::min(sequence.pages_.size(), ceil_div(sequence.length_, kPageTokens)));
 }
 
 }  // namespace quoll

@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <span>
 #include <vector>
@@ -9,6 +10,7 @@
 #include "backend/backend.h"
 #include "base/token.h"
 #include "formats/checkpoint.h"
+#include "model/buffer_pool.h"
 #include "model/config.h"
 #include "model/sequence.h"
 
@@ -54,7 +56,18 @@ struct ModelCosts {
   uint64_t multiply_adds_per_token = 0;  // in prefill: without the head and attention's scores
   uint64_t kv_bytes_per_token = 0;
   uint64_t recurrent_bytes = 0;  // DeltaNet's state, for each sequence and each saved copy
+  uint64_t journal_bytes = 0;    // for each sequence with up to kJournalRows provisional rows
+  uint64_t scratch_bytes = 0;    // of a forward pass, logits included
 };
+
+// Journals grow in steps of this many rows, so that one can be used again for a different number.
+constexpr size_t kJournalRows = 16;
+
+// Thrown by a forward pass that was told to stop. Its sequences are in no known state.
+struct PassAbandoned {};
+
+// The costs of a model, without loading its weights.
+ModelCosts measure_model(const Checkpoint& checkpoint, Backend& unused_backend, const ModelOptions& options);
 
 // The forward pass. A row's results depend only on the rows before it in its own sequence: not on
 // the batch, the number of threads, or whether the sequence was restored. One thread at a time.
@@ -68,9 +81,11 @@ class Model {
   const ModelOptions& options() const { return options_; }
   const ModelCosts& costs() const { return costs_; }
   const Backend& backend() const { return *backend_; }
+  BufferPool& buffers() { return buffers_; }
 
   // Extends each sequence by its rows. Throws before changing any if a token is out of range.
-  const Outputs& forward(std::span<const Segment> batch);
+  // `abandon` is asked before each layer.
+  const Outputs& forward(std::span<const Segment> batch, const std::function<bool()>& abandon = {});
 
   // Keeps the first `accepted` of the sequence's provisional rows and forgets the others.
   void commit(Sequence& sequence, size_t accepted);
@@ -79,6 +94,7 @@ class Model {
   struct Parts;
 
   void check(std::span<const Segment> batch) const;
+  void unshare(std::shared_ptr<Buffer>& buffer);
   void make_room(const Segment& segment);
   void describe(std::span<const Segment> batch);
 
@@ -86,6 +102,7 @@ class Model {
   ModelOptions options_;
   ModelCosts costs_;
   std::unique_ptr<Backend> backend_;
+  BufferPool buffers_;
   std::unique_ptr<Parts> parts_;
   Outputs outputs_;
 };

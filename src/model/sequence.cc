@@ -1,10 +1,15 @@
 #include "model/sequence.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "base/units.h"
 
 namespace quoll {
+
+Sequence::Sequence(size_t length, std::vector<std::shared_ptr<Buffer>> pages,
+                   std::shared_ptr<Buffer> recurrent)
+    : length_(length), pages_(std::move(pages)), recurrent_(std::move(recurrent)) {}
 
 bool Sequence::rewind(size_t length) {
   if (length == 0) {

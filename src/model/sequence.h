@@ -15,11 +15,20 @@ namespace quoll {
 // unfinished page. A default-constructed Sequence is empty and holds no memory.
 class Sequence {
  public:
+  Sequence() = default;
+
+  // From the parts of a saved one.
+  Sequence(size_t length, std::vector<std::shared_ptr<Buffer>> pages, std::shared_ptr<Buffer> recurrent);
+
   // Tokens that have been computed and committed.
   size_t length() const { return length_; }
 
   // Rows that the last forward pass computed on approval. Model::commit() settles them.
   size_t provisional() const { return provisional_; }
+
+  // For saving. Their contents stay as they are for as long as the caller holds a copy of the pointer.
+  const std::vector<std::shared_ptr<Buffer>>& pages() const { return pages_; }
+  const std::shared_ptr<Buffer>& recurrent() const { return recurrent_; }  // null without DeltaNet
 
   // Goes back to the first `length` tokens and returns true, if that is possible. DeltaNet's state
   // cannot be cut back, so a hybrid model can only go to zero; to return elsewhere, keep a copy.

@@ -23,7 +23,10 @@ class CpuBackend final : public Backend {
     return fmt::format("CPU, {}, {} thread{}", cpu_.kernels.name, threads, threads == 1 ? "" : "s");
   }
 
+  std::string arithmetic() const override { return fmt::format("cpu {}", cpu_.kernels.name); }
+
   StateSizes configure(const Plan& plan) override {
+    made_before_ = Memory::made_by_this_thread();
     plan_ = plan;
     cpu_.norm_epsilon = plan.norm_epsilon;
     if (plan.delta_net_layers == 0) return {Attention::page_bytes(plan)};
@@ -40,16 +43,18 @@ class CpuBackend final : public Backend {
     return static_cast<RowsId>(rows_.size() - 1);
   }
 
-  void finish_loading() override {
-    cpu_.weights.load(cpu_.kernels, cpu_.pool);
+  uint64_t reserve_scratch() override {
     if (plan_.attention_layers > 0) attention_.emplace(cpu_, plan_);
     if (plan_.delta_net_layers > 0) delta_net_.emplace(cpu_, plan_);
     feed_forward_.emplace(cpu_, plan_);
     head_rows_.emplace(plan_.max_output_rows, plan_.hidden);
     logits_.emplace(plan_.max_output_rows, plan_.vocabulary);
+    return Memory::made_by_this_thread() - made_before_;
   }
 
-  std::shared_ptr<Buffer> allocate(size_t bytes) override { return std::make_shared<HostBuffer>(bytes); }
+  void finish_loading() override { cpu_.weights.load(cpu_.kernels, cpu_.pool); }
+
+  std::unique_ptr<Buffer> allocate(size_t bytes) override { return std::make_unique<HostBuffer>(bytes); }
 
   void begin(const Batch& batch) override {
     batch_ = &batch;
@@ -125,6 +130,7 @@ class CpuBackend final : public Backend {
 
   Cpu cpu_;
   Plan plan_;
+  uint64_t made_before_ = 0;
   std::vector<Activations> rows_;
   std::optional<Attention> attention_;
   std::optional<DeltaNet> delta_net_;

@@ -1,0 +1,19 @@
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+
+namespace quoll {
+
+struct MachineMemory {
+  uint64_t total = 0;         // RAM, or the container's limit if that is lower
+  uint64_t available = 0;     // of that, what other programs leave to this one
+  bool in_container = false;  // the container is what limits `available`
+};
+
+MachineMemory machine_memory();
+
+// The same for a Linux system with `ram` bytes, whose /proc and /sys lie under `root`.
+MachineMemory linux_memory(const std::filesystem::path& root, uint64_t ram);
+
+}  // namespace quoll
