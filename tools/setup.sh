@@ -19,6 +19,7 @@ build libspdlog-dev        spdlog        -
 build libssl-dev           openssl@3     -
 build libutf8proc-dev      utf8proc      -
 build libyaml-dev          libyaml       -
+build libxxhash-dev        xxhash        -
 build nlohmann-json3-dev   nlohmann-json -
 test  libgmock-dev         -             -
 test  libgtest-dev         googletest    -

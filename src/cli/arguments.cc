@@ -9,6 +9,7 @@
 #include "base/strings.h"
 #include "cli/flags.h"
 #include "cli/launch.h"
+#include "cli/memory.h"
 
 extern char** environ;  // NOLINT(readability-redundant-declaration): macOS declares it nowhere
 
@@ -53,6 +54,7 @@ std::string suggestion(std::string_view typed, const std::vector<std::string_vie
 }
 
 std::vector<const Flag*> flags_of(unsigned commands) {
+  if ((commands & kPlan) != 0) commands |= kServe;  // so that any launch line can be planned
   std::vector<const Flag*> flags;
   for (const FlagGroup& group : flag_groups())
     if ((group.commands & commands) != 0)
@@ -275,6 +277,7 @@ void settle(Options& options) {
 Options parse_arguments(std::span<const std::string_view> arguments) {
   Options options = Parser(arguments).parse();
   settle(options);
+  settle_memory(options);
   return options;
 }
 

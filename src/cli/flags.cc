@@ -11,6 +11,7 @@ constexpr CommandInfo kCommands[] = {
     {kServe, "serve", "", "Serve a model over HTTP. This is the default."},
     {kChat, "chat", "", "Talk to a model in the terminal, or answer each line of piped input."},
     {kBench, "bench", "", "Measure prefill and decode speed against this machine's limits."},
+    {kPlan, "plan", "", "Print the memory that `serve` would take with the same flags, without loading."},
     {kPull, "pull", "OWNER/NAME[:QUANT]", "Download a model into the cache and print its path."},
     {kList, "list", "", "List the models in the cache."},
     {kFlags, "flags", "", "Print the reference for every flag, in Markdown."},

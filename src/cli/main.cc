@@ -43,6 +43,7 @@ void run(Options options) {
     case kServe: return serve(options);
     case kChat: return chat(options);
     case kBench: return run_bench(locate_model(options.source).path, options);
+    case kPlan: return print(Engine::plan(locate_model(options.source).path, options.engine).table());
     case kPull: return run_pull(options.source);
     case kList: return run_list();
     case kFlags: return print(reference_page());

@@ -13,7 +13,7 @@
 namespace quoll {
 
 // Bits, so that a flag can name the commands that take it.
-enum Command : unsigned { kServe = 1, kChat = 2, kBench = 4, kPull = 8, kList = 16, kFlags = 32 };
+enum Command : unsigned { kServe = 1, kChat = 2, kBench = 4, kPull = 8, kList = 16, kFlags = 32, kPlan = 64 };
 
 struct ModelSource {
   std::string path;

@@ -1,9 +1,18 @@
+find_package(OpenSSL REQUIRED COMPONENTS Crypto)
+find_path(XXHASH_INCLUDE_DIR xxhash.h REQUIRED) # used as a header alone
+
 quoll_library(engine
-  SOURCES chat_format.cc engine.cc job.cc json.cc prompt_cache.cc published_sampling.cc
+  SOURCES chat_format.cc engine.cc job.cc json.cc published_sampling.cc
           reply_parser.cc tool_types.cc history.cc sampler.cc scheduler.cc stop_strings.cc
   PUBLIC quoll_grammar quoll_base quoll_model quoll_text nlohmann_json::nlohmann_json
-  PRIVATE quoll_backend quoll_formats spdlog::spdlog)
+  PRIVATE quoll_backend quoll_formats spdlog::spdlog OpenSSL::Crypto)
 
 # Choosing tokens.
 target_sources(quoll_engine PRIVATE candidates.cc chooser.cc penalties.cc reply_rules.cc request_defaults.cc
                                     sampling.cc thinking_watch.cc)
+
+# The prompt cache and the memory plan.
+target_sources(quoll_engine PRIVATE memory_plan.cc task.cc cache/disk_cache.cc cache/folder.cc cache/keys.cc
+                                    cache/landmarks.cc cache/prompt_cache.cc)
+target_include_directories(quoll_engine SYSTEM PRIVATE "${XXHASH_INCLUDE_DIR}")
+set_source_files_properties(cache/keys.cc PROPERTIES COMPILE_DEFINITIONS QUOLL_VERSION="${PROJECT_VERSION}")

@@ -3,9 +3,15 @@
 #include <spdlog/spdlog.h>
 
 #include <algorithm>
+#include <functional>
 #include <utility>
 
 #include "base/error.h"
+#include "base/system.h"
+#include "base/units.h"
+#include "engine/cache/disk_cache.h"
+#include "engine/cache/landmarks.h"
+#include "engine/cache/prompt_cache.h"
 #include "engine/channel.h"
 #include "engine/chat_format.h"
 #include "engine/job.h"
@@ -26,13 +32,13 @@ constexpr size_t kMaxStopBytes = 1024;
 constexpr size_t kFewLogprobs = 100;
 constexpr size_t kMaxLogprobs = size_t{1} << 23;
 
-size_t choose_context(const Config& config, size_t wanted) {
+size_t allowed_context(const Config& config, size_t wanted) {
   if (wanted > config.max_context)
     spdlog::warn(
         "The context is {} tokens, not {}: that is this model's limit. --rope-scaling yarn with "
         "--rope-scale extends it.",
         config.max_context, wanted);
-  return wanted == 0 ? config.max_context : std::min(wanted, config.max_context);
+  return std::min(wanted, config.max_context);
 }
 
 ModelOptions model_options(const EngineOptions& options) {
@@ -41,6 +47,32 @@ ModelOptions model_options(const EngineOptions& options) {
   ModelOptions model = options.model;
   model.max_output_rows = std::min(options.parallel, model.max_rows);
   return model;
+}
+
+MemoryPlan make_plan(const Checkpoint& checkpoint, const Config& config, const EngineOptions& options) {
+  return plan_memory(
+      {.costs = measure_model(checkpoint, *make_cpu_backend(options.cpu), model_options(options)),
+       .vocabulary = config.vocabulary,
+       .max_context = config.max_context,
+       .context = allowed_context(config, options.context),
+       .parallel = options.parallel,
+       .memory = options.memory,
+       .cache = options.cache},
+      machine_memory());
+}
+
+std::unique_ptr<DiskCache> open_disk_cache(const Checkpoint& checkpoint, const Model& model,
+                                           const CacheOptions& options) {
+  if (options.folder.empty() || options.disk_bytes == 0) return nullptr;
+  try {
+    auto disk = std::make_unique<DiskCache>(options.folder, options.disk_bytes, model_key(checkpoint, model));
+    spdlog::info("Prompts are also cached in {}, up to {}.", options.folder.string(),
+                 format_bytes(options.disk_bytes));
+    return disk;
+  } catch (const Error& error) {
+    spdlog::warn("Prompts are cached in memory only. {} See --cache-dir and --cache-disk.", error.what());
+    return nullptr;
+  }
 }
 
 void check(const Request& request, size_t vocabulary, size_t context) {
@@ -87,17 +119,23 @@ std::optional<Update> Generation::next(std::chrono::milliseconds patience) {
 
 // In the order of construction: whatever is quick to check comes before the weights.
 struct Engine::Parts {
-  Parts(const Checkpoint& checkpoint, const Config& config, const EngineOptions& options)
+  Parts(const Checkpoint& checkpoint, const Config& config, const MemoryPlan& plan,
+        const EngineOptions& options)
       : path(checkpoint.path()),
         parallel(options.parallel),
-        rules(Tokenizer(checkpoint), config.vocabulary, choose_context(config, options.context)),
+        rules(Tokenizer(checkpoint), config.vocabulary, plan.context),
         format(checkpoint, rules.tokenizer, options),
         sampling(published_sampling(checkpoint, config, options.sampling)),
         defaults(default_request(options, sampling.general, rules.tokenizer, config.vocabulary)),
         model(checkpoint, make_cpu_backend(options.cpu), model_options(options)),
-        scheduler(
-            [this](std::span<const Segment> batch) -> const Outputs& { return model.forward(batch); },
-            {.parallel = parallel, .max_queue = options.max_queue, .max_rows = options.model.max_rows}) {}
+        cache(model, {plan.context_bytes + plan.cache_bytes, plan.snapshots, plan.snapshot_tokens},
+              open_disk_cache(checkpoint, model, options.cache)),
+        scheduler(std::bind_front(&Model::forward, &model), cache,
+                  {.parallel = parallel,
+                   .max_queue = options.max_queue,
+                   .max_rows = options.model.max_rows,
+                   .pages = plan.pages,
+                   .max_queued_tokens = plan.queued_tokens}) {}
 
   const std::filesystem::path path;
   const size_t parallel;
@@ -106,12 +144,22 @@ struct Engine::Parts {
   const SamplingByMode sampling;
   const Request defaults;
   Model model;
+  PromptCache cache;
   Scheduler scheduler;
 };
 
 Engine::Engine(const std::filesystem::path& path, const EngineOptions& options) {
   const Checkpoint checkpoint(path);
-  parts_ = std::make_unique<Parts>(checkpoint, read_config(checkpoint, options.model.rope), options);
+  const Config config = read_config(checkpoint, options.model.rope);
+  const MemoryPlan plan = make_plan(checkpoint, config, options);
+  spdlog::info("{}", plan.summary());
+  parts_ = std::make_unique<Parts>(checkpoint, config, plan, options);
+  keep_heap_small();
+}
+
+MemoryPlan Engine::plan(const std::filesystem::path& path, const EngineOptions& options) {
+  const Checkpoint checkpoint(path);
+  return make_plan(checkpoint, read_config(checkpoint, options.model.rope), options);
 }
 
 Engine::~Engine() = default;
@@ -123,7 +171,7 @@ const Tokenizer& Engine::tokenizer() const { return parts_->rules.tokenizer; }
 const std::string& Engine::chat_template() const { return parts_->format.source(); }
 size_t Engine::context() const { return parts_->rules.context; }
 size_t Engine::parallel() const { return parts_->parallel; }
-EngineStatus Engine::status() const { return {.slots = std::vector<SlotStatus>(parallel())}; }
+EngineStatus Engine::status() const { return parts_->scheduler.status(); }
 
 ChatPrompt Engine::render(const Conversation& conversation) const {
   return parts_->format.render(conversation);
@@ -147,7 +195,8 @@ Generation Engine::submit(Request request) {
   check(request, config().vocabulary, context());
   check_sampling(request.sampling, config().vocabulary);
   auto channel = std::make_shared<Channel>();
-  parts_->scheduler.submit(Job(std::move(request), channel, parts_->rules));
+  Landmarks landmarks = find_landmarks(request.prompt, tokenizer());
+  parts_->scheduler.submit(Job(std::move(request), channel, parts_->rules), std::move(landmarks));
   return Generation(std::move(channel));
 }
 

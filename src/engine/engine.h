@@ -11,6 +11,7 @@
 #include "backend/cpu/cpu_backend.h"
 #include "engine/conversation.h"
 #include "engine/memory_options.h"
+#include "engine/memory_plan.h"
 #include "engine/request.h"
 #include "engine/status.h"
 #include "model/model.h"
@@ -23,7 +24,7 @@ class Tokenizer;
 struct EngineOptions {
   CpuOptions cpu;
   ModelOptions model;       // max_rows is the batch size; the engine sets max_output_rows
-  size_t context = 0;       // the longest conversation, prompt plus reply; 0: the model's
+  size_t context = 0;       // tokens that the requests in progress share; 0: the most that fit
   size_t parallel = 4;      // requests computed together; the others wait
   size_t max_queue = 1024;  // requests that may wait
   MemoryOptions memory;
@@ -77,6 +78,9 @@ class Engine {
   // Opens, checks and loads the model, as Checkpoint finds it at `path`.
   explicit Engine(const std::filesystem::path& path, const EngineOptions& options = {});
   ~Engine();
+
+  // The memory that such an engine would take. Throws as the constructor does if that is too much.
+  static MemoryPlan plan(const std::filesystem::path& path, const EngineOptions& options);
 
   const std::filesystem::path& path() const;
   const Config& config() const;

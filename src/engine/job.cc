@@ -15,10 +15,15 @@ Job::Job(Request request, std::shared_ptr<Channel> channel, const ReplyRules& ru
   usage_.prompt_tokens = tokens_.size();
 }
 
-void Job::start(PromptCache& cache) {
-  phase_start_ = Clock::now();
-  if (request_.cache_prompt) sequence_ = cache.resume(tokens_);
-  usage_.cached_tokens = computed_ = sequence_.length();
+void Job::start() {
+  if (phase_start_ == Clock::time_point()) phase_start_ = Clock::now();
+}
+
+void Job::resume(Sequence sequence) {
+  sequence_ = std::move(sequence);
+  computed_ = sequence_.length();
+  if (usage_.generated_tokens > 0) return;
+  usage_.cached_tokens = usage_.computed_tokens == 0 ? computed_ : std::min(usage_.cached_tokens, computed_);
 }
 
 Segment Job::next_segment(size_t count) {
@@ -86,20 +91,14 @@ Update Job::choose_token(std::span<const float> logits) {
 }
 
 void Job::start_again() {
-  sequence_ = {};
-  computed_ = 0;
-  if (usage_.generated_tokens == 0) usage_.cached_tokens = 0;
+  resume({});
   started_again_ = true;
 }
 
 void Job::fail(std::exception_ptr failure) {
   sequence_ = {};
-  over_ = true;
+  over_ = failed_ = true;
   channel_->fail(std::move(failure));
-}
-
-void Job::retire(PromptCache& cache) {
-  if (request_.cache_prompt) cache.keep(tokens_, std::exchange(sequence_, {}));
 }
 
 }  // namespace quoll

@@ -10,7 +10,6 @@
 #include "engine/channel.h"
 #include "engine/chooser.h"
 #include "engine/indent_limit.h"
-#include "engine/prompt_cache.h"
 #include "engine/reply_rules.h"
 #include "engine/request.h"
 #include "engine/stop_strings.h"
@@ -24,8 +23,18 @@ class Job {
  public:
   Job(Request request, std::shared_ptr<Channel> channel, const ReplyRules& rules);
 
-  // Leaves the queue, with as much of the prompt as the cache has.
-  void start(PromptCache& cache);
+  // Leaves the queue. The prompt's time runs from the first call.
+  void start();
+
+  // Goes on from `sequence`, which has computed some of the tokens and not the last.
+  void resume(Sequence sequence);
+
+  std::span<const Token> tokens() const { return tokens_; }
+  size_t computed() const { return computed_; }
+  Sequence& sequence() { return sequence_; }
+  const Usage& usage() const { return usage_; }
+  bool uses_cache() const { return request_.cache_prompt; }
+  std::optional<size_t> max_tokens() const { return request_.max_tokens; }
 
   // Tokens still to be computed before the next one can be chosen.
   size_t pending() const { return tokens_.size() - computed_; }
@@ -44,9 +53,7 @@ class Job {
   bool started_again() const { return started_again_; }
 
   void fail(std::exception_ptr failure);
-
-  // Leaves what was computed to later requests.
-  void retire(PromptCache& cache);
+  bool has_failed() const { return failed_; }
 
  private:
   using Clock = std::chrono::steady_clock;
@@ -71,6 +78,7 @@ class Job {
   Usage usage_;
   Clock::time_point phase_start_;  // of the prompt, then of the reply
   bool over_ = false;
+  bool failed_ = false;
   bool started_again_ = false;
 };
 

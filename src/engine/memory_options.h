@@ -16,6 +16,7 @@ struct MemoryOptions {
 
 struct CacheOptions {
   std::optional<uint64_t> ram_bytes;  // beyond the context's own memory; none: from what is left
+  bool fills_memory = false;          // without ram_bytes, all that is left
   uint64_t disk_bytes = uint64_t{16} << 30;
   std::filesystem::path folder;  // of the disk tier; empty: none is kept
 };

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <condition_variable>
 #include <cstddef>
 #include <exception>
@@ -10,8 +11,10 @@
 #include <thread>
 #include <vector>
 
+#include "engine/cache/prompt_cache.h"
 #include "engine/job.h"
-#include "engine/prompt_cache.h"
+#include "engine/status.h"
+#include "engine/task.h"
 #include "model/model.h"
 
 namespace quoll {
@@ -23,42 +26,56 @@ struct SchedulerLimits {
   // Rows of prompts in a batch in which another request is decoding. Larger chunks are more
   // efficient, but that request waits for the whole of each.
   size_t shared_prompt_rows = 128;
+  size_t pages = SIZE_MAX;              // for the requests in progress together; any one of them must fit
+  size_t max_queued_tokens = SIZE_MAX;  // of the prompts that wait
 };
 
 // The thread that runs the model. It takes jobs in the order of arrival and sleeps when it has none.
 class Scheduler {
  public:
-  using Forward = std::function<const Outputs&(std::span<const Segment>)>;
+  // As Model::forward().
+  using Forward = std::function<const Outputs&(std::span<const Segment>, const std::function<bool()>&)>;
 
-  Scheduler(Forward forward, const SchedulerLimits& limits);
+  Scheduler(Forward forward, PromptCache& cache, const SchedulerLimits& limits);
 
-  // Waits for the forward pass in progress, and fails the jobs that remain.
+  // Stops the forward pass in progress, and fails the jobs that remain.
   ~Scheduler();
 
-  // Any thread may call this. Throws if the queue is full.
-  void submit(Job job);
+  // Any thread may call these two. Throws if the queue is full.
+  void submit(Job job, Landmarks landmarks = {});
+  EngineStatus status() const;
 
  private:
   void run();
   bool wait_for_work();
+  size_t pages_in_use() const;
+  void preempt();
   void admit();
   void plan_batch();
   void compute_batch();
+  bool should_abandon() const;
   void recover(const std::exception_ptr& failure);
+  void check_health();
   void retire();
+  void publish();
 
   const Forward forward_;
+  PromptCache& cache_;
   const SchedulerLimits limits_;
 
-  std::mutex mutex_;  // guards waiting_ and stopping_
+  mutable std::mutex mutex_;  // guards the next two, and changes to stopping_
+  std::list<Task> waiting_;
+  uint64_t submitted_ = 0;
+  std::atomic<bool> stopping_ = false;
   std::condition_variable changed_;
-  std::list<Job> waiting_;
-  bool stopping_ = false;
 
-  std::list<Job> active_;
-  std::vector<Job*> batch_jobs_;
+  // Held while replies advance, so that whoever has read the end of one finds it counted. Taken first.
+  mutable std::mutex status_mutex_;
+  EngineStatus status_;  // only the model's thread writes it
+
+  std::list<Task> active_;  // in the order of arrival
+  std::vector<Task*> batch_tasks_;
   std::vector<Segment> batch_;
-  PromptCache cache_;
 
   std::thread thread_;  // last, so that it starts when the rest is ready
 };

@@ -26,12 +26,10 @@ fs::path home_folder() {
   return user != nullptr ? user->pw_dir : "/";
 }
 
-// Service files and .env files pass "~" on unexpanded, and huggingface_hub expands it.
 std::optional<fs::path> first_path(std::initializer_list<const char*> names) {
   const auto value = first_variable(names);
   if (!value) return std::nullopt;
-  if (*value == "~" || value->starts_with("~/")) return home_folder().string() + value->substr(1);
-  return fs::absolute(*value);
+  return expand_path(*value);
 }
 
 bool is_on(const std::optional<std::string>& value) {
@@ -41,9 +39,16 @@ bool is_on(const std::optional<std::string>& value) {
 
 }  // namespace
 
+// Service files and .env files pass "~" on unexpanded, and huggingface_hub expands it.
+fs::path expand_path(const std::string& text) {
+  if (text == "~" || text.starts_with("~/")) return home_folder().string() + text.substr(1);
+  return fs::absolute(text);
+}
+
+fs::path user_cache_folder() { return first_path({"XDG_CACHE_HOME"}).value_or(home_folder() / ".cache"); }
+
 HubSettings HubSettings::from_environment() {
-  const fs::path user_cache = first_path({"XDG_CACHE_HOME"}).value_or(home_folder() / ".cache");
-  const fs::path home = first_path({"HF_HOME"}).value_or(user_cache / "huggingface");
+  const fs::path home = first_path({"HF_HOME"}).value_or(user_cache_folder() / "huggingface");
 
   HubSettings settings;
   settings.cache =

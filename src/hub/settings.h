@@ -6,6 +6,12 @@
 
 namespace quoll {
 
+// An absolute path for one that a user wrote, in which "~" may stand for the home folder.
+std::filesystem::path expand_path(const std::string& text);
+
+// $XDG_CACHE_HOME or ~/.cache
+std::filesystem::path user_cache_folder();
+
 // Where the hub and its cache are, and how to talk to it.
 struct HubSettings {
   std::string endpoint = "https://huggingface.co";  // without a final slash

@@ -23,8 +23,12 @@ Environment = dict[str, str]
 
 
 def environment(extra: Environment | None) -> Environment:
-    """Ours, without the variables by which a developer configures their own server."""
-    return {k: v for k, v in os.environ.items() if not k.startswith("LLAMA_ARG_")} | (extra or {})
+    """Ours, without the variables by which a developer configures their own server.
+
+    The prompt cache stays off the disk, unless a test gives --cache-disk and --cache-dir.
+    """
+    ours = {k: v for k, v in os.environ.items() if not k.startswith(("LLAMA_ARG_", "QUOLL_MEMORY_"))}
+    return ours | {"QUOLL_CACHE_DISK": "0"} | (extra or {})
 
 
 def run_quoll(

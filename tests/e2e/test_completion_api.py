@@ -130,12 +130,12 @@ def test_a_shared_start_is_reused_and_changes_nothing(smollm2_server):
     assert warm["completion_probabilities"] == cold["completion_probabilities"]
 
 
-def test_a_hybrid_model_reuses_only_a_sequence_that_the_prompt_extends(serve, puppet_file):
+def test_a_hybrid_model_reuses_only_a_snapshot_that_the_prompt_extends(serve, puppet_file):
     server = serve("-m", puppet_file, "--temp", 0)
     assert server.post("/completion", prompt="a Zebra", n_predict=0)["tokens_cached"] == 3
     extended = server.post("/completion", prompt="a Zebra</think>\n\n")
     assert (extended["timings"]["cache_n"], extended["content"]) == (3, STRIPES)
-    edited = server.post("/completion", prompt="a </think>\n\n")
+    edited = server.post("/completion", prompt="b </think>\n\n")
     assert (edited["timings"]["cache_n"], edited["content"]) == (0, "Hello there, friend.")
 
 

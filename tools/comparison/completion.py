@@ -80,6 +80,7 @@ def serving(program: Path, model: Path, *flags: str) -> Iterator[str]:
     env = {
         name: value for name, value in os.environ.items() if not name.startswith(("LLAMA_ARG_", "LLAMA_API_"))
     }
+    env["QUOLL_CACHE_DISK"] = "0"  # leaves the user's prompt cache alone
     with tempfile.NamedTemporaryFile() as log:
         process = subprocess.Popen(
             [*command, *flags], env=env, stdin=subprocess.DEVNULL, stdout=log, stderr=log

@@ -1,3 +1,8 @@
 quoll_test(engine
-  SOURCES chooser_test.cc json_test.cc reply_parser_test.cc sampler_test.cc scheduler_test.cc stop_strings_test.cc
+  SOURCES chooser_test.cc json_test.cc reply_parser_test.cc sampler_test.cc stop_strings_test.cc
   LIBRARIES quoll_engine)
+
+# Everything with threads is here, for the tsan preset.
+quoll_test(scheduler
+  SOURCES memory_plan_test.cc prompt_cache_test.cc scheduler_test.cc
+  LIBRARIES quoll_engine quoll_backend quoll_test_support)

@@ -5,8 +5,10 @@
 #include <cmath>
 #include <future>
 
-#include "text/tokenizer_spec.h"
-#include "text/utf8.h"
+#include "backend/cpu/cpu_backend.h"
+#include "engine/cache/disk_cache.h"
+#include "support/byte_tokenizer.h"
+#include "support/tiny_model.h"
 
 namespace quoll {
 namespace {
@@ -17,24 +19,12 @@ using Batches = std::vector<std::vector<size_t>>;  // the rows of each segment o
 constexpr Token kThrows = '!';  // fails the whole pass
 constexpr Token kNan = '?';     // spoils its own logits
 
-// One token for each byte, with the byte as its id.
-Tokenizer byte_tokenizer() {
-  TokenizerSpec spec;
-  char32_t unprintable = 256;
-  for (char32_t byte = 0; byte < 256; ++byte) {
-    const bool printable = (byte > 32 && byte < 127) || (byte > 160 && byte != 173);
-    append_utf8(spec.tokens.emplace_back(), printable ? byte : unprintable++);
-    spec.kinds.push_back(TokenKind::kOrdinary);
-  }
-  return Tokenizer(spec);
-}
-
 // Runs a scheduler over a model that says the byte after the last one it saw, up to 'z'.
 class Scheduling : public testing::Test {
  protected:
   // Holds the scheduler inside a first pass, so that the requests of a test arrive together.
   void start(const SchedulerLimits& limits) {
-    scheduler_.emplace([this](std::span<const Segment> batch) -> const Outputs& { return forward(batch); },
+    scheduler_.emplace([this](auto batch, const auto&) -> const Outputs& { return forward(batch); }, cache_,
                        limits);
     submit("0", 1);
     entered_.get_future().wait();
@@ -44,8 +34,10 @@ class Scheduling : public testing::Test {
 
   std::shared_ptr<Channel> submit(std::string_view prompt, size_t max_tokens) {
     auto channel = std::make_shared<Channel>();
-    const Request request{
-        .prompt = {prompt.begin(), prompt.end()}, .sampling = {.temperature = 0}, .max_tokens = max_tokens};
+    const Request request{.prompt = {prompt.begin(), prompt.end()},
+                          .sampling = {.temperature = 0},
+                          .max_tokens = max_tokens,
+                          .cache_prompt = false};
     scheduler_->submit(Job(request, channel, rules_));
     return channel;
   }
@@ -76,12 +68,14 @@ class Scheduling : public testing::Test {
     return outputs_;
   }
 
-  const ReplyRules rules_{byte_tokenizer(), 256, size_t{1} << 30};
+  const ReplyRules rules_{test::byte_tokenizer(), 256, size_t{1} << 30};
   std::promise<void> entered_, released_;
   bool first_pass_ = true;
   Batches batches_;
   std::vector<std::vector<float>> logits_;
   Outputs outputs_;
+  Model model_{test::tiny_checkpoint(test::TinyKind::kPlain), make_cpu_backend({.threads = 1})};  // never run
+  PromptCache cache_{model_, {}, nullptr};
   std::optional<Scheduler> scheduler_;
 };
 
@@ -102,6 +96,22 @@ TEST_F(Scheduling, ChunksOfAPromptShrinkOnlyWhileAnotherRequestDecodes) {
   EXPECT_EQ(reply(talker), "bcd");
   EXPECT_EQ(reply(reader), "y");
   EXPECT_EQ(batches_, (Batches{{1, 15}, {1, 4}, {1, 4}, {16}, {3}}));
+}
+
+TEST_F(Scheduling, AShortPromptDoesNotWaitForALongOne) {
+  start({.parallel = 2, .max_queue = 8, .max_rows = 16});
+  const auto reader = submit(std::string(40, 'x'), 1), brief = submit("ab", 1);
+  release();
+  EXPECT_EQ(reply(reader), "y");
+  EXPECT_EQ(batches_, (Batches{{2, 14}, {16}, {10}}));
+}
+
+TEST_F(Scheduling, ARequestWaitsUntilTheContextHasRoomForIt) {
+  start({.parallel = 3, .max_queue = 8, .max_rows = 1024, .pages = 3});
+  const auto first = submit(std::string(300, 'x'), 2), second = submit(std::string(400, 'x'), 1);
+  release();
+  EXPECT_EQ(reply(second), "y");
+  EXPECT_EQ(batches_, (Batches{{300}, {1}, {400}}));
 }
 
 TEST_F(Scheduling, AFullQueueRefusesUntilARequestIsCancelled) {

@@ -1,0 +1,21 @@
+#include "cli/memory.h"
+
+#include <algorithm>
+
+#include "base/system.h"
+#include "hub/settings.h"
+
+namespace quoll {
+
+void settle_memory(Options& options) {
+  constexpr uint64_t kLeastForRequests = uint64_t{16} << 20;
+  MemoryOptions& memory = options.engine.memory;
+  const uint64_t share = std::min(memory.limit.value_or(UINT64_MAX), total_memory()) / 16;
+  memory.request_bytes = std::min(memory.request_bytes, std::max(share, kLeastForRequests));
+
+  CacheOptions& cache = options.engine.cache;
+  if (options.command == kServe && cache.folder.empty())
+    cache.folder = user_cache_folder() / "quoll" / "prompts";
+}
+
+}  // namespace quoll

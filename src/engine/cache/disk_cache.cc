@@ -1,0 +1,252 @@
+#include "engine/cache/disk_cache.h"
+
+#include <pthread.h>
+#include <spdlog/spdlog.h>
+
+#include <algorithm>
+#include <csignal>
+#include <utility>
+
+#include "base/error.h"
+#include "base/system.h"
+#include "base/units.h"
+
+namespace quoll {
+namespace {
+
+using Clock = std::chrono::steady_clock;
+using Parts = std::vector<std::shared_ptr<Buffer>>;
+
+// Docker sends SIGKILL ten seconds after SIGTERM.
+constexpr std::chrono::seconds kTimeToFinish{8};
+
+// Faulting memory in costs more than reading, and both are shared out well.
+constexpr size_t kMostReaders = 4;
+
+// A snapshot's files are numbered: its full pages, then its state.
+size_t state_index(const Sequence& sequence) {
+  return sequence.pages().empty() ? 0 : sequence.length() / kPageTokens;
+}
+
+Parts parts_of(const Sequence& sequence, size_t index) {
+  if (index < state_index(sequence)) return {sequence.pages()[index]};
+  Parts parts;
+  if (index < sequence.pages().size()) parts.push_back(sequence.pages()[index]);
+  if (sequence.recurrent() != nullptr) parts.push_back(sequence.recurrent());
+  return parts;
+}
+
+uint64_t file_bytes(const Parts& parts) {
+  uint64_t payload = 0;
+  for (const auto& part : parts) payload += part->size();
+  return CacheFolder::file_bytes(payload);
+}
+
+std::vector<CacheFile> files_of(const Key& model, std::span<const Token> tokens, size_t pages) {
+  const KeyChain keys(model, tokens);
+  std::vector<CacheFile> files;
+  for (size_t page = 0; page < pages; ++page) files.push_back({keys.page(page)});
+  files.push_back({keys.state(tokens.size()), tokens.size()});
+  return files;
+}
+
+// Under `ulimit -f`, a write that is too long then fails instead of ending the process.
+void block_file_size_signal() {
+  sigset_t signals;
+  sigemptyset(&signals);
+  sigaddset(&signals, SIGXFSZ);
+  ::pthread_sigmask(SIG_BLOCK, &signals, nullptr);
+}
+
+}  // namespace
+
+DiskCache::DiskCache(const std::filesystem::path& folder, uint64_t limit, const Key& model)
+    : folder_(folder, limit), limit_(limit), model_(model), used_(folder_.trim(0).used) {
+  refresh();
+  writer_ = std::thread([this] { write_queued(); });
+}
+
+DiskCache::~DiskCache() {
+  {
+    const std::lock_guard lock(mutex_);
+    deadline_ = Clock::now() + kTimeToFinish;
+  }
+  changed_.notify_all();
+  writer_.join();
+}
+
+void DiskCache::refresh() {
+  Index index;
+  for (std::string& name : folder_.names()) {
+    if (const auto length = CacheFile::state_length_in(name)) index.state_lengths.insert(*length);
+    index.names.insert(std::move(name));
+  }
+  const std::lock_guard lock(mutex_);
+  std::swap(index_, index);
+}
+
+size_t DiskCache::find(std::span<const Token> tokens, size_t beyond) const {
+  const std::lock_guard lock(mutex_);
+  const auto first = index_.state_lengths.upper_bound(beyond);
+  if (first == index_.state_lengths.end() || *first > tokens.size()) return 0;
+
+  const KeyChain keys(model_, tokens);
+  const auto has = [&](const CacheFile& file) { return index_.names.contains(file.name()); };
+  size_t pages = 0;
+  while (pages < tokens.size() / kPageTokens && has({keys.page(pages)})) ++pages;
+  const size_t reach = std::min(tokens.size(), (pages + 1) * kPageTokens - 1);
+  if (reach < *first) return 0;
+  for (auto length = index_.state_lengths.upper_bound(reach); length != first;) {
+    --length;
+    if (has({keys.state(*length), *length})) return *length;
+  }
+  return 0;
+}
+
+bool DiskCache::read_file(const CacheFile& file, std::span<const std::shared_ptr<Buffer>> parts) {
+  try {
+    if (folder_.read(file, parts)) return true;
+  } catch (const Error& error) {
+    ++errors_;
+    spdlog::warn("{} It is discarded, and its tokens are computed again.", error.what());
+  }
+  const std::string name = file.name();
+  const std::lock_guard lock(mutex_);
+  index_.names.erase(name);
+  return false;
+}
+
+std::future<std::optional<Sequence>> DiskCache::read(std::span<const Token> tokens, Sequence sequence,
+                                                     size_t known_pages) {
+  std::vector<CacheFile> files = files_of(model_, tokens, state_index(sequence));
+  auto read_all = [this, known_pages, files = std::move(files),
+                   sequence = std::move(sequence)]() mutable -> std::optional<Sequence> {
+    Sequence target = std::exchange(sequence, {});  // so that a failure releases its memory
+    const size_t count = files.size() - known_pages;
+    std::atomic<size_t> taken = 0;
+    std::atomic<bool> sound = true;
+    const auto read_some = [&] {
+      for (size_t turn = taken++; turn < count && sound; turn = taken++) {
+        const size_t index = files.size() - 1 - turn;  // the state is the largest, so it goes first
+        if (!read_file(files[index], parts_of(target, index))) sound = false;
+      }
+    };
+    std::vector<std::future<void>> helpers;
+    while (helpers.size() + 1 < std::min({count, usable_cores(), kMostReaders}))
+      helpers.push_back(std::async(std::launch::async, read_some));
+    read_some();
+    for (std::future<void>& helper : helpers) helper.get();
+    if (!sound) return std::nullopt;
+    ++reads_;
+    return target;
+  };
+  return std::async(std::launch::async, std::move(read_all));
+}
+
+void DiskCache::save(const std::shared_ptr<Snapshot>& snapshot) {
+  {
+    const std::lock_guard lock(mutex_);
+    std::erase_if(queue_, [&](const std::weak_ptr<Snapshot>& queued) {
+      const bool same = !queued.owner_before(snapshot) && !snapshot.owner_before(queued);
+      if (same) --snapshot->unsaved;
+      return same || queued.expired();
+    });
+    queue_.push_back(snapshot);
+    ++snapshot->unsaved;
+  }
+  changed_.notify_all();
+}
+
+void DiskCache::flush() {
+  std::unique_lock lock(mutex_);
+  changed_.wait(lock, [&] { return queue_.empty() && !writing_; });
+}
+
+void DiskCache::write_queued() {
+  lower_thread_priority();
+  block_file_size_signal();
+  std::unique_lock lock(mutex_);
+  for (;;) {
+    changed_.wait(lock, [&] { return deadline_ || !queue_.empty(); });
+    if (queue_.empty() || (deadline_ && Clock::now() > *deadline_)) return;
+    const std::weak_ptr<Snapshot> snapshot = std::move(queue_.front());
+    queue_.pop_front();
+    writing_ = true;
+    lock.unlock();
+    try {
+      write(snapshot);
+    } catch (const std::exception& error) {
+      ++errors_;
+      if (!std::exchange(failing_, true))
+        spdlog::warn("A prompt is cached in memory only. {} See --cache-dir and --cache-disk.", error.what());
+    }
+    if (const auto alive = snapshot.lock()) --alive->unsaved;
+    lock.lock();
+    writing_ = false;
+    changed_.notify_all();
+  }
+}
+
+// The snapshot is held for moments only, so that evicting it frees all but the buffers of one file.
+void DiskCache::write(const std::weak_ptr<Snapshot>& snapshot) {
+  std::shared_ptr<const Snapshot> alive = snapshot.lock();
+  if (alive == nullptr) return;
+  const std::vector<Token> tokens = alive->tokens;
+  const bool wanted = alive->worth != Worth::kSpare;
+  const size_t pages = state_index(alive->sequence);
+  const uint64_t page_bytes = file_bytes(parts_of(alive->sequence, 0));
+  const uint64_t state_bytes = file_bytes(parts_of(alive->sequence, pages));
+  alive = nullptr;
+
+  const std::vector<CacheFile> files = files_of(model_, tokens, pages);
+  if (!wanted) return folder_.demote(files.back());
+
+  // Files are removed in the order of their times. Each is given an earlier one than those it needs.
+  const auto touch_all = [&] {
+    std::vector<size_t> missing;
+    for (size_t index = files.size(); index-- > 0;)
+      if (!folder_.touch(files[index])) missing.push_back(index);
+    std::ranges::reverse(missing);
+    return missing;
+  };
+  const std::vector<size_t> missing = touch_all();
+  if (missing.empty()) return;
+
+  const uint64_t whole = pages * page_bytes + state_bytes;
+  uint64_t incoming = 0;
+  for (const size_t index : missing) incoming += index < pages ? page_bytes : state_bytes;
+  const CacheFolder::Space space = folder_.trim(whole > limit_ ? 0 : incoming);
+  used_ = space.used;
+  if (whole > space.limit)
+    throw Error(Code::kSystem, "It takes {}, and {} has room for {}.", format_bytes(whole),
+                folder_.path().string(), format_bytes(space.limit));
+
+  for (const size_t index : missing) {
+    if (alive = snapshot.lock(); alive == nullptr) return;
+    const Parts parts = parts_of(alive->sequence, index);
+    alive = nullptr;
+    write_file(files[index], parts);
+  }
+  touch_all();
+  ++writes_;
+  failing_ = false;
+}
+
+void DiskCache::write_file(const CacheFile& file, std::span<const std::shared_ptr<Buffer>> parts) {
+  folder_.write(file, parts);
+  used_ += file_bytes({parts.begin(), parts.end()});
+  std::string name = file.name();
+  const std::lock_guard lock(mutex_);
+  index_.names.insert(std::move(name));
+  if (file.state_length > 0) index_.state_lengths.insert(file.state_length);
+}
+
+void DiskCache::report(CacheStatus& status) const {
+  status.disk_bytes = used_;
+  status.disk_limit = limit_;
+  status.disk_reads = reads_;
+  status.disk_writes = writes_;
+  status.disk_errors = errors_;
+}
+
+}  // namespace quoll

@@ -1,0 +1,295 @@
+#include "engine/cache/folder.h"
+
+#include <dirent.h>
+#include <fcntl.h>
+#include <sys/file.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#define XXH_INLINE_ALL
+#include <xxhash.h>
+
+#include <algorithm>
+#include <cerrno>
+#include <chrono>
+#include <cstring>
+#include <tuple>
+#include <utility>
+
+#include "base/error.h"
+#include "base/strings.h"
+
+namespace quoll {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr uint32_t kFormatVersion = 1;
+constexpr size_t kNameKeyBytes = 16;
+constexpr std::string_view kTemporary = ".tmp-";
+
+// Small enough to be hashed and copied from the CPU's cache.
+constexpr size_t kPieceBytes = size_t{256} << 10;
+
+// Bounds the time that listing the folder takes, where a small model makes small files.
+constexpr size_t kMostFiles = 16384;
+
+// Of the disk, a twentieth or this much is left to others.
+constexpr uint64_t kDiskReserve = uint64_t{2} << 30;
+
+struct Header {
+  char magic[8] = {'Q', 'U', 'O', 'L', 'L', 'K', 'V', '\n'};
+  uint32_t format = kFormatVersion;
+  uint32_t arithmetic = kArithmeticVersion;
+  Key key{};
+  uint64_t payload = 0;
+
+  bool operator==(const Header&) const = default;
+};
+static_assert(sizeof(Header) == 56);
+
+Header header_of(const CacheFile& file, std::span<const std::shared_ptr<Buffer>> parts) {
+  Header header{.key = file.key};
+  for (const auto& part : parts) header.payload += part->size();
+  return header;
+}
+
+template <class T>
+std::span<uint8_t> bytes_of(T& value) {
+  return {reinterpret_cast<uint8_t*>(&value), sizeof value};
+}
+
+// What the name of one of Quoll's files says: vFORMAT.ARITHMETIC-KEY.page or ...-KEY-LENGTH.state
+struct Name {
+  std::pair<uint32_t, uint32_t> version;
+  std::optional<size_t> state_length;
+  bool temporary = false;
+};
+
+constexpr std::pair kVersion{kFormatVersion, kArithmeticVersion};
+
+std::optional<Name> parse_name(std::string_view text) {
+  const auto take_until = [&](char end) {
+    const std::string_view word = text.substr(0, text.find(end));
+    text.remove_prefix(std::min(word.size() + 1, text.size()));
+    return word;
+  };
+  const size_t suffix = text.find(kTemporary);
+  text = text.substr(0, suffix);
+  const bool is_state = text.ends_with(".state");
+  if (!take_until('v').empty()) return std::nullopt;
+  const auto format = parse_integer<uint32_t>(take_until('.'));
+  const auto arithmetic = parse_integer<uint32_t>(take_until('-'));
+  const std::string_view key = take_until(is_state ? '-' : '.');
+  const auto length = is_state ? parse_integer<size_t>(take_until('.')) : std::nullopt;
+  if (!format || !arithmetic || key.size() != 2 * kNameKeyBytes || text != (length ? "state" : "page") ||
+      key.find_first_not_of("0123456789abcdef") != std::string_view::npos)
+    return std::nullopt;
+  return Name{{*format, *arithmetic}, length, suffix != std::string_view::npos};
+}
+
+// Calls visit(text, name) for each of Quoll's files.
+template <class Visit>
+void list(const fs::path& folder, const Visit& visit) {
+  const std::unique_ptr<DIR, int (*)(DIR*)> listing(::opendir(folder.c_str()), ::closedir);
+  if (listing == nullptr) return;
+  while (const dirent* entry = ::readdir(listing.get()))
+    if (const auto name = parse_name(entry->d_name)) visit(entry->d_name, *name);
+}
+
+// An open file, and the checksum of what has passed through it.
+class Stream {
+ public:
+  explicit Stream(int descriptor) : descriptor_(descriptor) {
+    XXH3_INITSTATE(&hash_);
+    XXH3_64bits_reset(&hash_);
+  }
+  Stream(const Stream&) = delete;
+  Stream& operator=(const Stream&) = delete;
+  ~Stream() {
+    if (is_open()) ::close(descriptor_);
+  }
+
+  bool is_open() const { return descriptor_ >= 0; }
+  int descriptor() const { return descriptor_; }
+  uint64_t checksum() const { return XXH3_64bits_digest(&hash_); }
+
+  bool read(std::span<uint8_t> bytes) { return transfer(bytes, ::read); }
+  bool write(std::span<uint8_t> bytes) { return transfer(bytes, ::write); }
+
+ private:
+  template <class Call>
+  bool transfer(std::span<uint8_t> bytes, Call call) {
+    for (size_t done = 0; done < bytes.size();) {
+      const ssize_t count = call(descriptor_, bytes.data() + done, bytes.size() - done);
+      if (count < 0 && errno == EINTR) continue;
+      if (count <= 0) return false;
+      done += static_cast<size_t>(count);
+    }
+    XXH3_64bits_update(&hash_, bytes.data(), bytes.size());
+    return true;
+  }
+
+  int descriptor_;
+  XXH3_state_t hash_;
+};
+
+// Calls step(buffer, offset, piece) for each piece of each buffer, while it returns true.
+template <class Step>
+bool each_piece(std::span<const std::shared_ptr<Buffer>> parts, const Step& step) {
+  std::vector<uint8_t> piece(kPieceBytes);
+  for (const auto& part : parts)
+    for (size_t offset = 0; offset < part->size(); offset += kPieceBytes)
+      if (!step(*part, offset, std::span(piece).first(std::min(kPieceBytes, part->size() - offset))))
+        return false;
+  return true;
+}
+
+bool write_contents(Stream& out, Header header, std::span<const std::shared_ptr<Buffer>> parts) {
+  const auto write_piece = [&](const Buffer& buffer, size_t offset, std::span<uint8_t> piece) {
+    buffer.read(offset, piece);
+    return out.write(piece);
+  };
+  if (!out.write(bytes_of(header)) || !each_piece(parts, write_piece)) return false;
+  uint64_t checksum = out.checksum();
+  return out.write(bytes_of(checksum));
+}
+
+bool read_contents(Stream& in, const Header& expected, std::span<const std::shared_ptr<Buffer>> parts) {
+  // Another user could have put any state there, with a correct checksum.
+  struct stat status {};
+  if (::fstat(in.descriptor(), &status) != 0 || !S_ISREG(status.st_mode) || status.st_uid != ::geteuid() ||
+      static_cast<uint64_t>(status.st_size) != CacheFolder::file_bytes(expected.payload))
+    return false;
+  const auto read_piece = [&](Buffer& buffer, size_t offset, std::span<uint8_t> piece) {
+    if (!in.read(piece)) return false;
+    buffer.write(offset, piece);
+    return true;
+  };
+  Header header;
+  if (!in.read(bytes_of(header)) || header != expected || !each_piece(parts, read_piece)) return false;
+  const uint64_t computed = in.checksum();
+  uint64_t stored = 0;
+  return in.read(bytes_of(stored)) && stored == computed;
+}
+
+int open_to_read(const fs::path& path) {
+  return ::open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NOFOLLOW | O_NONBLOCK);
+}
+
+// A writer holds a lock on its file, which the system releases if it is killed.
+bool is_being_written(const fs::path& path) {
+  const Stream file(open_to_read(path));
+  return file.is_open() && ::flock(file.descriptor(), LOCK_EX | LOCK_NB) != 0;
+}
+
+// The time is given, because the system's own for files moves only every few milliseconds.
+bool set_age(const fs::path& path, std::chrono::seconds age) {
+  timespec now{};
+  ::clock_gettime(CLOCK_REALTIME, &now);
+  now.tv_sec -= age.count();
+  const timespec times[] = {now, now};
+  return ::utimensat(AT_FDCWD, path.c_str(), times, AT_SYMLINK_NOFOLLOW) == 0;
+}
+
+void make_private_folder(const fs::path& path) {
+  std::error_code ignored;
+  if (path.empty() || fs::is_directory(path, ignored)) return;
+  if (path.parent_path() != path) make_private_folder(path.parent_path());
+  if (::mkdir(path.c_str(), 0700) != 0 && !(errno == EEXIST && fs::is_directory(path, ignored)))
+    throw Error(Code::kSystem, "Cannot make the folder {}: {}.", path.string(), std::strerror(errno));
+}
+
+}  // namespace
+
+std::string CacheFile::name() const {
+  std::string text = fmt::format("v{}.{}-", kFormatVersion, kArithmeticVersion);
+  for (const uint8_t byte : std::span(key).first(kNameKeyBytes)) text += fmt::format("{:02x}", byte);
+  return text + (state_length == 0 ? ".page" : fmt::format("-{}.state", state_length));
+}
+
+std::optional<size_t> CacheFile::state_length_in(std::string_view name) {
+  const std::optional<Name> parsed = parse_name(name);
+  return parsed ? parsed->state_length : std::nullopt;
+}
+
+CacheFolder::CacheFolder(fs::path path, uint64_t limit) : path_(std::move(path)), limit_(limit) {
+  make_private_folder(path_);
+}
+
+uint64_t CacheFolder::file_bytes(uint64_t payload) { return sizeof(Header) + payload + sizeof(uint64_t); }
+
+std::vector<std::string> CacheFolder::names() const {
+  std::vector<std::string> names;
+  list(path_, [&](const char* text, const Name& name) {
+    if (name.version == kVersion && !name.temporary) names.emplace_back(text);
+  });
+  return names;
+}
+
+// There is no fsync(): a file that a power cut leaves incomplete fails its checksum.
+void CacheFolder::write(const CacheFile& file, std::span<const std::shared_ptr<Buffer>> parts) const {
+  make_private_folder(path_);  // the user may have deleted it
+  const fs::path target = path_ / file.name();
+  std::string temporary = fmt::format("{}{}XXXXXX", target.string(), kTemporary);
+  Stream out(::mkostemp(temporary.data(), O_CLOEXEC));  // for this user only
+  if (out.is_open()) {
+    ::flock(out.descriptor(), LOCK_EX);
+    if (write_contents(out, header_of(file, parts), parts) &&
+        ::rename(temporary.c_str(), target.c_str()) == 0)
+      return;
+  }
+  const int cause = errno;
+  if (out.is_open()) ::unlink(temporary.c_str());
+  throw Error(Code::kSystem, "Cannot write to {}: {}.", path_.string(), std::strerror(cause));
+}
+
+bool CacheFolder::read(const CacheFile& file, std::span<const std::shared_ptr<Buffer>> parts) const {
+  const fs::path path = path_ / file.name();
+  Stream in(open_to_read(path));
+  if (!in.is_open() && errno != ELOOP && errno != EACCES) return false;
+  if (in.is_open() && read_contents(in, header_of(file, parts), parts)) return true;
+  ::unlink(path.c_str());
+  throw Error(Code::kBadFile, "{} is damaged or not this user's.", path.string());
+}
+
+bool CacheFolder::touch(const CacheFile& file) const { return set_age(path_ / file.name(), {}); }
+
+void CacheFolder::demote(const CacheFile& file) const {
+  set_age(path_ / file.name(), std::chrono::hours(24 * 365));
+}
+
+CacheFolder::Space CacheFolder::trim(uint64_t incoming) const {
+  std::vector<std::tuple<fs::file_time_type, uint64_t, std::string>> files;
+  Space space{.limit = limit_};
+  list(path_, [&](const char* text, const Name& name) {
+    const fs::path path = path_ / text;
+    if (name.temporary ? !is_being_written(path) : name.version < kVersion) {
+      ::unlink(path.c_str());
+      return;
+    }
+    std::error_code missing;
+    const uint64_t bytes = fs::file_size(path, missing);
+    if (missing) return;
+    space.used += bytes;
+    if (!name.temporary) files.emplace_back(fs::last_write_time(path, missing), bytes, text);
+  });
+
+  std::error_code unknown;
+  if (const fs::space_info disk = fs::space(path_, unknown); !unknown && disk.capacity > 0) {
+    const uint64_t usable = space.used + disk.available;
+    const uint64_t reserve = std::min<uint64_t>(kDiskReserve, disk.capacity / 20);
+    space.limit = std::min(limit_, usable - std::min(usable, reserve));
+  }
+  if (incoming > space.limit) return space;
+
+  std::sort(files.begin(), files.end(), std::greater());
+  for (; !files.empty() && (space.used + incoming > space.limit || files.size() > kMostFiles);
+       files.pop_back()) {
+    const auto& [time, bytes, name] = files.back();
+    if (::unlink((path_ / name).c_str()) == 0 || errno == ENOENT) space.used -= bytes;
+  }
+  return space;
+}
+
+}  // namespace quoll

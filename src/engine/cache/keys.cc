@@ -1,0 +1,73 @@
+#include "engine/cache/keys.h"
+
+#include <openssl/evp.h>
+
+#include <algorithm>
+#include <string>
+
+#include "base/error.h"
+#include "formats/checkpoint.h"
+#include "model/model.h"
+
+namespace quoll {
+namespace {
+
+constexpr size_t kSampleBytes = 1024;
+
+// Values laid end to end, each after its size.
+class Message {
+ public:
+  template <class T>
+  Message& add(std::span<const T> values) {
+    text_ += std::to_string(values.size_bytes()) + ":";
+    text_.append(reinterpret_cast<const char*>(values.data()), values.size_bytes());
+    return *this;
+  }
+  Message& add(std::string_view text) { return add(std::span(text)); }
+
+  Key hash() const {
+    Key key{};
+    if (EVP_Digest(text_.data(), text_.size(), key.data(), nullptr, EVP_sha256(), nullptr) != 1)
+      throw Error(Code::kSystem, "OpenSSL cannot compute SHA-256. Repair it, or run with --cache-disk 0.");
+    return key;
+  }
+
+ private:
+  std::string text_;
+};
+
+Key link(const Key& before, std::string_view kind, std::span<const Token> tokens) {
+  return Message().add<uint8_t>(before).add(kind).add(tokens).hash();
+}
+
+}  // namespace
+
+Key model_key(const Checkpoint& checkpoint, const Model& model) {
+  const Rope& rope = model.config().attention.rope;
+  Message message;
+  message.add(fmt::format("{} {} {} {} {}", kArithmeticVersion, QUOLL_VERSION, model.backend().arithmetic(),
+                          static_cast<int>(model.options().kv_type), rope.magnitude));
+  message.add<double>(rope.frequencies);
+  if (!checkpoint.is_gguf()) message.add(read_text_file(checkpoint.path() / "config.json"));
+
+  Key key = message.hash();
+  std::vector<uint8_t> sample;
+  for (const auto& [name, tensor] : checkpoint.tensors()) {
+    const uint64_t offset = std::min(tensor.offset, tensor.file->size());
+    sample.resize(std::min<uint64_t>(kSampleBytes, tensor.file->size() - offset));
+    tensor.file->read(offset, sample);
+    key = Message().add<uint8_t>(key).add(name).add(tensor.file->stamp()).add<uint8_t>(sample).hash();
+  }
+  return key;
+}
+
+KeyChain::KeyChain(const Key& model, std::span<const Token> tokens) : tokens_(tokens), links_{model} {
+  for (; tokens.size() >= kPageTokens; tokens = tokens.subspan(kPageTokens))
+    links_.push_back(link(links_.back(), "page", tokens.first(kPageTokens)));
+}
+
+Key KeyChain::state(size_t length) const {
+  return link(links_[length / kPageTokens], "state", tokens_.first(length).last(length % kPageTokens));
+}
+
+}  // namespace quoll

@@ -1,0 +1,36 @@
+// The names of saved states. Each is a hash of everything that decides the state's bytes.
+#pragma once
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <span>
+#include <vector>
+
+#include "base/token.h"
+
+namespace quoll {
+
+class Checkpoint;
+class Model;
+
+using Key = std::array<uint8_t, 32>;  // SHA-256
+
+// Of the weights, the settings that change results, the back end and the version of the arithmetic.
+// It reads a few kB of each tensor, and for the rest relies on the files' stamps.
+Key model_key(const Checkpoint& checkpoint, const Model& model);
+
+// The keys of every start of `tokens`, which must outlive this.
+class KeyChain {
+ public:
+  KeyChain(const Key& model, std::span<const Token> tokens);
+
+  const Key& page(size_t index) const { return links_[index + 1]; }  // a full one
+  Key state(size_t length) const;
+
+ private:
+  std::span<const Token> tokens_;
+  std::vector<Key> links_;  // the model's, then one for each full page
+};
+
+}  // namespace quoll

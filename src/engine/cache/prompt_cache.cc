@@ -1,0 +1,164 @@
+#include "engine/cache/prompt_cache.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "base/units.h"
+#include "engine/cache/disk_cache.h"
+
+namespace quoll {
+namespace {
+
+// A snapshot where two prompts part must spare at least this many tokens.
+constexpr size_t kLeastGain = 64;
+
+// Spare snapshots are evicted first while they are more than one in this many.
+constexpr size_t kSpareShare = 4;
+
+std::span<const Token> all_but_last(std::span<const Token> prompt) { return prompt.first(prompt.size() - 1); }
+
+}  // namespace
+
+PromptCache::PromptCache(Model& model, const CacheLimits& limits, std::unique_ptr<DiskCache> disk)
+    : model_(model), limits_(limits), disk_(std::move(disk)) {
+  model_.buffers().set_limit(limits.bytes, [this] { return evict(); });
+}
+
+PromptCache::~PromptCache() { model_.buffers().set_limit(UINT64_MAX, {}); }
+
+void PromptCache::refresh() {
+  if (disk_) disk_->refresh();
+}
+
+std::vector<PromptCache::Match> PromptCache::match(std::span<const Token> tokens) {
+  std::vector<Match> matches;
+  for (auto entry = entries_.begin(); entry != entries_.end(); ++entry) {
+    const Snapshot& snapshot = *entry->snapshot;
+    const size_t common = common_length(tokens, snapshot.tokens);
+    const bool reachable = common == snapshot.tokens.size() || snapshot.sequence.recurrent() == nullptr;
+    matches.push_back({entry, common, reachable ? common : 0});
+  }
+  return matches;
+}
+
+PromptCache::Entries::iterator PromptCache::find(std::span<const Token> tokens) {
+  return std::ranges::find_if(
+      entries_, [&](const Entry& entry) { return std::ranges::equal(entry.snapshot->tokens, tokens); });
+}
+
+std::future<std::optional<Sequence>> PromptCache::fetch(std::span<const Token> prompt) {
+  if (!disk_) return {};
+  const std::vector<Match> matches = match(all_but_last(prompt));
+  const size_t in_memory = matches.empty() ? 0 : std::ranges::max(matches, {}, &Match::usable).usable;
+  const size_t length = disk_->find(all_but_last(prompt), in_memory);
+  if (length == 0) return {};
+
+  // A full page depends on the tokens alone, so any snapshot that starts the same way can share it.
+  std::vector<std::shared_ptr<Buffer>> pages;
+  if (!matches.empty()) {
+    const Match nearest = std::ranges::max(matches, {}, &Match::common);
+    pages = nearest.entry->snapshot->sequence.pages();
+    pages.resize(std::min(pages.size(), std::min(nearest.common, length) / kPageTokens));
+  }
+  const size_t known_pages = pages.size();
+  const auto take = [&](uint64_t bytes) { return model_.buffers().take(bytes, BufferPool::Contents::kAny); };
+  const ModelCosts& costs = model_.costs();
+  while (costs.kv_bytes_per_token > 0 && pages.size() < ceil_div(length, kPageTokens))
+    pages.push_back(take(costs.kv_bytes_per_token * kPageTokens));
+  Sequence sequence(length, std::move(pages),
+                    costs.recurrent_bytes > 0 ? take(costs.recurrent_bytes) : nullptr);
+  return disk_->read(prompt.first(length), std::move(sequence), known_pages);
+}
+
+Sequence PromptCache::resume(std::span<const Token> prompt, Landmarks& landmarks) {
+  const std::vector<Match> matches = match(all_but_last(prompt));
+  if (matches.empty()) return {};
+  const Match source = std::ranges::max(matches, {}, &Match::usable);
+  const Origin origin = source.entry->origin;
+  const bool continues = source.usable > 0 && source.usable + kJournalRows >= origin.prompt_length;
+
+  size_t parting = 0;
+  for (const auto& [entry, common, usable] : matches) {
+    Snapshot& snapshot = *entry->snapshot;
+    const bool on_the_way = common == snapshot.tokens.size();
+    if (!on_the_way && common < entry->origin.prompt_length) parting = std::max(parting, common);
+    if (const auto landmark = landmarks.find(common); on_the_way && landmark != landmarks.end()) {
+      use(entry, landmark->second);
+    } else if (entry != source.entry && snapshot.worth == Worth::kLatest &&
+               (on_the_way || (continues && entry->origin.request == origin.request))) {
+      snapshot.worth = Worth::kSpare;  // its conversation has moved on
+      if (disk_) disk_->save(entry->snapshot);
+    }
+  }
+  if (parting >= source.usable + kLeastGain) add_landmark(landmarks, parting, Worth::kAnchor);
+  if (source.usable == 0) return {};
+
+  use(source.entry, Worth::kLatest);
+  Sequence sequence = source.entry->snapshot->sequence;
+  return sequence.rewind(source.usable) ? sequence : Sequence();
+}
+
+bool PromptCache::keep(std::span<const Token> tokens, const Sequence& sequence, Worth worth,
+                       const Origin& origin) {
+  tokens = tokens.first(sequence.length());
+  if (tokens.empty()) return false;
+  auto entry = find(tokens);
+  const bool is_new = entry == entries_.end();
+  if (is_new) {
+    while ((entries_.size() >= limits_.snapshots || tokens_ + tokens.size() > limits_.tokens) && evict()) {
+    }
+    entry = entries_.insert(entries_.end(), {std::make_shared<Snapshot>(tokens, sequence, worth), origin});
+    tokens_ += tokens.size();
+  }
+  use(entry, worth);
+  return is_new;
+}
+
+void PromptCache::forget(std::span<const Token> tokens) {
+  const auto entry = find(tokens);
+  if (entry != entries_.end() && entry->snapshot->worth == Worth::kSpare) erase(entry);
+}
+
+void PromptCache::use(Entries::iterator entry, Worth worth) {
+  entries_.splice(entries_.end(), entries_, entry);
+  Snapshot& snapshot = *entry->snapshot;
+  snapshot.worth = std::max(snapshot.worth.load(), worth);
+  if (disk_ && snapshot.worth != Worth::kSpare) disk_->save(entry->snapshot);
+}
+
+void PromptCache::erase(Entries::iterator entry) {
+  tokens_ -= entry->snapshot->tokens.size();
+  entries_.erase(entry);
+}
+
+// A busy conversation leaves a trail of spare snapshots, and must recycle those before it takes another's
+// last one. Yet they are not always first, or a cache full of old conversations would never hold any.
+bool PromptCache::evict() {
+  if (entries_.empty()) return false;
+  const auto is_spare = [](const Entry& entry) { return entry.snapshot->worth == Worth::kSpare; };
+  const auto is_saved = [&](const Entry& entry) { return is_spare(entry) || entry.snapshot->unsaved == 0; };
+  const auto spares = static_cast<size_t>(std::ranges::count_if(entries_, is_spare));
+  const auto victim = spares > 1 && spares * kSpareShare > entries_.size()
+                          ? std::ranges::find_if(entries_, is_spare)
+                          : std::ranges::find_if(entries_, is_saved);
+  erase(victim == entries_.end() ? entries_.begin() : victim);
+  return true;
+}
+
+void PromptCache::clear() {
+  entries_.clear();
+  tokens_ = 0;
+  model_.buffers().drop_spares();
+}
+
+CacheStatus PromptCache::status() const {
+  return {.memory_bytes = model_.buffers().used(),
+          .memory_limit = limits_.bytes,
+          .memory_snapshots = entries_.size()};
+}
+
+void PromptCache::report_disk(CacheStatus& status) const {
+  if (disk_) disk_->report(status);
+}
+
+}  // namespace quoll

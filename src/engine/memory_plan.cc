@@ -1,0 +1,200 @@
+#include "engine/memory_plan.h"
+
+#include <algorithm>
+#include <array>
+
+#include "base/error.h"
+#include "base/units.h"
+
+namespace quoll {
+namespace {
+
+constexpr uint64_t kMiB = uint64_t{1} << 20;
+
+// Allowances for what lives on the heap. docs/memory.md compares them with measurements.
+constexpr uint64_t kProgramBytes = 64 * kMiB;  // code, libraries, stacks and the template
+constexpr uint64_t kBytesPerWord = 512;        // of the vocabulary: the tokenizer and the grammars' tables
+constexpr uint64_t kSlotBytes = 2 * kMiB;
+constexpr uint64_t kSlotBytesPerWord = 48;  // a sampler's candidates and a grammar's masks
+
+// Beyond those of the requests: one that is being copied, and one that the disk's writer still holds.
+constexpr size_t kExtraBuffers = 2;
+
+// A context that a default is not cut below for the sake of the cache or of other programs.
+constexpr size_t kUsefulContext = 4096;
+
+constexpr uint64_t kLeastDefaultCache = 256 * kMiB;
+constexpr uint64_t kMostDefaultCache = 8192 * kMiB;
+
+// Enough to keep a few conversations of the full length.
+uint64_t default_cache(const MemoryNeeds& needs, size_t context) {
+  if (needs.cache.fills_memory) return UINT64_MAX;
+  return std::clamp<uint64_t>(4 * context * needs.costs.kv_bytes_per_token, kLeastDefaultCache,
+                              kMostDefaultCache);
+}
+
+MemoryPlan plan_for(const MemoryNeeds& needs, size_t context, uint64_t cache_bytes) {
+  const ModelCosts& costs = needs.costs;
+  MemoryPlan plan{.context = context, .cache_bytes = cache_bytes};
+  const size_t tokens = round_up(context, kPageTokens);
+  plan.pages = tokens / kPageTokens + needs.parallel - 1;  // each request ends in part of one
+  plan.snapshots = std::clamp<size_t>(cache_bytes / (32 * kMiB), 256, 4096);
+  plan.snapshot_tokens = plan.snapshots / 8 * tokens;
+  plan.queued_tokens = std::max(16 * tokens, size_t{1} << 22);
+
+  plan.weight_bytes = costs.weight_bytes + costs.weight_bytes / 1000;  // with their alignment and index
+  plan.context_bytes =
+      (plan.pages + kExtraBuffers) * BufferPool::footprint(costs.kv_bytes_per_token * kPageTokens) +
+      (needs.parallel + kExtraBuffers) * BufferPool::footprint(costs.recurrent_bytes) +
+      needs.parallel * BufferPool::footprint(costs.journal_bytes);
+  plan.scratch_bytes =
+      costs.scratch_bytes + needs.parallel * (kSlotBytes + kSlotBytesPerWord * needs.vocabulary);
+  // A vector may hold twice what it needs.
+  plan.request_bytes = needs.memory.request_bytes + sizeof(Token) * (plan.queued_tokens + 2 * tokens);
+  plan.program_bytes = kProgramBytes + kBytesPerWord * needs.vocabulary +
+                       sizeof(Token) * plan.snapshot_tokens +
+                       sizeof(std::shared_ptr<Buffer>) * plan.snapshot_tokens / kPageTokens;
+  return plan;
+}
+
+// The largest number from 0 to `most` that `fits`, which holds for every smaller one; else 0.
+template <class Fits>
+uint64_t largest(uint64_t most, const Fits& fits) {
+  uint64_t least = 0;
+  while (least < most) {
+    const uint64_t middle = most - (most - least) / 2;
+    if (fits(middle))
+      least = middle;
+    else
+      most = middle - 1;
+  }
+  return least;
+}
+
+class Planner {
+ public:
+  Planner(const MemoryNeeds& needs, const MachineMemory& machine) : needs_(needs) {
+    if (needs.memory.limit && *needs.memory.limit <= machine.total) {
+      available_ = comfortable_ = *needs.memory.limit;
+      available_from_ = "under --memory-limit";
+      return;
+    }
+    // What is free varies from one start to the next, so defaults and advice stay clear of it.
+    available_ = needs.memory.limit ? machine.total : machine.available;
+    comfortable_ = available_ - std::min(available_ / 16, 1024 * kMiB);
+    available_from_ = machine.in_container ? "in this container" : "on this machine";
+  }
+
+  MemoryPlan plan() const {
+    const size_t context = needs_.context > 0 ? needs_.context : default_context();
+    const uint64_t cache = needs_.cache.ram_bytes.value_or(
+        std::min(default_cache(needs_, context), largest_cache(context, comfortable_)));
+    if (context == 0 || cache > available_ || plan_for(needs_, context, cache).total() > available_) refuse();
+    MemoryPlan plan = plan_for(needs_, context, cache);
+    plan.available = available_;
+    plan.available_from = available_from_;
+    return plan;
+  }
+
+ private:
+  // In whole pages, or the model's own limit.
+  size_t largest_context(uint64_t cache, uint64_t budget) const {
+    const auto tokens = [&](size_t pages) { return std::min(pages * kPageTokens, needs_.max_context); };
+    return tokens(largest(ceil_div(needs_.max_context, kPageTokens), [&](size_t pages) {
+      return cache <= budget && plan_for(needs_, tokens(pages), cache).total() <= budget;
+    }));
+  }
+
+  // In whole MiB.
+  uint64_t largest_cache(size_t context, uint64_t budget) const {
+    return kMiB * largest(budget / kMiB, [&](uint64_t count) {
+             return plan_for(needs_, context, count * kMiB).total() <= budget;
+           });
+  }
+
+  size_t advised_context(uint64_t cache) const {
+    return std::max(largest_context(cache, comfortable_),
+                    std::min(kUsefulContext, largest_context(cache, available_)));
+  }
+
+  // A full context leaves nothing for the cache to borrow, so it gets a few states of its own first.
+  size_t default_context() const {
+    if (needs_.cache.ram_bytes) return advised_context(*needs_.cache.ram_bytes);
+    const uint64_t reserved = std::min(4 * needs_.costs.recurrent_bytes, largest_cache(1, comfortable_) / 4);
+    return std::max(advised_context(reserved), std::min(kUsefulContext, advised_context(0)));
+  }
+
+  [[noreturn]] void refuse() const {
+    const std::string room = fmt::format("{} are available {}", format_bytes(available_), available_from_);
+    const size_t least_context = std::min(kPageTokens, needs_.max_context);
+    if (advised_context(0) == 0) {
+      const MemoryPlan least = plan_for(needs_, least_context, 0);
+      throw Error(Code::kSystem,
+                  "This model needs at least {} of memory, {} of it for the weights, and {}. Use a smaller "
+                  "quant, lower --parallel or --ubatch-size, or free some memory. To go ahead regardless of "
+                  "other programs, give --memory-limit {}M or more.",
+                  format_bytes(least.total()), format_bytes(least.weight_bytes), room,
+                  ceil_div(least.total(), kMiB));
+    }
+    const size_t context = std::max(needs_.context, least_context);
+    const uint64_t cache = needs_.cache.ram_bytes.value_or(0);
+    if (plan_for(needs_, context, 0).total() <= available_)
+      throw Error(Code::kInvalidInput,
+                  "A prompt cache of {} does not fit beside the model and a context of {} tokens: {}. The "
+                  "largest that fits is --cache-ram {}.",
+                  format_bytes(cache), context, room, largest_cache(context, comfortable_) / kMiB);
+    const bool cache_fits = advised_context(cache) > 0;
+    throw Error(Code::kInvalidInput,
+                "With a context of {} tokens Quoll needs {}, and {}. The largest that fits is -c {}{}.",
+                context, format_bytes(plan_for(needs_, context, cache).total()), room,
+                advised_context(cache_fits ? cache : 0), cache_fits ? "" : " --cache-ram 0");
+  }
+
+  const MemoryNeeds& needs_;
+  uint64_t available_ = 0;
+  uint64_t comfortable_ = 0;
+  std::string available_from_;
+};
+
+struct Line {
+  const char* name;
+  uint64_t bytes;
+  std::string note;
+};
+
+std::array<Line, 6> lines_of(const MemoryPlan& plan) {
+  return {{{"weights", plan.weight_bytes, ""},
+           {"context", plan.context_bytes, fmt::format("{} tokens, shared by the requests", plan.context)},
+           {"prompt cache", plan.cache_bytes, "and whatever of the context is idle"},
+           {"scratch", plan.scratch_bytes, "activations, logits and samplers"},
+           {"requests", plan.request_bytes, "being read, queued and answered"},
+           {"program", plan.program_bytes, "code, tokenizer and bookkeeping"}}};
+}
+
+}  // namespace
+
+std::string MemoryPlan::summary() const {
+  std::string parts;
+  for (const Line& line : lines_of(*this))
+    parts += fmt::format("{}{} {}", parts.empty() ? "" : ", ", line.name, format_bytes(line.bytes));
+  return fmt::format("Memory: at most {} of the {} available {}, with a context of {} tokens ({}).",
+                     format_bytes(total()), format_bytes(available), available_from, context, parts);
+}
+
+std::string MemoryPlan::table() const {
+  std::string text;
+  const auto add = [&](const Line& line) {
+    text += fmt::format("{:<13}{:>9}{}{}\n", line.name, format_bytes(line.bytes),
+                        line.note.empty() ? "" : "  ", line.note);
+  };
+  for (const Line& line : lines_of(*this)) add(line);
+  add({"total", total(), "at most"});
+  add({"available", available, available_from});
+  return text;
+}
+
+MemoryPlan plan_memory(const MemoryNeeds& needs, const MachineMemory& machine) {
+  return Planner(needs, machine).plan();
+}
+
+}  // namespace quoll

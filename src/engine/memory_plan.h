@@ -1,0 +1,52 @@
+// The most memory that the process will take, settled before the weights are read.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <string>
+
+#include "base/available_memory.h"
+#include "engine/memory_options.h"
+#include "model/model.h"
+
+namespace quoll {
+
+struct MemoryNeeds {
+  ModelCosts costs;
+  size_t vocabulary = 0;
+  size_t max_context = 0;
+  size_t context = 0;  // at most max_context; 0: the largest that fits
+  size_t parallel = 1;
+  MemoryOptions memory;
+  CacheOptions cache;
+};
+
+struct MemoryPlan {
+  size_t context = 0;  // tokens
+  size_t pages = 0;    // that the requests in progress may hold together
+  size_t snapshots = 0;
+  size_t snapshot_tokens = 0;  // summed over the snapshots
+  size_t queued_tokens = 0;
+
+  uint64_t weight_bytes = 0;
+  uint64_t context_bytes = 0;  // pages and DeltaNet states; the cache borrows what requests do not use
+  uint64_t cache_bytes = 0;
+  uint64_t scratch_bytes = 0;
+  uint64_t request_bytes = 0;
+  uint64_t program_bytes = 0;
+
+  uint64_t available = 0;
+  std::string available_from;  // "under --memory-limit"
+
+  uint64_t total() const {
+    return weight_bytes + context_bytes + cache_bytes + scratch_bytes + request_bytes + program_bytes;
+  }
+
+  std::string summary() const;  // one line
+  std::string table() const;
+};
+
+// Throws if what was asked for does not fit, naming the largest value that does.
+MemoryPlan plan_memory(const MemoryNeeds& needs, const MachineMemory& machine);
+
+}  // namespace quoll

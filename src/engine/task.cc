@@ -1,0 +1,126 @@
+#include "engine/task.h"
+
+#include <spdlog/spdlog.h>
+
+#include <algorithm>
+#include <utility>
+
+namespace quoll {
+namespace {
+
+// Each failure rules one file out, and then a shorter snapshot may still be sound.
+constexpr size_t kMostFailedReads = 8;
+
+// Tokens between snapshots inside a prompt. Agents put dates and listings into their first messages.
+size_t spacing_at(size_t position) { return position <= 16384 ? 1024 : 4096; }
+
+// The cache is an aid, so a step of it that fails costs the request only time.
+template <class Step>
+void attempt(Step step) {
+  try {
+    step();
+  } catch (const std::exception& error) {
+    spdlog::warn("The prompt cache skips a snapshot: {}", error.what());
+  }
+}
+
+}  // namespace
+
+Task::Task(Job submitted, Landmarks landmarks, uint64_t id, PromptCache& cache)
+    : job(std::move(submitted)), cache_(cache), origin_{id, job.tokens().size()} {
+  if (job.uses_cache()) landmarks_ = std::move(landmarks);
+}
+
+bool Task::follows(Task& leader) const {
+  if (!job.uses_cache() || !leader.job.uses_cache() || leader.job.is_over() || leader.job.is_decoding())
+    return false;
+  const size_t shared = std::min({common_length(job.tokens(), leader.job.tokens()), job.tokens().size() - 1,
+                                  leader.job.tokens().size() - 1});
+  if (shared < kPageTokens || shared <= leader.job.computed()) return false;
+  if (leader.landmarks_.contains(shared)) return true;
+  if (shared - leader.job.computed() < kPageTokens) return false;
+  add_landmark(leader.landmarks_, shared, Worth::kAnchor);
+  return true;
+}
+
+void Task::start() {
+  job.start();
+  if (job.uses_cache() && failed_reads_ < kMostFailedReads)
+    attempt([&] { reading_ = cache_.fetch(job.tokens()); });
+  if (!is_reading()) resume();
+}
+
+void Task::check_reading() {
+  if (!is_reading() || reading_.wait_for(std::chrono::seconds(0)) != std::future_status::ready) return;
+  std::optional<Sequence> sequence;
+  attempt([&] { sequence = reading_.get(); });
+  if (!sequence) {
+    ++failed_reads_;
+    return start();
+  }
+  keep(*sequence, Worth::kLatest);
+  resume();
+}
+
+void Task::resume() {
+  job.resume(job.uses_cache() ? cache_.resume(job.tokens(), landmarks_) : Sequence());
+  last_snapshot_ = job.computed();
+  temporary_snapshot_ = 0;
+}
+
+// Rows after a landmark are computed as provisional ones where the journal can hold them. The snapshot is
+// then made by a replay, which costs much less than another pass through the weights.
+Segment Task::next_segment(size_t room) {
+  const size_t end = job.computed() + std::min(room, job.pending());
+  const auto landmark = landmarks_.upper_bound(job.computed());
+  const size_t beyond = landmark == landmarks_.end() ? 0 : end - std::min(end, landmark->first);
+  if (beyond > kJournalRows) return job.next_segment(landmark->first - job.computed());
+  Segment segment = job.next_segment(end - job.computed());
+  segment.provisional = beyond;
+  return segment;
+}
+
+bool Task::keep(const Sequence& sequence, Worth worth) {
+  bool is_new = false;
+  attempt([&] { is_new = cache_.keep(job.tokens(), sequence, worth, origin_); });
+  return is_new;
+}
+
+void Task::before_pass(bool may_be_abandoned) {
+  if (!job.uses_cache() || job.is_decoding()) return;
+  if (job.computed() >= last_snapshot_ + spacing_at(job.computed())) {
+    keep(job.sequence(), Worth::kSpare);
+    last_snapshot_ = job.computed();
+  } else if (may_be_abandoned && keep(job.sequence(), Worth::kSpare)) {
+    temporary_snapshot_ = job.computed();
+  }
+}
+
+void Task::after_pass() {
+  if (temporary_snapshot_ > 0) cache_.forget(job.tokens().first(std::exchange(temporary_snapshot_, 0)));
+  Sequence& sequence = job.sequence();
+  const size_t settled = sequence.length();
+  const size_t end = settled + sequence.provisional();
+  auto landmark = landmarks_.lower_bound(settled);
+  for (; landmark != landmarks_.end() && landmark->first < end; ++landmark) {
+    attempt([&] {
+      Sequence copy = sequence;
+      cache_.model().commit(copy, landmark->first - settled);
+      keep(copy, landmark->second);
+    });
+    last_snapshot_ = landmark->first;
+  }
+  if (sequence.provisional() > 0) cache_.model().commit(sequence, sequence.provisional());
+  if (landmark != landmarks_.end() && landmark->first == end) {
+    keep(sequence, landmark->second);
+    last_snapshot_ = end;
+  }
+}
+
+void Task::stop() {
+  reading_ = {};
+  const Sequence sequence = std::exchange(job.sequence(), {});
+  if (job.uses_cache()) keep(sequence, Worth::kLatest);
+}
+
+}  // namespace quoll
