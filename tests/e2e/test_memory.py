@@ -1,0 +1,124 @@
+"""The memory plan: what it prints, what it refuses, and that the process keeps to it."""
+
+import re
+import resource
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+from pathlib import Path
+
+import pytest
+
+from caching import complete, metric, tokens, write_model
+from command_line import wait_until
+from harness import run_quoll
+
+UNITS = {"kB": 1e3, "MB": 1e6, "GB": 1e9}
+
+
+@pytest.fixture(scope="module")
+def model(tmp_path_factory):
+    """Its keys and values take 8 kB a token as f32, so that memory fills quickly."""
+    return write_model(tmp_path_factory.mktemp("hybrid") / "model.gguf", heads=4, kv_heads=4, head_dim=256)
+
+
+def size_after(words, text):
+    number, unit = re.search(rf"{words} +([\d.]+) (\w+)", text).groups()
+    return round(float(number) * UNITS[unit])
+
+
+def plan(*flags):
+    result = run_quoll("plan", *flags)
+    assert result.returncode == 0, result.stderr
+    return result.stdout
+
+
+def process_bytes(server, key):
+    """A figure from /proc. Skips the test where there is none, or a sanitizer's memory would count."""
+    folder = Path(f"/proc/{server.process.pid}")
+    if sys.platform != "linux":
+        pytest.skip("needs /proc")
+    figures = dict(re.findall(r"(\w+):\s+(\d+) kB", (folder / "status").read_text()))
+    if int(figures["VmSize"]) > 2**30:
+        pytest.skip("a sanitizer has mapped terabytes")
+    return int(figures[key]) * 1024
+
+
+def test_plan_prints_what_serve_takes_and_accepts_its_flags(serve, model):
+    flags = ["-m", model, "-c", 2048, "--cache-ram", 64, "--memory-limit", "1GB", "-np", 2, "--port", 0]
+    table = plan(*flags)
+    parts = ("weights", "context", "prompt cache", "scratch", "requests", "program")
+    assert sum(size_after(part, table) for part in parts) == pytest.approx(
+        size_after("total", table), rel=0.01
+    )
+    assert (size_after("prompt cache", table), size_after("available", table)) == (67.1e6, 1e9)
+    assert size_after("Memory: at most", serve(*flags).log) == size_after("total", table)
+
+
+def test_without_a_context_the_largest_that_fits_is_chosen(serve, model):
+    assert "65536 tokens" in plan("-m", model, "--memory-limit", "2G")
+    server = serve("-m", model, "--memory-limit", "300M")
+    context = server.get("/props")["default_generation_settings"]["n_ctx"]
+    assert 4096 < context < 65536
+    assert run_quoll("plan", "-m", model, "--memory-limit", "300M", "-c", context + 1024).returncode == 2
+
+
+@pytest.mark.parametrize("command", ["plan", "serve"])
+@pytest.mark.parametrize(
+    "flags", [("-c", 65536), ("-c", 4096, "--cache-ram", "1G")], ids=["context", "cache"]
+)
+def test_what_does_not_fit_is_refused_with_a_value_that_does(model, command, flags):
+    limited = ["-m", model, "--memory-limit", "300M", *flags]
+    result = run_quoll(command, *limited)
+    assert result.returncode == 2
+    flag, value = re.search(r"The largest that fits is (\S+) (\d+)\.", result.stderr).groups()
+    assert size_after("total", plan(*limited, flag, value)) <= 300 * 2**20
+    assert run_quoll("plan", *limited, flag, int(value) + 1).returncode == 2
+
+
+def test_a_model_that_cannot_fit_is_refused_with_its_needs(model):
+    result = run_quoll("-m", model, "--memory-limit", "20M")
+    assert (result.returncode, "needs at least" in result.stderr) == (1, True)
+
+
+@pytest.mark.parametrize("size", ["", "G", "-5", "12X", "1.2.3G", "1e9", "12Gibs", "9" * 30])
+def test_a_size_that_is_none_is_refused(size):
+    result = run_quoll("plan", f"--memory-limit={size}")
+    assert (result.returncode, "--memory-limit takes a size" in result.stderr) == (2, True)
+
+
+@pytest.mark.parametrize(
+    ("count", "length", "cache"), [(90, 300, 48), pytest.param(300, 2000, 512, marks=pytest.mark.full)]
+)
+def test_unrelated_prompts_and_lost_clients_never_take_more_than_the_plan(serve, model, count, length, cache):
+    server = serve("-m", model, "-t", 1, "-c", 4096, "-ctk", "f32", "--cache-ram", cache, "--metrics")
+
+    def send(seed):
+        if seed % 5 > 0:
+            return complete(server, tokens(length, seed), n_predict=2)
+        with closing(server.stream("/completion", prompt=tokens(length, seed), ignore_eos=True)) as events:
+            return next(events)
+
+    with ThreadPoolExecutor(6) as clients:
+        list(clients.map(send, range(count * 2 // 3)))
+        earlier = process_bytes(server, "VmHWM")
+        list(clients.map(send, range(count * 2 // 3, count)))
+    assert metric(server, "cache_memory_bytes") > cache * 2**20
+    assert process_bytes(server, "VmHWM") < min(1.02 * earlier, size_after("Memory: at most", server.log))
+
+
+def test_a_failed_allocation_ends_one_request_and_the_next_works(serve, model):
+    server = serve("-m", model, "-t", 1, "-ctk", "f32", "--cache-ram", 0)
+    _, expected = complete(server, "Hello")
+    with closing(server.connect()) as connection:  # its thread exists before memory runs out
+        connection.request("GET", "/health")
+        connection.getresponse().read()
+        room = process_bytes(server, "VmSize") + 3 * 2**20
+        resource.prlimit(server.process.pid, resource.RLIMIT_AS, (room, resource.RLIM_INFINITY))
+        body = f'{{"prompt": {tokens(4000, 1)}, "n_predict": 1}}'
+        connection.request("POST", "/completion", body, {"Content-Type": "application/json"})
+        response = connection.getresponse()
+        assert (response.status, b"memory" in response.read()) == (500, True)
+    resource.prlimit(server.process.pid, resource.RLIMIT_AS, (resource.RLIM_INFINITY,) * 2)
+    assert complete(server, "Hello")[1] == expected
+    wait_until(lambda: server.send("GET", "/health").status == 200)
