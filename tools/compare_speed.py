@@ -21,7 +21,7 @@ import urllib.request
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from os import wait4
+from os import environ, wait4
 from statistics import median
 
 DIRECT = urllib.request.build_opener(urllib.request.ProxyHandler({}))
@@ -49,7 +49,8 @@ def peak_bytes(usage: resource.struct_rusage) -> int:
 
 
 @contextmanager
-def serving(result: Result) -> Iterator[str]:
+def serving(result: Result, variables: dict[str, str] | None = None) -> Iterator[str]:
+    environment = environ | {"QUOLL_CACHE_DISK": "0"} | (variables or {})  # spares the user's prompt cache
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         port = probe.getsockname()[1]
@@ -57,7 +58,7 @@ def serving(result: Result) -> Iterator[str]:
     command = [*shlex.split(result.command), "--host", "127.0.0.1", "--port", str(port)]
     with tempfile.TemporaryFile() as log:
         start = time.perf_counter()
-        server = subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=log, stderr=log)
+        server = subprocess.Popen(command, env=environment, stdin=subprocess.DEVNULL, stdout=log, stderr=log)
         try:
             while not is_healthy(url):
                 if server.poll() is not None:
@@ -72,10 +73,16 @@ def serving(result: Result) -> Iterator[str]:
                 result.peak_bytes = peak_bytes(wait4(server.pid, 0)[2])
 
 
-def time_completion(url: str, prompt_tokens: int, new_tokens: int, rng: random.Random) -> float:
-    """Seconds for a prompt that the server has not seen, at the model's published sampling."""
+def random_prompt(tokens: int, rng: random.Random) -> list[int]:
+    return [rng.randrange(1000, 40000) for _ in range(tokens)]
+
+
+def completion_request(
+    url: str, prompt: list[int], new_tokens: int, **fields: object
+) -> urllib.request.Request:
+    """At the model's published sampling."""
     body = {
-        "prompt": [rng.randrange(1000, 40000) for _ in range(prompt_tokens)],
+        "prompt": prompt,
         "n_predict": new_tokens,
         "ignore_eos": True,
         "cache_prompt": False,
@@ -86,11 +93,14 @@ def time_completion(url: str, prompt_tokens: int, new_tokens: int, rng: random.R
         "seed": 1,
     }
     headers = {"Content-Type": "application/json"}
-    request = urllib.request.Request(f"{url}/completion", json.dumps(body).encode(), headers)
+    return urllib.request.Request(f"{url}/completion", json.dumps(body | fields).encode(), headers)
+
+
+def time_completion(url: str, prompt_tokens: int, new_tokens: int, rng: random.Random) -> float:
+    """Seconds for a prompt that the server has not seen."""
+    request = completion_request(url, random_prompt(prompt_tokens, rng), new_tokens)
     start = time.perf_counter()
-    with DIRECT.open(
-        urllib.request.Request(f"{url}/completion", json.dumps(body).encode(), headers)
-    ) as reply:
+    with DIRECT.open(request) as reply:
         timings = json.load(reply)["timings"]
     seconds = time.perf_counter() - start
     if (timings["prompt_n"], timings["predicted_n"]) != (prompt_tokens, new_tokens):
