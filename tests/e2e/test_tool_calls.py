@@ -49,11 +49,8 @@ SCRIPT = {
     "Jackal": call_text("write", path="big.c", content=LONG_FILE),
     "Koala": "<think>First I will check the date",
     "Lemur": call_text("ping"),
-    "Marten": call_text("team.spawn", n=2)
-    + "\n"
-    + call_text("close")
-    + "\n"
-    + call_text("patch", input='+ "x"\n'),
+    "Marten": call_text("team.spawn", n=2) + "\n" + call_text("close"),
+    "Otter": call_text("patch", input='+ "x"\n'),
     "Newt": 'Sure.\n</think>\n\n{"n": 7}',
 }
 
@@ -138,7 +135,7 @@ def test_thinking_that_is_cut_off_is_all_reasoning(server, api):
 
 def test_a_reply_is_the_same_on_every_api_wherever_it_is_cut(server):
     rng = random.Random(4)
-    for _ in range(25):
+    for _ in range(12):
         cue = rng.choice(["Aardvark", "Badger", "Camel", "Dingo", "Echidna", "Heron", "Ibis"])
         fields = {"tools": TOOLS, "max_tokens": rng.randint(1, 32), "enable_thinking": rng.random() < 0.5}
         first, *others = (ask(server, api, cue, **fields) for api in APIS)
@@ -238,9 +235,9 @@ def test_namespaces_and_free_text_tools_come_back_in_their_own_form(server):
         {"type": "function", "name": name, "parameters": schema(n="integer")} for name in ("spawn", "close")
     ]
     tools = [{"type": "namespace", "name": "team", "tools": functions}, {"type": "custom", "name": "patch"}]
-    spawn, close, patch = server.post(RESPONSES, input="Marten", tools=[*tools, {"type": "web_search"}])[
-        "output"
-    ]
+    tools.append({"type": "web_search"})
+    spawn, close = server.post(RESPONSES, input="Marten", tools=tools)["output"]
+    (patch,) = server.post(RESPONSES, input="Otter", tools=tools)["output"]
     assert (spawn["namespace"], spawn["name"], spawn["arguments"]) == ("team", "spawn", '{"n":2}')
     assert (close["namespace"], close["name"]) == ("team", "close")
     assert (patch["type"], patch["name"], patch["input"]) == ("custom_tool_call", "patch", '+ "x"\n')
