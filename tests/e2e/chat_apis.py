@@ -35,7 +35,7 @@ class Answer:
     ending: str = "stop"  # or "tool_calls" or "length"
 
 
-def request(api, text, tools=None, choice=None, **fields):
+def request(api, text, /, tools=None, choice=None, **fields):
     """`tools` maps names to schemas. `choice` is none, required or a function's name."""
     tools = [{"name": name, "parameters": schema} for name, schema in (tools or {}).items()]
     body = {"input": text} if api == RESPONSES else {"messages": [{"role": "user", "content": text}]}
@@ -161,7 +161,7 @@ READERS = {
 }
 
 
-def ask(server, api, text, **fields):
+def ask(server, api, text, /, **fields):
     """The answer, which must be the same streamed and not."""
     read, join = READERS[api]
     body = request(api, text, **fields)

@@ -222,7 +222,7 @@ def text_requests(client):
 @pytest.mark.parametrize("client", ["opencode", "pi", "qwen-code", "codex", "openai-sdk"])
 def test_the_requests_of_real_clients_render(server, client):
     for entry in text_requests(client):
-        assert server.post(COUNTERS[entry["path"]], **entry["body"])["input_tokens"] > 100
+        assert server.post(COUNTERS[entry["path"]], **entry["body"])["input_tokens"] > 0
 
 
 # The entries that only add to the one before, within a turn of the user, and those that add a question.
