@@ -54,7 +54,9 @@ class OpenAiWriter {
     const bool with_logprobs = fields_.request.logprobs && !tokens.empty();
     return with_member(
         to_text({{"index", index}, {key, std::move(payload)}, {"finish_reason", reason}}), "logprobs",
-        with_logprobs ? with_member("{}", "content", logprobs_text(tokens, tokenizer_)) : "null");
+        with_logprobs ? with_member("{}", "content",
+                                    logprobs_text(tokens, tokenizer_, fields_.request.post_sampling_probs))
+                      : "null");
   }
 
   void respond(Choices& choices, const std::function<std::string(size_t, const Update&)>& describe) {
@@ -201,8 +203,9 @@ void answer_natively(const Api& api, const Fields& body, const std::vector<std::
   };
   const auto text_of = [&](const Json& object, const Update& update) {
     if (!fields.request.logprobs || update.tokens.empty()) return to_text(object);
-    return with_member(to_text(object), "completion_probabilities",
-                       logprobs_text(update.tokens, api.engine.tokenizer()));
+    return with_member(
+        to_text(object), "completion_probabilities",
+        logprobs_text(update.tokens, api.engine.tokenizer(), fields.request.post_sampling_probs));
   };
 
   if (!fields.stream) {

@@ -9,16 +9,23 @@
 #include <nlohmann/json.hpp>
 #include <random>
 
+#include "server/sampling_fields.h"
+
 namespace quoll {
 namespace {
 
 // Leaves the object open.
-void append_candidate(std::string& out, Token token, float logprob, const Tokenizer& tokenizer) {
+void append_candidate(std::string& out, Token token, float logprob, const Tokenizer& tokenizer,
+                      bool as_prob) {
   const std::string_view piece = tokenizer.piece(token);
   const auto end = std::back_inserter(out);
   fmt::format_to(end, R"({{"id":{},"token":{},"bytes":[)", token, to_text(piece));
   for (size_t i = 0; i < piece.size(); ++i)
     fmt::format_to(end, "{}{}", i == 0 ? "" : ",", static_cast<unsigned>(static_cast<uint8_t>(piece[i])));
+  if (as_prob) {
+    fmt::format_to(end, R"(],"prob":{})", std::exp(logprob));
+    return;
+  }
   // JSON has no infinity. OpenAI writes -9999 for a token that is impossible.
   fmt::format_to(end, R"(],"logprob":{})", std::isfinite(logprob) ? logprob : -9999.0F);
 }
@@ -68,15 +75,15 @@ std::string with_member(std::string object, std::string_view key, std::string_vi
   return object;
 }
 
-std::string logprobs_text(std::span<const GeneratedToken> tokens, const Tokenizer& tokenizer) {
+std::string logprobs_text(std::span<const GeneratedToken> tokens, const Tokenizer& tokenizer, bool as_probs) {
   std::string out = "[";
   for (const GeneratedToken& token : tokens) {
     if (out.back() != '[') out += ',';
-    append_candidate(out, token.token, token.logprob, tokenizer);
-    out += R"(,"top_logprobs":[)";
+    append_candidate(out, token.token, token.logprob, tokenizer, as_probs);
+    out += as_probs ? R"(,"top_probs":[)" : R"(,"top_logprobs":[)";
     for (const Candidate& candidate : token.top) {
       if (out.back() != '[') out += ',';
-      append_candidate(out, candidate.token, candidate.logprob, tokenizer);
+      append_candidate(out, candidate.token, candidate.logprob, tokenizer, as_probs);
       out += '}';
     }
     out += "]}";
@@ -115,19 +122,15 @@ Json progress_json(const Usage& usage) {
 }
 
 Json settings_json(const Request& request) {
-  const Sampling& sampling = request.sampling;
   const Json limit = request.max_tokens ? Json(*request.max_tokens) : Json(-1);
-  return {{"seed", sampling.seed ? static_cast<int64_t>(*sampling.seed) : -1},
-          {"temperature", sampling.temperature},
-          {"top_k", sampling.top_k},
-          {"top_p", sampling.top_p},
-          {"min_p", sampling.min_p},
-          {"n_predict", limit},
-          {"max_tokens", limit},
-          {"stop", request.stop},
-          {"ignore_eos", request.ignore_eos},
-          {"n_probs", request.logprobs.value_or(0)},
-          {"samplers", {"top_k", "top_p", "min_p", "temperature"}}};
+  Json settings = sampling_json(request.sampling);
+  settings.update({{"n_predict", limit},
+                   {"max_tokens", limit},
+                   {"stop", request.stop},
+                   {"ignore_eos", request.ignore_eos},
+                   {"n_probs", request.logprobs.value_or(0)},
+                   {"post_sampling_probs", request.post_sampling_probs}});
+  return settings;
 }
 
 Json error_json(int status, std::string_view message) {

@@ -26,8 +26,8 @@ std::string to_text(const Json& value);
 // megabytes, and would take ten times that as a tree of values.
 std::string with_member(std::string object, std::string_view key, std::string_view value);
 
-// A JSON array of {id, token, bytes, logprob, top_logprobs}.
-std::string logprobs_text(std::span<const GeneratedToken> tokens, const Tokenizer& tokenizer);
+// A JSON array of {id, token, bytes, logprob, top_logprobs}, or with prob and top_probs.
+std::string logprobs_text(std::span<const GeneratedToken> tokens, const Tokenizer& tokenizer, bool as_probs);
 
 // Adds "warnings" to an answer, if the request has any.
 void add_warnings(Json& answer, const Request& request);
