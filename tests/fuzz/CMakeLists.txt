@@ -5,7 +5,7 @@ set(src "${PROJECT_SOURCE_DIR}/src")
 quoll_library(fuzz_support
   SOURCES support.cc "${src}/model/config.cc"
   PUBLIC quoll_formats)
-quoll_library(fuzz_replies
+quoll_library(fuzz_engine
   SOURCES "${src}/engine/json.cc" "${src}/engine/reply_parser.cc" "${src}/engine/tool_types.cc"
   PUBLIC quoll_text)
 
@@ -19,4 +19,5 @@ endfunction()
 quoll_fuzzer(gguf quoll_text)
 quoll_fuzzer(safetensors)
 quoll_fuzzer(jinja quoll_text)
-quoll_fuzzer(reply quoll_fuzz_replies)
+quoll_fuzzer(grammar quoll_grammar quoll_fuzz_engine)
+quoll_fuzzer(reply quoll_fuzz_engine)
