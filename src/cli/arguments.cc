@@ -210,6 +210,7 @@ class Parser {
   void read_variables() {
     override_together({"--model", "--hf-repo"}, {"--hf-file"});
     override_together({"--chat-template", "--chat-template-file"});
+    override_together({"--grammar", "--grammar-file", "--json-schema", "--json-schema-file"});
     override_together({"--cache-type-k", "--cache-type-v"});
     for (const Flag* flag : flags_of(options_.command)) {
       if (flag->variable.empty() || given_.contains(&meant(*flag))) continue;

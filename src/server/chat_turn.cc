@@ -39,8 +39,8 @@ ChatTurn::ChatTurn(const Api& api, const ChatRequest& chat, const Fields& body) 
   prompt = std::move(rendered.tokens);
   format = {
       .in_reasoning = rendered.in_reasoning,
-      .split_reasoning = splits_reasoning(api, body),
-      .tools = may_call ? std::make_shared<ToolTypes>(tools) : nullptr,
+      .split_reasoning = splits_reasoning(api, body) && api.options.parse_replies,
+      .tools = may_call && api.options.parse_replies ? std::make_shared<ToolTypes>(tools) : nullptr,
       .parallel_calls = chat.parallel_calls,
       .stream_arguments =
           body.boolean("stream_tool_arguments").value_or(api.options.stream_tool_arguments) && fields.stream};

@@ -19,6 +19,8 @@ struct ServerOptions {
   bool split_reasoning = true;         // false leaves the thinking block in `content`
   bool stream_tool_arguments = false;  // false holds a call back until it is complete
 
+  bool parse_replies = true;  // false leaves tool calls in `content` too
+
   bool share_port = false;
   std::string api_prefix;  // before every route: empty, or "/name"
   std::vector<std::string> api_keys;

@@ -101,6 +101,10 @@ FlagGroup speculation() {
 
 FlagGroup serving() {
   ForeignGroup group(kLlama, "llama-server: routes and log");
+  group.honour("--skip-chat-parsing", "Return thinking and tool calls as content, as the model wrote them.",
+               [](O o, V v) { o.server.parse_replies = !v.boolean(); });
+  group.honour("--prefill-assistant", "A final assistant message is always continued, so the --no- form is refused.",
+               [](O, V v) { if (!v.boolean()) refuse_flag(v, "Quoll continues a final assistant message, unless the request sets continue_final_message to false"); });
   group.ignore("each connection has a thread", {"--threads-http N"});
   group.ignore("a silent stream gets an empty event every few seconds", {"--sse-ping-interval SECONDS"});
   group.ignore("Quoll serves no web page",

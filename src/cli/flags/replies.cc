@@ -28,6 +28,20 @@ void merge_template_variables(Options& options, const Value& value) {
   variables = merged.dump();
 }
 
+void set_effort(Options& options, const Value& value) {
+  if (nonempty(value) == "default") return;
+  const nlohmann::ordered_json variables{{"reasoning_effort", value.text}};
+  merge_template_variables(
+      options,
+      {value.source, variables.dump(-1, ' ', false, nlohmann::ordered_json::error_handler_t::replace)});
+  if (value.text == "none") options.engine.thinking = false;
+}
+
+void set_preserve(Options& options, const Value& value) {
+  merge_template_variables(options,
+                           {value.source, fmt::format(R"({{"preserve_thinking":{}}})", value.boolean())});
+}
+
 void require_jinja(Options& /*options*/, const Value& value) {
   if (!value.boolean())
     throw Error(Code::kInvalidInput,
@@ -43,7 +57,7 @@ Groups replies_flags() {
       {{"-n", "--predict", "--n-predict"}, "TOKENS", "LLAMA_ARG_N_PREDICT",
        "The longest reply, for requests that give no length. Default: -1, no limit.",
        [](O o, V v) { o.engine.max_tokens = count_or_default(v, 0, kMostTokens); }},
-      {{"--ignore-eos"}, "", "",
+      {{"--ignore-eos"}, "", "LLAMA_ARG_IGNORE_EOS",
        "Never choose a token that ends the reply.",
        [](O o, V v) { o.engine.ignore_eos = v.boolean(); }},
     }},
@@ -60,6 +74,12 @@ Groups replies_flags() {
       {{"-rea", "--reasoning"}, "MODE", "LLAMA_ARG_REASONING",
        "Whether the model thinks first: on, off or auto. Default: auto, as the template decides.",
        [](O o, V v) { o.engine.thinking = choice<std::optional<bool>>(v, {{"on", true}, {"off", false}, {"auto", std::nullopt}}); }},
+      {{"--reasoning-effort"}, "LEVEL", "LLAMA_ARG_REASONING_EFFORT",
+       "The template's reasoning_effort; none turns thinking off.",
+       set_effort},
+      {{"--reasoning-preserve"}, "", "LLAMA_ARG_REASONING_PRESERVE",
+       "Keep the thinking of earlier turns in the prompt.",
+       set_preserve},
       {{"--jinja"}, "", "LLAMA_ARG_JINJA",
        "Changes nothing: the template is always Jinja.",
        require_jinja},

@@ -2,6 +2,7 @@
 #include <algorithm>
 
 #include "base/file.h"
+#include "cli/flags/foreign.h"
 #include "cli/flags/groups.h"
 
 namespace quoll::flags {
@@ -42,6 +43,12 @@ void add_origins(Options& options, const Value& value) {
   }
 }
 
+void set_reasoning_format(Options& options, const Value& value) {
+  if (value.text == "deepseek-legacy")
+    refuse_flag(value, "Quoll gives the thinking once, in a field of its own or with none in the content");
+  options.server.split_reasoning = choice<bool>(value, {{"auto", true}, {"deepseek", true}, {"none", false}});
+}
+
 void set_prefix(Options& options, const Value& value) {
   if (value.text.find_first_of("?# ") != std::string::npos) refuse(value, "a path such as /llm");
   options.server.api_prefix.clear();
@@ -72,7 +79,7 @@ Groups server_flags() {
        [](O o, V v) { o.server.timeout = std::chrono::seconds(integer(v, 1, 10'000'000)); }},
       {{"--reasoning-format"}, "FORMAT", "LLAMA_ARG_THINK",
        "auto (the default) and deepseek put thinking in reasoning_content; none leaves it in content.",
-       [](O o, V v) { o.server.split_reasoning = choice<bool>(v, {{"auto", true}, {"deepseek", true}, {"none", false}}); }},
+       set_reasoning_format},
       {{"--stream-tool-arguments"}, "", "",
        "Send a tool call's arguments as they are written. By default a call is held back until it is complete.",
        [](O o, V v) { o.server.stream_tool_arguments = v.boolean(); }},

@@ -1,0 +1,292 @@
+"""The command lines, variables and files with which people start llama-server and mlx-openai-server."""
+
+import json
+import re
+import shlex
+import urllib.request
+from collections import Counter
+
+import pytest
+
+# Each line is the spellings of one flag, joined by slashes, and then a value if it takes one.
+HONOURED = """
+-a/--alias mine, -c/--ctx-size 512, -n/--predict/--n-predict -1, -b/--batch-size 2048, -ub/--ubatch-size 64,
+-np/--parallel -1, -t/--threads 1, -hft/--hf-token t, --offline, -ctk/--cache-type-k f16,
+-ctv/--cache-type-v f16, --rope-scaling yarn, --rope-scale 2, --rope-freq-scale 0.5, --rope-freq-base 0,
+--yarn-orig-ctx 0, --cache-prompt, --no-cache-prompt, -cram/--cache-ram 64, --jinja,
+--chat-template {{messages}}, --chat-template-kwargs {}, --prefill-assistant,
+--skip-chat-parsing, -rea/--reasoning auto, --reasoning-format deepseek, --reasoning-effort high,
+--reasoning-budget -1, --reasoning-budget-message Enough, --reasoning-preserve, --temp/--temperature 1,
+--top-k 1, --top-p 1, --min-p 0, --typical 1, --top-nsigma -1, --repeat-penalty 1, --repeat-last-n 64,
+--presence-penalty 0, --frequency-penalty 0, --dry-multiplier 0, --dry-base 1.75, --dry-allowed-length 2,
+--dry-penalty-last-n -1, --dry-sequence-breaker none, --xtc-probability 0, --xtc-threshold 0.1, --mirostat 0,
+--mirostat-lr 0.1, --mirostat-ent 5, -s/--seed -1, -l/--logit-bias 15+1, --ignore-eos, -j/--json-schema {},
+--samplers top_k;temperature, --spec-type none, --reuse-port, --api-prefix /, --api-key k, --cors-origins *,
+-to/--timeout 3600, --metrics, --slots, --no-slots, -v/--verbose, -lv/--verbosity/--log-verbosity 3,
+--log-file logs/app.log, --model-type lm, --served-model-name mine, --context-length 512, --queue-size 100,
+--no-log-file, --log-level INFO, --debug, --max-bytes 12884901888, --prompt-cache-dir prompts,
+--decode-concurrency 32, --prefill-step-size 256, --disable-batching, --max-tokens 1000000,
+--repetition-penalty 1.05, --repetition-context-size 20
+"""
+IGNORED_LLAMA = """
+--tags a, --keep 0, -kvu/--kv-unified, --kv-unified-per-slot, -cb/--cont-batching, -tb/--threads-batch 4,
+-C/--cpu-mask ff, -Cr/--cpu-range 0-3, --cpu-strict 1, --prio 2, --poll 50, --numa distribute,
+-lm/--load-mode mmap, --mmap, --mlock, --direct-io, --repack, --warmup, -ngl/--gpu-layers/--n-gpu-layers -1,
+-dev/--device CUDA0, -sm/--split-mode layer, -ts/--tensor-split 1, -mg/--main-gpu 0, --rpc localhost:1,
+-cmoe/--cpu-moe, -ncmoe/--n-cpu-moe 30, -ot/--override-tensor exps=CPU, --moe-cache-mib 0, -fit/--fit on,
+-fitt/--fit-target 1024, -fitc/--fit-ctx 4096, -fa/--flash-attn auto, --kv-offload, --cache-idle-slots,
+-ctxcp/--swa-checkpoints/--ctx-checkpoints 32, -cms/--checkpoint-min-step 8192, --cache-reuse 256,
+-sps/--slot-prompt-similarity 0.1, --slot-save-path slots, -mm/--mmproj p.gguf, -mmu/--mmproj-url u,
+--mmproj-offload, --image-min-tokens 512, --image-max-tokens 1024, --video-fps 4, --media-path media,
+--spec-type draft-mtp, --spec-default, --spec-draft-n-max 3, --spec-draft-n-min 0, --spec-draft-p-min 0,
+--spec-draft-sampling greedy, --spec-ngram-mod-n-match 24, --spec-ngram-mod-n-min 48,
+--spec-ngram-mod-n-max 64, -md/--model-draft/--spec-draft-model d.gguf, --sse-ping-interval 30,
+--threads-http 4, --ui, --webui, --path public, --props, --embedding/--embeddings, --pooling mean,
+--rerank/--reranking, --tools all, --agent, --mcp-servers-config m.json, --sleep-idle-seconds 60,
+--models-max 2, --models-memory-margin 0, --models-autoload, --yarn-ext-factor -1, --yarn-attn-factor 1.0,
+--yarn-beta-slow 1, --yarn-beta-fast 32.0
+"""
+IGNORED_WITHOUT_VARIABLES = """
+--no-mmap, -nr/--no-repack, --no-warmup, -nkvo/--no-kv-offload, --no-context-shift, --no-mmproj,
+--no-mmproj-offload, --no-webui, --checkpoint-every-n-tokens 1, -hfd a/b, -ngld 99, -ctkd q8_0, -ctvd q8_0,
+--draft/--draft-max 16, --draft-min 0, --model-type multimodal, --trust-remote-code, --disable-auto-resize,
+--queue-timeout 300, --tool-call-parser qwen3_coder, --reasoning-parser qwen3_5, --enable-auto-tool-choice,
+--prompt-cache-size 3, --kv-bits 8, --kv-group-size 64, --quantized-kv-start 0, --prompt-concurrency 8,
+--draft-model-path a/b, --num-draft-tokens 4, --quantize 8, --config-name c, --lora-paths l, --lora-scales 1
+"""
+REFUSED = """
+-mu/--model-url u, -dr/--docker-repo r, --lora l.gguf, --override-kv a=int:1, --context-shift,
+--yarn-ext-factor 0.5, --yarn-attn-factor 2, --yarn-beta-slow 2, --yarn-beta-fast 16, --no-jinja,
+--models-dir models, --models-preset p.ini, --model-type embeddings, --model-type whisper,
+--model-type image-generation, --model-type image-edit, --no-prefill-assistant,
+--reasoning-format deepseek-legacy
+"""
+IRREGULAR = {
+    "--n-predict": "N_PREDICT", "--batch-size": "BATCH", "--ubatch-size": "UBATCH",
+    "--reasoning-format": "THINK", "--reasoning-budget": "THINK_BUDGET", "--metrics": "ENDPOINT_METRICS",
+    "--props": "ENDPOINT_PROPS", "--slots": "ENDPOINT_SLOTS", "--path": "STATIC_PATH", "--direct-io": "DIO",
+    "--checkpoint-min-step": "CHECKPOINT_MIN_SPACING_NT", "--parallel": "N_PARALLEL",
+}  # fmt: skip
+
+LINES = {
+    "opencode": """launch --model-path mlx-community/Qwen3.6-35B-A3B-4bit --model-type lm --host 127.0.0.1
+        --port 7979 --tool-call-parser qwen3_coder --reasoning-parser qwen3_5 --enable-auto-tool-choice
+        --context-length 65536 --temperature 0.7 --top-p 0.8 --top-k 20 --min-p 0.0 --repetition-penalty 1.05
+        --max-bytes 12884901888 --prompt-cache-size 3 --log-level INFO
+        --draft-model-path mlx-community/Qwen3.5-0.8B-MLX-4bit --num-draft-tokens 4""",
+    "agents": """-hf unsloth/Qwen3.6-35B-A3B-MTP-GGUF:UD-Q4_K_XL --alias qwen3.6-35b-a3b --no-mmproj
+        --spec-type draft-mtp --spec-draft-n-max 3 --parallel 1 -ngl 999 -fa on -c 98304 --cache-type-k q8_0
+        --cache-type-v q8_0 --jinja --port 8081""",
+    "laptop": """-hf unsloth/Qwen3.5-35B-A3B-GGUF:UD-IQ3_XXS --port 8081 --ctx-size 4096 --n-gpu-layers 0
+        --parallel 1 --mmap --flash-attn on --threads 6 --batch-size 512 --ubatch-size 128 --cache-type-k q4_0
+        --cache-type-v q4_0 --no-warmup""",
+    "desktop": """-hf unsloth/Qwen3.5-35B-A3B-GGUF:UD-IQ3_XXS --log-verbosity 3 --direct-io --ctx-size 131072
+        --parallel 2 --temp 0.6 --top-p 0.95 --top-k 20 --min-p 0.00 --repeat-penalty 1.0 --batch-size 2048
+        --ubatch-size 512 --n-predict 66560 --fit on --threads 6 --mlock --no-mmap --cont-batching --jinja
+        --flash-attn auto --embeddings --pooling mean --cache-type-k q4_0 --cache-type-v q4_0
+        --n-gpu-layers -1 --reasoning-format auto --reasoning auto --image-min-tokens 512
+        --chat-template-kwargs '{"preserve_thinking":true}' --chat-template-kwargs '{"enable_thinking":true}'
+        --chat-template-kwargs '{"reasoning_effort":"high"}' --image-max-tokens 32786""",
+    "mlx_lm": "--model mlx-community/Qwen3.6-35B-A3B-4bit --prompt-cache-size 2 --port 8081",
+}
+
+
+def entries(table):
+    """Each flag's spellings, and its value as a list of one or none."""
+    return [(names.split("/"), value) for names, *value in map(str.split, table.split(","))]
+
+
+def uses(table):
+    return [[name, *value] for names, value in entries(table) for name in names]
+
+
+def variable(name):
+    return "LLAMA_ARG_" + IRREGULAR.get(name, name[2:].upper().replace("-", "_"))
+
+
+class Launched:
+    """A server whose first arguments are the test's own, on a free port."""
+
+    def __init__(self, cli, *arguments, env=None):
+        self.running = cli.start(*arguments, "--port", 0, env=env)
+        self.url = self.running.expect(r"Listening on (http://127\.0\.0\.1:\d+)")[1]
+        self.ignored = re.findall(r"(\S+) has no effect: ", self.running.output)
+
+    def ask(self, path, **fields):
+        body = json.dumps(fields).encode() if fields else None
+        with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(
+            self.url + path, body
+        ) as reply:
+            return json.load(reply)
+
+    def settings(self):
+        props = self.ask("/props")
+        settings = props["default_generation_settings"]
+        name = self.ask("/v1/models")["data"][0]["id"]
+        return settings["params"] | {"n_ctx": settings["n_ctx"], "slots": props["total_slots"], "id": name}
+
+
+def test_honoured_flags_pass_without_remark(cli, puppet_file):
+    assert Launched(cli, "-m", puppet_file, *sum(uses(HONOURED), [])).ignored == []
+
+
+def test_each_flag_without_meaning_gets_one_line(cli, puppet_file):
+    flags = uses(IGNORED_LLAMA) + uses(IGNORED_WITHOUT_VARIABLES)
+    assert Launched(cli, "-m", puppet_file, *sum(flags * 2, [])).ignored == [name for name, *_ in flags]
+
+
+def test_each_variable_without_meaning_gets_one_line(cli, puppet_file):
+    variables = {variable(names[-1]): (value or ["1"])[0] for names, value in entries(IGNORED_LLAMA)}
+    variables["LLAMA_ARG_NO_CONTEXT_SHIFT"] = "1"
+    server = Launched(cli, "-m", puppet_file, env=variables)
+    assert sorted(server.ignored) == sorted(variables) and "does not know" not in server.running.output
+    assert Launched(cli, "-m", puppet_file, env={"LLAMA_ARG_NEW_IDEA": "1"}).ignored == ["LLAMA_ARG_NEW_IDEA"]
+
+
+def test_honoured_flags_read_their_variables(cli):
+    names = """--ctx-size --n-predict --batch-size --ubatch-size --parallel --threads --cache-type-k
+        --cache-ram --reasoning --reasoning-format --reasoning-budget --temperature --top-k --seed
+        --repeat-penalty --port --presence-penalty --dry-multiplier --ignore-eos --metrics --slots
+        --timeout --rope-freq-scale"""
+    for name in map(variable, names.split()):
+        assert cli.error(env={name: "wrong"}, status=2).startswith(f"{name} takes")
+
+
+def test_a_flag_that_would_change_results_is_refused_with_a_reason(cli):
+    for name, *value in uses(REFUSED):
+        assert cli.error(name, *value, status=2).startswith(f"{name} cannot be honoured: Quoll ")
+    assert "LLAMA_ARG_LORA cannot be honoured" in cli.error(env={"LLAMA_ARG_LORA": "l.gguf"}, status=2)
+
+
+def test_foreign_flags_are_only_in_the_long_help_and_no_name_is_taken_twice(cli):
+    short, long = cli.output("--help"), cli.output("--help-all")
+    assert "--help-all" in short and "--n-gpu-layers" not in short and "--model-path" not in short
+    names = Counter(
+        re.findall(
+            r"(?:^  |, )(-[\w-]+)(?=,| |$)", "\n".join(re.findall(r"^  -.*?(?:  |$)", long, re.M)), re.M
+        )
+    )
+    assert names["--n-gpu-layers"] == names["--model-path"] == max(names.values()) == 1
+
+
+def test_reasoning_flags_reach_the_template(serve, puppet_file):
+    template = "{{ reasoning_effort }} {{ preserve_thinking }} {{ enable_thinking }}"
+    server = serve(
+        "-m", puppet_file, "--chat-template", template, "--reasoning-effort", "none", "--reasoning-preserve"
+    )
+    assert (
+        server.post("/apply-template", messages=[{"role": "user", "content": "Hi"}])["prompt"]
+        == "none True False"
+    )
+
+
+def test_replies_can_be_left_unparsed(serve, make_puppet):
+    reply = "Hm.\n</think>\n\n<tool_call>\n<function=ping>\n</function>\n</tool_call>"
+    server = serve("-m", make_puppet({"": reply}), "--skip-chat-parsing", "--temp", 0)
+    tools = [{"type": "function", "function": {"name": "ping"}}]
+    answer = server.post("/v1/chat/completions", messages=[{"role": "user", "content": "Hi"}], tools=tools)
+    assert answer["choices"][0]["message"]["content"].endswith(reply)
+
+
+def test_flags_that_print_and_exit(cli):
+    assert "CPU" in cli.output("--list-devices")
+    assert "no models" in cli.run("--cache-list").stderr
+
+
+def test_flash_attention_may_stand_without_a_value(cli, puppet_file):
+    assert Launched(cli, "-fa", "-m", puppet_file).ignored == ["-fa"]
+
+
+@pytest.mark.parametrize(
+    ("line", "expected"),
+    [
+        ("opencode", {"n_ctx": 65536, "top_p": 0.8, "repeat_penalty": 1.05, "repeat_last_n": 20}),
+        ("agents", {"n_ctx": 98304, "slots": 1, "id": "qwen3.6-35b-a3b"}),
+        ("laptop", {"n_ctx": 4096, "slots": 1}),
+        ("desktop", {"n_ctx": 131072, "slots": 2, "temperature": 0.6, "n_predict": 66560}),
+        ("mlx_lm", {"id": "mlx-community/Qwen3.6-35B-A3B-4bit"}),
+    ],
+)
+def test_a_launch_line_that_people_use_starts_a_server(cli, puppet_file, line, expected):
+    weights = puppet_file.read_bytes()
+    cli.hub.publish("mlx-community/Qwen3.6-35B-A3B-4bit", {"model.gguf": weights})
+    cli.hub.publish("unsloth/Qwen3.6-35B-A3B-MTP-GGUF", {"Qwen3.6-35B-A3B-UD-Q4_K_XL.gguf": weights})
+    cli.hub.publish("unsloth/Qwen3.5-35B-A3B-GGUF", {"Qwen3.5-35B-A3B-UD-IQ3_XXS.gguf": weights})
+    server = Launched(cli, *shlex.split(LINES[line]))
+    assert expected.items() <= server.settings().items()
+    assert server.running.output.count("runs as f16") == LINES[line].count("--cache-type")
+    reply = server.ask(
+        "/v1/chat/completions",
+        messages=[{"role": "user", "content": "Hi"}],
+        chat_template_kwargs={"enable_thinking": False},
+        temperature=0,
+    )
+    assert reply["choices"][0]["message"]["content"] == "Hello there, friend."
+
+
+def test_launch_has_the_defaults_and_variables_of_mlx(cli, puppet_file):
+    variables = {"DEFAULT_TOP_K": "7", "DEFAULT_MIN_P": "0.5", "DEFAULT_MAX_TOKENS": "9"}
+    server = Launched(cli, "--model-path", puppet_file, "--host", "127.0.0.1", "--min-p", 0.25, env=variables)
+    expected = {"temperature": 0.7, "top_p": 0.95, "top_k": 7, "min_p": 0.25, "n_predict": 9}
+    assert expected.items() <= server.settings().items()
+    assert server.ask("/health")["model_id"] == str(puppet_file)
+    assert server.ask("/v1/queue/stats")["queue_stats"]["max_queue_size"] == 100
+    assert Launched(cli, "-m", puppet_file, env=variables).settings()["top_k"] != 7
+
+
+def test_a_yaml_file_describes_the_server(cli, puppet_file):
+    text = f"""# As an editor on Windows saves it.
+server:
+  host: "127.0.0.1"
+  port: 8000
+  log_level: INFO
+  log_file: ~
+  no_log_file: yes
+models:
+  - model_path: '{puppet_file}'
+    model_type: lm
+    served_model_name: café  # its name in the API
+    context_length: 256
+    default_temperature: 0.25
+    default_top_k: 5
+    enable_auto_tool_choice: True
+    lora_paths: [a, b]
+"""
+    (cli.home / "my.yaml").write_text(text, encoding="utf-8-sig", newline="\r\n")
+    server = Launched(cli, "launch", "--config", "my.yaml", "--top-k", 3, env={"DEFAULT_TEMPERATURE": "1"})
+    assert {"id": "café", "n_ctx": 256, "temperature": 0.25, "top_k": 3}.items() <= server.settings().items()
+    assert "enable_auto_tool_choice in my.yaml has no effect" in server.running.output
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("", "must be keys with values"),
+        ("models: [", "not valid YAML"),
+        ("server: {port: 1}", "lists 0 models"),
+        ("models: [{model_path: a}, {model_path: b}]", "lists 2 models, and Quoll serves one"),
+        ("model: a", "has the key model"),
+        ("models: [{colour: red}]", "colour in my.yaml is not a setting"),
+        ("models: [{context_length: 4k}]", "context_length in my.yaml takes a whole number"),
+        ("models: &self [{model_path: *self}]", "needs a plain value on line 1"),
+    ],
+)
+def test_a_wrong_yaml_file_is_explained(cli, text, message):
+    (cli.home / "my.yaml").write_text(text)
+    assert message in cli.error("--config", "my.yaml", status=2)
+
+
+def test_the_log_can_be_copied_to_a_file_as_json(cli, puppet_file):
+    server = Launched(cli, "-m", puppet_file, "--log-file", "logs/app.log", "--log-jsonl", "--mlock")
+    server.ask("/health")
+    server.running.process.terminate()
+    assert server.running.wait() == 0
+    lines = [json.loads(line) for line in (cli.home / "logs/app.log").read_text().splitlines()]
+    assert lines[0]["level"] == "info" and lines[0]["msg"].startswith("--mlock has no effect")
+    assert any(line["msg"].startswith("GET /health 200") for line in lines)
+    assert json.loads(cli.run("--log-jsonl", "-m", 'a"\\\n.gguf').stderr)["msg"].count('a"\\\n.gguf') == 1
+
+
+def test_a_quiet_log_still_says_why_the_program_failed(cli):
+    assert cli.run("--log-disable", "--mlock", "-m", "none.gguf").stderr.count("\n") == 1
+    assert "--mlock" not in cli.run("--log-level", "warning", "--mlock", "-m", "none.gguf").stderr
