@@ -27,7 +27,11 @@ def environment(extra: Environment | None) -> Environment:
 
     The prompt cache stays off the disk, unless a test gives --cache-disk and --cache-dir.
     """
-    ours = {k: v for k, v in os.environ.items() if not k.startswith(("LLAMA_ARG_", "QUOLL_MEMORY_"))}
+    ours = {
+        k: v
+        for k, v in os.environ.items()
+        if not k.startswith(("LLAMA_ARG_", "LLAMA_API_KEY", "QUOLL_MEMORY_"))
+    }
     return ours | {"QUOLL_CACHE_DISK": "0"} | (extra or {})
 
 
