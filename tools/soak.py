@@ -30,7 +30,7 @@ Json = dict[str, Any]
 
 ROOT = Path(__file__).resolve().parents[1]
 CHAT = "/v1/chat/completions"
-CONTEXT = 3072  # shared, and less than the clients want together, so that requests also wait for room
+CONTEXT = 3072  # shared by the requests in progress
 UNITS = {"bytes": 1, "kB": 1e3, "MB": 1e6, "GB": 1e9}
 SCHEMA = {"type": "object", "properties": {"path": {"type": "string", "maxLength": 8}}, "required": ["path"]}
 TOOL = {"name": "read", "description": "Read a file."}
