@@ -14,8 +14,8 @@ constexpr uint64_t kMiB = uint64_t{1} << 20;
 // Allowances for what lives on the heap. docs/memory.md compares them with measurements.
 constexpr uint64_t kProgramBytes = 64 * kMiB;  // code, libraries, stacks and the template
 constexpr uint64_t kBytesPerWord = 512;        // of the vocabulary: the tokenizer and the grammars' tables
-constexpr uint64_t kSlotBytes = 2 * kMiB;
-constexpr uint64_t kSlotBytesPerWord = 48;  // a sampler's candidates and a grammar's masks
+constexpr uint64_t kSlotBytes = 18 * kMiB;     // mostly the tables that a grammar's matcher may build
+constexpr uint64_t kSlotBytesPerWord = 48;     // a sampler's candidates and a grammar's masks
 
 // Beyond those of the requests: one that is being copied, and one that the disk's writer still holds.
 constexpr size_t kExtraBuffers = 2;

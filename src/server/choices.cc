@@ -15,6 +15,9 @@ using Clock = std::chrono::steady_clock;
 constexpr auto kLookForClient = 100ms;
 constexpr auto kKeepAlive = 5s;
 
+// A token with its log-probability, as JSON.
+constexpr size_t kBytesPerToken = 100;
+
 }  // namespace
 
 Choices::Choices(Engine& engine, const GenerationFields& fields,
@@ -56,6 +59,7 @@ void Choices::follow(size_t index, const Listener& listener) {
 Update Choices::collect(size_t index) {
   Update whole;
   follow(index, [&](Update& update, bool /*keep_alive*/) {
+    for (const GeneratedToken& token : update.tokens) exchange_.hold(kBytesPerToken * (1 + token.top.size()));
     whole.text += update.text;
     std::move(update.tokens.begin(), update.tokens.end(), std::back_inserter(whole.tokens));
     whole.usage = update.usage;

@@ -41,6 +41,8 @@ class BodyShare {
   BodyShare(const BodyShare&) = delete;
   ~BodyShare() { total_ -= bytes_; }
 
+  size_t bytes() const { return bytes_; }
+
   // False, with the share given up so that the others can finish, if the total would pass `limit`.
   bool grow_to(size_t bytes, size_t limit) {
     if (bytes == bytes_) return true;
@@ -126,6 +128,15 @@ class Connection final : public Exchange {
 
   bool is_streaming() const override { return streaming_; }
 
+  void hold(size_t bytes) override {
+    const size_t wanted = share_->bytes() + bytes;
+    if (share_->grow_to(wanted, service_.max_held_bytes)) return;
+    throw Error(wanted > service_.max_held_bytes ? Code::kInvalidInput : Code::kUnavailable,
+                "The requests and replies in progress have reached {}, which is the limit. Stream the reply, "
+                "or ask for fewer tokens or log-probabilities.",
+                format_bytes(service_.max_held_bytes));
+  }
+
   void check_wanted() const override {
     if (socket_.peer_has_left()) throw ConnectionLost{};
     if (socket_.stopping()) throw Error(Code::kUnavailable, "The server is stopping.");
@@ -150,6 +161,7 @@ class Connection final : public Exchange {
     read_head(parser);
     if (const std::optional<Refusal> refusal = service_.admit(*this)) throw Refusal(*refusal);
     BodyShare share(held_bytes_);
+    share_ = &share;
     read_body(parser, share);
     service_.handle(*this);
     if (streaming_ && !old_protocol_ && !head_only_) socket_.write("0\r\n\r\n");
@@ -234,7 +246,8 @@ class Connection final : public Exchange {
   Socket socket_;
   const HttpService& service_;
   std::atomic<size_t>& held_bytes_;
-  beast::flat_buffer input_;  // may hold the start of the next request
+  BodyShare* share_ = nullptr;  // of the request being handled
+  beast::flat_buffer input_;    // may hold the start of the next request
 
   HttpRequest request_;
   std::chrono::steady_clock::time_point started_;

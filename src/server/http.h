@@ -56,6 +56,10 @@ class Exchange {
   void send_event(std::string_view data) { send_event(data, {}); }
   virtual bool is_streaming() const = 0;
 
+  // Counts so many more bytes of an answer that is being collected among the bodies in progress, until
+  // it has been sent. Throws if they pass their limit.
+  virtual void hold(size_t bytes) = 0;
+
   // Throws ConnectionLost if the client has left, and kUnavailable if the server is stopping.
   virtual void check_wanted() const = 0;
 };

@@ -76,6 +76,15 @@ def test_what_does_not_fit_is_refused_with_a_value_that_does(model, command, fla
     assert run_quoll("plan", *limited, flag, int(value) + 1).returncode == 2
 
 
+def test_a_reply_too_large_to_collect_is_refused_and_its_memory_returned(serve, model):
+    server = serve("-m", model, "-c", 4096, "--memory-limit", "300M")
+    body = {"prompt": [1], "n_probs": 100, "ignore_eos": True}
+    refused = server.send("POST", "/completion", body | {"n_predict": 1000})
+    assert refused.status == 400
+    assert "Stream the reply" in refused.json()["error"]["message"]
+    assert len(server.post("/completion", n_predict=300, **body)["completion_probabilities"]) == 300
+
+
 def test_a_model_that_cannot_fit_is_refused_with_its_needs(model):
     result = run_quoll("-m", model, "--memory-limit", "20M")
     assert (result.returncode, "needs at least" in result.stderr) == (1, True)
