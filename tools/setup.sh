@@ -28,7 +28,7 @@ test  python3-venv         python3       -
 fuzz  clang                llvm          -
 fuzz  libclang-rt-dev      -             -
 lint  clang-format         clang-format  clang-format
-lint  clang-tidy           llvm          run-clang-tidy
+lint  clang-tidy           llvm          clang-tidy
 lint  git                  -             git
 lint  shellcheck           shellcheck    shellcheck
 '

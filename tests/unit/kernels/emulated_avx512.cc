@@ -31,13 +31,13 @@ FROM_SIMDE(shuffle_epi8) FROM_SIMDE(broadcast_i32x4) FROM_SIMDE(dpbusd_epi32)
     // clang-format on
 
     // SIMDe insists on a constant here.
-__m256i _mm512_extracti64x4_epi64(__m512i v, int half) {
+    __m256i _mm512_extracti64x4_epi64(__m512i v, int half) {
   return half == 0 ? simde_mm512_extracti64x4_epi64(v, 0) : simde_mm512_extracti64x4_epi64(v, 1);
 }
 
 // The conversions that SIMDe 0.7 lacks, each as the AVX2 instruction on both halves.
-    template <class Whole, class Half, class From, class Convert>
-    Whole by_halves(From from, Convert convert) {
+template <class Whole, class Half, class From, class Convert>
+Whole by_halves(From from, Convert convert) {
   Half in[2] = {};
   for (size_t i = 0; i < 2; ++i)
     std::memcpy(&in[i], reinterpret_cast<const char*>(&from) + i * sizeof from / 2, sizeof from / 2);
