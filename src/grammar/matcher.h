@@ -56,6 +56,7 @@ class Matcher {
     uint32_t count;     // times that the symbol there has matched
     uint32_t callers;   // the set of items that go on once this rule is finished
 
+    // NOLINTNEXTLINE(modernize-use-nullptr): the check misreads the 0 that the compiler compares with
     auto operator<=>(const Item&) const = default;
   };
 
