@@ -65,10 +65,22 @@ def as_request(conversation):
     return request | {"chat_template_kwargs": switches}
 
 
+def plain_conversation(random, source):
+    """A conversation that the server passes to this template as it is; test_histories.py has the others."""
+    conversation = random_conversation(random)
+    if "preserve_thinking" not in source:  # the server would keep the thinking by other means
+        conversation["preserve_thinking"] = False
+    for message in conversation["messages"]:
+        if message["role"] == "assistant" and not message.get("reasoning_content"):
+            # Otherwise the server would have to judge whether a "</think>" in the content ends a thought.
+            message["reasoning_content"] = "Hm." if "</think>" in str(message["content"]) else ""
+    return conversation
+
+
 def assert_renders_as(server, source):
     reference, random = reference_template(source), Random(2)
     for _ in range(150):
-        conversation = random_conversation(random)
+        conversation = plain_conversation(random, source)
         assert server.post("/apply-template", **as_request(conversation))["prompt"] == reference.render(
             conversation
         )
@@ -145,9 +157,10 @@ def test_the_built_in_template_equals_the_reference(puppet):
 
 
 def test_the_built_in_template_lays_out_turns_as_the_stock_one(puppet):
-    stock, random = reference_template(stock_template("3.6").read_text("utf-8")), Random(4)
+    source = stock_template("3.6").read_text("utf-8")
+    stock, random = reference_template(source), Random(4)
     for _ in range(150):
-        conversation = random_conversation(random) | {"tools": None}  # the wording about tools differs
+        conversation = plain_conversation(random, source) | {"tools": None}  # the wording about tools differs
         assert puppet.post("/apply-template", **as_request(conversation))["prompt"] == stock.render(
             conversation
         )
