@@ -229,19 +229,23 @@ std::vector<std::string> CacheFolder::names() const {
 
 // There is no fsync(): a file that a power cut leaves incomplete fails its checksum.
 void CacheFolder::write(const CacheFile& file, std::span<const std::shared_ptr<Buffer>> parts) const {
-  make_private_folder(path_);  // the user may have deleted it
   const fs::path target = path_ / file.name();
-  std::string temporary = fmt::format("{}{}XXXXXX", target.string(), kTemporary);
-  Stream out(::mkostemp(temporary.data(), O_CLOEXEC));  // for this user only
-  if (out.is_open()) {
-    ::flock(out.descriptor(), LOCK_EX);
-    if (write_contents(out, header_of(file, parts), parts) &&
-        ::rename(temporary.c_str(), target.c_str()) == 0)
-      return;
+  // Until the new file is locked, another server may take it for abandoned and remove it.
+  for (int attempts_left = 3;;) {
+    make_private_folder(path_);  // the user may have deleted it
+    std::string temporary = fmt::format("{}{}XXXXXX", target.string(), kTemporary);
+    Stream out(::mkostemp(temporary.data(), O_CLOEXEC));  // for this user only
+    if (out.is_open()) {
+      ::flock(out.descriptor(), LOCK_EX);
+      if (write_contents(out, header_of(file, parts), parts) &&
+          ::rename(temporary.c_str(), target.c_str()) == 0)
+        return;
+    }
+    const int cause = errno;
+    if (out.is_open()) ::unlink(temporary.c_str());
+    if (cause != ENOENT || --attempts_left == 0)
+      throw Error(Code::kSystem, "Cannot write to {}: {}.", path_.string(), std::strerror(cause));
   }
-  const int cause = errno;
-  if (out.is_open()) ::unlink(temporary.c_str());
-  throw Error(Code::kSystem, "Cannot write to {}: {}.", path_.string(), std::strerror(cause));
 }
 
 bool CacheFolder::read(const CacheFile& file, std::span<const std::shared_ptr<Buffer>> parts) const {
