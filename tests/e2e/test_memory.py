@@ -112,7 +112,8 @@ def test_unrelated_prompts_and_lost_clients_never_take_more_than_the_plan(serve,
         list(clients.map(send, range(count * 2 // 3)))
         earlier = process_bytes(server, "VmHWM")
         list(clients.map(send, range(count * 2 // 3, count)))
-    assert metric(server, "cache_memory_bytes") > cache * 2**20
+    # The cache is full, or the bound below would prove nothing: one more prompt would not fit.
+    assert metric(server, "cache_memory_bytes") + (length + 256) * 8192 > cache * 2**20
     assert process_bytes(server, "VmHWM") < min(1.02 * earlier, size_after("Memory: at most", server.log))
 
 
