@@ -30,6 +30,7 @@ fuzz  libclang-rt-dev      -             -
 lint  clang-format         clang-format  clang-format
 lint  clang-tidy           llvm          clang-tidy
 lint  git                  -             git
+lint  libbenchmark-dev     google-benchmark -
 lint  shellcheck           shellcheck    shellcheck
 '
 
