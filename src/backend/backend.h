@@ -91,12 +91,15 @@ struct Run {
   Buffer* journal = nullptr;
 };
 
+constexpr size_t kAllLogits = SIZE_MAX;
+
 struct Batch {
   std::vector<Run> runs;
   std::vector<Token> tokens;
   std::vector<std::span<const float>> embeddings;  // for each row; empty where the token counts
   std::vector<Position> positions;
   std::vector<size_t> logit_rows;
+  std::vector<size_t> exact_logits;  // for each of those, as in Row
   std::vector<size_t> hidden_rows;
 };
 
@@ -121,6 +124,8 @@ class Backend {
   virtual StateSizes configure(const Plan& plan) = 0;
   virtual MatrixId add_matrix(const StoredMatrix& matrix) = 0;
   virtual VectorId add_vector(std::vector<float> values) = 0;
+  // Lets head() estimate logits from a low-bit copy. Returns the copy's bytes, or 0 if it would not pay.
+  virtual uint64_t add_cheap_head(MatrixId head) = 0;
   virtual RowsId add_rows() = 0;
   virtual uint64_t reserve_scratch() = 0;  // returns its bytes, those of the rows included
   virtual void finish_loading() = 0;
@@ -146,6 +151,10 @@ class Backend {
   // Results for batch.logit_rows[index] and batch.hidden_rows[index].
   virtual std::span<const float> logits(size_t index) const = 0;
   virtual std::span<const float> hidden(size_t index) const = 0;
+
+  // As in Logits. They serve until the next head().
+  virtual bool has_estimates(size_t index) const = 0;
+  virtual void make_exact(size_t index, size_t count, std::span<const uint64_t> among) = 0;
 
   // Advances one layer of `recurrent` by the first `rows` rows of `journal`.
   virtual void replay_delta_net(const DeltaNetWeights& weights, const Buffer& journal, size_t rows,

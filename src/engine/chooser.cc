@@ -44,7 +44,12 @@ Chooser::Chooser(const Request& request, const ReplyRules& rules)
   }
 }
 
-GeneratedToken Chooser::choose(std::span<const float> logits, std::span<const Token> history) {
+size_t Chooser::exact_logits() const {
+  const bool reports_all = logprobs_ && !post_sampling_probs_;
+  return reports_all || !sampler_.needs_few_logits() ? kAllLogits : 0;
+}
+
+GeneratedToken Chooser::choose(const Logits& logits, std::span<const Token> history) {
   if (forced_.empty() && watch_.is_thinking()) limit_thinking(history);
 
   GeneratedToken result;
@@ -78,7 +83,7 @@ void Chooser::limit_thinking(std::span<const Token> history) {
   }
 }
 
-Token Chooser::sample(std::span<const float> logits, std::span<const Token> history) {
+Token Chooser::sample(const Logits& logits, std::span<const Token> history) {
   TokenMatcher* grammar = is_constrained() && !watch_.is_thinking() ? &*grammar_ : nullptr;
   const bool must_go_on = ignore_eos_ || (watch_.awaits_answer() && owes_answer());
   std::optional<Token> token;

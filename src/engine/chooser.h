@@ -24,12 +24,15 @@ class Chooser {
  public:
   Chooser(const Request& request, const ReplyRules& rules);
 
+  // For Row::exact_logits, at any position of the reply. choose() asks the logits for what else it needs.
+  size_t exact_logits() const;
+
   // `history` is the prompt and the reply so far, and `logits` are the model's for what comes next.
-  GeneratedToken choose(std::span<const float> logits, std::span<const Token> history);
+  GeneratedToken choose(const Logits& logits, std::span<const Token> history);
 
  private:
   void limit_thinking(std::span<const Token> history);
-  Token sample(std::span<const float> logits, std::span<const Token> history);
+  Token sample(const Logits& logits, std::span<const Token> history);
   bool owes_answer() const;
   bool overrule(Token token);
   void force(std::span<const Token> tokens);

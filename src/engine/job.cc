@@ -29,10 +29,11 @@ void Job::resume(Sequence sequence) {
 Segment Job::next_segment(size_t count) {
   rows_ = text_rows(std::span(tokens_).subspan(computed_, count), computed_);
   rows_.back().wants_logits = count == pending() && request_.max_tokens != size_t{0};
+  rows_.back().exact_logits = chooser_.exact_logits();
   return {.sequence = &sequence_, .rows = rows_};
 }
 
-void Job::advance(std::span<const float> logits) {
+void Job::advance(const Logits& logits) {
   computed_ += rows_.size();
   const bool in_prompt = usage_.generated_tokens == 0;
   if (in_prompt) usage_.computed_tokens = computed_ - usage_.cached_tokens;
@@ -59,7 +60,7 @@ bool Job::is_out_of_time() const {
          std::chrono::duration<double>(Clock::now() - phase_start_).count() > request_.max_seconds;
 }
 
-Update Job::choose_token(std::span<const float> logits) {
+Update Job::choose_token(const Logits& logits) {
   Update update;
   update.tokens.push_back(chooser_.choose(logits, tokens_));
   const Token token = update.tokens.back().token;

@@ -46,7 +46,7 @@ class Job {
 
   // Records that the segment was computed, and reports to the reader. `logits` are empty unless its
   // last row asked for them.
-  void advance(std::span<const float> logits);
+  void advance(const Logits& logits);
 
   // Forgets what was computed, after a forward pass that failed half way. The reply is not affected.
   void start_again();
@@ -58,7 +58,7 @@ class Job {
  private:
   using Clock = std::chrono::steady_clock;
 
-  Update choose_token(std::span<const float> logits);
+  Update choose_token(const Logits& logits);
   bool is_out_of_time() const;
 
   const ReplyRules& rules_;

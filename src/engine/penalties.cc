@@ -20,10 +20,6 @@ void change(float& logit, double value) {
     logit = static_cast<float>(std::clamp(value, -kLargest, kLargest));
 }
 
-std::span<const Token> window(std::span<const Token> history, int64_t last_n) {
-  return last_n < 0 ? history : history.last(std::min(history.size(), static_cast<size_t>(last_n)));
-}
-
 bool holds_breaker(const Sampling& sampling, std::string_view text) {
   return std::any_of(sampling.dry_sequence_breakers.begin(), sampling.dry_sequence_breakers.end(),
                      [&](const std::string& breaker) {
@@ -65,6 +61,10 @@ std::vector<size_t> repetition_lengths(std::span<const Token> tokens) {
 
 }  // namespace
 
+std::span<const Token> penalty_window(std::span<const Token> history, int64_t last_n) {
+  return last_n < 0 ? history : history.last(std::min(history.size(), static_cast<size_t>(last_n)));
+}
+
 void apply_logit_bias(const Sampling& sampling, std::span<float> logits) {
   for (const auto& [token, bias] : sampling.logit_bias) {
     change(logits[token], double{logits[token]} + bias);
@@ -74,7 +74,7 @@ void apply_logit_bias(const Sampling& sampling, std::span<float> logits) {
 
 void apply_penalties(const Sampling& sampling, std::span<const Token> history, std::span<float> logits) {
   std::unordered_map<Token, int> counts;
-  for (const Token token : window(history, sampling.repeat_last_n)) ++counts[token];
+  for (const Token token : penalty_window(history, sampling.repeat_last_n)) ++counts[token];
   for (const auto& [token, count] : counts) {
     const double logit = logits[token];
     const double scaled = logit <= 0 ? logit * sampling.repeat_penalty : logit / sampling.repeat_penalty;
@@ -84,7 +84,7 @@ void apply_penalties(const Sampling& sampling, std::span<const Token> history, s
 
 void apply_dry(const Sampling& sampling, std::span<const Token> history, const Tokenizer& tokenizer,
                std::span<float> logits) {
-  const std::span<const Token> tokens = window(history, sampling.dry_penalty_last_n);
+  const std::span<const Token> tokens = penalty_window(history, sampling.dry_penalty_last_n);
   const auto allowed = static_cast<size_t>(sampling.dry_allowed_length);
   const size_t limit = since_breaker(sampling, tokens, tokenizer);
   if (limit < allowed) return;

@@ -2,6 +2,7 @@
 // finite unless it is forbidden.
 #pragma once
 
+#include <cstdint>
 #include <span>
 
 #include "base/token.h"
@@ -10,6 +11,9 @@
 namespace quoll {
 
 class Tokenizer;
+
+// The tokens that a penalty over the last `last_n` may change.
+std::span<const Token> penalty_window(std::span<const Token> history, int64_t last_n);
 
 void apply_logit_bias(const Sampling& sampling, std::span<float> logits);
 

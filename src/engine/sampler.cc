@@ -14,6 +14,9 @@ namespace {
 // Up to this top-k, a grammar is first asked about the best tokens only.
 constexpr size_t kMostCheckedLazily = 256;
 
+// Beyond this top-k, the cheap head's shortlist would touch too much of the true head to save anything.
+constexpr size_t kMostShortlisted = 256;
+
 bool is_on(Stage stage, const Sampling& s) {
   switch (stage) {
     case Stage::kPenalties:
@@ -75,17 +78,11 @@ Sampler::Sampler(Sampling sampling, Tokenizer tokenizer)
     wanted_ = 1;
 }
 
-std::optional<Token> Sampler::sample(std::span<const float> logits, std::span<const Token> history,
-                                     const TokenSet& allowed, TokenMatcher* grammar) {
-  std::span<const float> adjusted = logits;
-  if (leading_ > 0 || !sampling_.logit_bias.empty()) {
-    logits_.assign(logits.begin(), logits.end());
-    apply_logit_bias(sampling_, logits_);
-    for (size_t i = 0; i < leading_; ++i) penalize(stages_[i], history);
-    adjusted = logits_;
-  }
+bool Sampler::needs_few_logits() const { return wanted_ <= kMostShortlisted; }
 
-  select(adjusted, allowed, grammar);
+std::optional<Token> Sampler::sample(const Logits& logits, std::span<const Token> history,
+                                     const TokenSet& allowed, TokenMatcher* grammar) {
+  select(logits, history, allowed, grammar);
   if (candidates_.empty()) {
     if (!std::all_of(logits.begin(), logits.end(), [](float logit) { return std::isfinite(logit); }))
       refuse_scores();
@@ -108,15 +105,54 @@ void Sampler::penalize(Stage stage, std::span<const Token> history) {
 
 // Where a grammar allows much, the best tokens that it allows are among the best of all, and checking those
 // is enough. Where it allows little, finding all that it allows is quick.
-void Sampler::select(std::span<const float> logits, const TokenSet& allowed, TokenMatcher* grammar) {
+void Sampler::select(const Logits& logits, std::span<const Token> history, const TokenSet& allowed,
+                     TokenMatcher* grammar) {
   if (grammar != nullptr && wanted_ <= kMostCheckedLazily && 2 * wanted_ + 16 < logits.size()) {
-    select_best(logits, 2 * wanted_ + 16, &allowed, nullptr, candidates_);
+    select_adjusted(logits, history, 2 * wanted_ + 16, allowed, nullptr);
     size_t kept = 0;
     for (size_t i = 0; i < candidates_.size() && kept < wanted_; ++i)
       if (grammar->allows(candidates_[i].token)) candidates_[kept++] = candidates_[i];
     if (kept == wanted_) return candidates_.resize(kept);
   }
-  select_best(logits, wanted_, &allowed, grammar != nullptr ? &grammar->allowed() : nullptr, candidates_);
+  select_adjusted(logits, history, wanted_, allowed, grammar != nullptr ? &grammar->allowed() : nullptr);
+}
+
+// The best tokens after the biases and the leading penalties.
+void Sampler::select_adjusted(const Logits& logits, std::span<const Token> history, size_t count,
+                              const TokenSet& allowed, const TokenSet* also) {
+  if (logits.has_estimates()) make_exact(logits, history, count, allowed, also);
+  std::span<const float> adjusted = logits;
+  if (leading_ > 0 || !sampling_.logit_bias.empty()) {
+    logits_.assign(logits.begin(), logits.end());
+    apply_logit_bias(sampling_, logits_);
+    for (size_t i = 0; i < leading_; ++i) penalize(stages_[i], history);
+    adjusted = logits_;
+  }
+  select_best(adjusted, count, &allowed, also, candidates_);
+}
+
+// A token that ends among the best was either adjusted, or among the best of those that were not.
+void Sampler::make_exact(const Logits& logits, std::span<const Token> history, size_t count,
+                         const TokenSet& allowed, const TokenSet* also) const {
+  TokenSet plain = allowed;
+  if (also != nullptr) plain &= *also;
+  for (const auto& [token, bias] : sampling_.logit_bias)
+    if (std::isinf(bias) && bias < 0) plain.set(token, false);
+
+  std::optional<TokenSet> adjusted;
+  const auto set_apart = [&](Token token) {
+    if (!plain.contains(token)) return;
+    plain.set(token, false);
+    if (!adjusted) adjusted.emplace(logits.size());
+    adjusted->set(token);
+  };
+  for (const LogitBias& entry : sampling_.logit_bias) set_apart(entry.token);
+  for (size_t i = 0; i < leading_; ++i) {
+    const int64_t last_n = stages_[i] == Stage::kDry ? sampling_.dry_penalty_last_n : sampling_.repeat_last_n;
+    for (const Token token : penalty_window(history, last_n)) set_apart(token);
+  }
+  if (adjusted) logits.make_exact(kAllLogits, adjusted->blocks());
+  logits.make_exact(count, plain.blocks());
 }
 
 void Sampler::apply(Stage stage, std::span<const Token> history) {

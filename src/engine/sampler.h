@@ -11,6 +11,7 @@
 #include "engine/request.h"
 #include "engine/sampling.h"
 #include "grammar/token_set.h"
+#include "model/logits.h"
 #include "text/tokenizer.h"
 
 namespace quoll {
@@ -22,18 +23,26 @@ class Sampler {
  public:
   Sampler(Sampling sampling, Tokenizer tokenizer);
 
+  // Whether so few logits decide a draw that sample() had better make those exact than be given all.
+  bool needs_few_logits() const;
+
   // Samples as if every token outside `allowed`, or refused by `grammar`, had a logit of minus infinity.
   // `history` is the prompt and the reply so far. Returns nothing if no token is left, and throws if the
   // logits are not finite.
-  std::optional<Token> sample(std::span<const float> logits, std::span<const Token> history,
-                              const TokenSet& allowed, TokenMatcher* grammar = nullptr);
+  std::optional<Token> sample(const Logits& logits, std::span<const Token> history, const TokenSet& allowed,
+                              TokenMatcher* grammar = nullptr);
 
   // The token just sampled, with the `count` best, by the probabilities that it was drawn with.
   GeneratedToken with_final_logprobs(Token token, size_t count);
 
  private:
   void penalize(Stage stage, std::span<const Token> history);
-  void select(std::span<const float> logits, const TokenSet& allowed, TokenMatcher* grammar);
+  void select(const Logits& logits, std::span<const Token> history, const TokenSet& allowed,
+              TokenMatcher* grammar);
+  void select_adjusted(const Logits& logits, std::span<const Token> history, size_t count,
+                       const TokenSet& allowed, const TokenSet* also);
+  void make_exact(const Logits& logits, std::span<const Token> history, size_t count, const TokenSet& allowed,
+                  const TokenSet* also) const;
   void apply(Stage stage, std::span<const Token> history);
   Candidate draw();
   Token draw_adaptive();

@@ -229,8 +229,7 @@ void Scheduler::compute_batch() {
   {
     const std::lock_guard lock(status_mutex_);
     for (size_t i = 0; i < batch_.size(); ++i) {
-      const std::span<const float> own =
-          batch_[i].rows.back().wants_logits ? *logits++ : std::span<const float>();
+      const Logits own = batch_[i].rows.back().wants_logits ? *logits++ : Logits();
       guarded(batch_tasks_[i]->job, [&] { batch_tasks_[i]->job.advance(own); });
     }
     ++status_.counters.forward_passes;

@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <span>
 #include <vector>
 
 namespace quoll {
@@ -20,8 +21,14 @@ class TokenSet {
     word = (word & ~(uint64_t{1} << (token % kBlock))) | (static_cast<uint64_t>(present) << (token % kBlock));
   }
 
+  TokenSet& operator&=(const TokenSet& other) {
+    for (size_t i = 0; i < words_.size(); ++i) words_[i] &= other.words_[i];
+    return *this;
+  }
+
   // The bits of the ids from `first`, a multiple of kBlock.
   uint64_t block(size_t first) const { return words_[first / kBlock]; }
+  std::span<const uint64_t> blocks() const { return words_; }
 
  private:
   std::vector<uint64_t> words_;

@@ -157,7 +157,10 @@ void Model::describe(std::span<const Segment> batch) {
     out.runs.push_back({out.tokens.size(), segment.rows.size(), segment.provisional, sequence.length_,
                         sequence.pages_, sequence.recurrent_.get(), sequence.journal_.get()});
     for (const Row& row : segment.rows) {
-      if (row.wants_logits) out.logit_rows.push_back(out.tokens.size());
+      if (row.wants_logits) {
+        out.logit_rows.push_back(out.tokens.size());
+        out.exact_logits.push_back(row.exact_logits);
+      }
       if (row.wants_hidden) out.hidden_rows.push_back(out.tokens.size());
       out.tokens.push_back(row.token);
       out.embeddings.push_back(row.embedding);
@@ -188,7 +191,7 @@ const Outputs& Model::forward(std::span<const Segment> batch, const std::functio
   ops.head(parts.weights.head, parts.normed);
   ops.finish();
 
-  for (size_t i = 0; i < parts.batch.logit_rows.size(); ++i) outputs_.logits.push_back(ops.logits(i));
+  for (size_t i = 0; i < parts.batch.logit_rows.size(); ++i) outputs_.logits.emplace_back(ops, i);
   for (size_t i = 0; i < parts.batch.hidden_rows.size(); ++i) outputs_.hidden.push_back(ops.hidden(i));
   for (const Segment& segment : batch) {
     segment.sequence->length_ += segment.rows.size() - segment.provisional;

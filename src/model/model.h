@@ -12,6 +12,7 @@
 #include "formats/checkpoint.h"
 #include "model/buffer_pool.h"
 #include "model/config.h"
+#include "model/logits.h"
 #include "model/sequence.h"
 
 namespace quoll {
@@ -23,6 +24,8 @@ struct Row {
   std::span<const float> embedding;  // if not empty, used in place of the token's
   bool wants_logits = false;
   bool wants_hidden = false;  // the state after the final norm
+  // So many of the best logits are exact. The others may be the cheap head's estimates, which lie below them.
+  size_t exact_logits = kAllLogits;
 };
 
 // Consecutive rows that extend one sequence. A batch names each sequence once at most.
@@ -37,7 +40,7 @@ std::vector<Row> text_rows(std::span<const Token> tokens, size_t position);
 
 // One entry for each row that asked, in the order of the batch. Valid until the next forward pass.
 struct Outputs {
-  std::vector<std::span<const float>> logits;
+  std::vector<Logits> logits;
   std::vector<std::span<const float>> hidden;
 };
 
@@ -46,12 +49,14 @@ struct ModelOptions {
   KvType kv_type = KvType::kF16;
   size_t max_rows = 1024;      // in one forward pass
   size_t max_output_rows = 8;  // of those, how many may ask for logits or a hidden state
+  bool cheap_head = true;      // where it pays
 };
 
 // The size of a model, and what a token costs.
 struct ModelCosts {
   uint64_t parameters = 0;
   uint64_t weight_bytes = 0;             // as held in memory
+  uint64_t cheap_head_bytes = 0;         // part of those
   uint64_t bytes_per_token = 0;          // of weights read to decode one token
   uint64_t multiply_adds_per_token = 0;  // in prefill: without the head and attention's scores
   uint64_t kv_bytes_per_token = 0;

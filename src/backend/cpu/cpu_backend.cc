@@ -38,6 +38,8 @@ class CpuBackend final : public Backend {
   VectorId add_vector(std::vector<float> values) override { return cpu_.weights.add(std::move(values)); }
   uint64_t bytes_of(MatrixId matrix) const override { return cpu_.weights[matrix].bytes(); }
 
+  uint64_t add_cheap_head(MatrixId /*head*/) override { return 0; }
+
   RowsId add_rows() override {
     rows_.emplace_back(plan_.max_rows, plan_.hidden);
     return static_cast<RowsId>(rows_.size() - 1);
@@ -118,6 +120,9 @@ class CpuBackend final : public Backend {
   std::span<const float> hidden(size_t index) const override {
     return {at(final_).row(batch_->hidden_rows[index]), plan_.hidden};
   }
+
+  bool has_estimates(size_t /*index*/) const override { return false; }
+  void make_exact(size_t /*index*/, size_t /*count*/, std::span<const uint64_t> /*among*/) override {}
 
   void replay_delta_net(const DeltaNetWeights& weights, const Buffer& journal, size_t rows,
                         Buffer& recurrent) override {
