@@ -46,6 +46,17 @@ struct AttentionWeights {
   size_t slot = 0;  // index among the attention layers
   MatrixId query{}, key{}, value{}, output{};
   VectorId query_norm{}, key_norm{};  // if gated
+  // Tokens at the start of a sequence that this layer has no row for: 1 in the MTP head, else 0. The other
+  // rows of its first page move up, so that page ends early and each page still depends on no later token.
+  size_t skipped = 0;
+
+  // Where the token with this index lies in its page.
+  size_t place_of(size_t index) const { return index < kPageTokens ? index - skipped : index % kPageTokens; }
+
+  // How many positions of `page` that token sees.
+  size_t seen_by(size_t index, size_t page) const {
+    return (index / kPageTokens > page ? kPageTokens : index % kPageTokens + 1) - (page == 0 ? skipped : 0);
+  }
 };
 
 struct DeltaNetWeights {
@@ -65,6 +76,12 @@ struct RouterWeights {
   MatrixId experts{}, shared_gate{};
 };
 
+// projection [norm(a token's embedding); norm(the hidden state of the token before)]
+struct MtpInputWeights {
+  VectorId embedding_norm{}, hidden_norm{};
+  MatrixId projection{};
+};
+
 // Everything a back end must know to lay out its memory.
 struct Plan {
   size_t hidden = 0;
@@ -78,6 +95,7 @@ struct Plan {
   KvType kv_type = KvType::kF16;
   size_t max_rows = 0;
   size_t max_output_rows = 0;
+  bool mtp = false;  // its layer is among the attention layers, and `recurrent` holds the last hidden state
 };
 
 // The rows of a batch that belong to one sequence, and that sequence's memory.
@@ -89,6 +107,7 @@ struct Run {
   std::span<const std::shared_ptr<Buffer>> pages;
   Buffer* recurrent = nullptr;
   Buffer* journal = nullptr;
+  std::span<const float> hidden_before;  // for join_hidden(), in place of the one in `recurrent`
 };
 
 constexpr size_t kAllLogits = SIZE_MAX;
@@ -148,6 +167,11 @@ class Backend {
   virtual void head(MatrixId weights, RowsId in) = 0;  // makes logits and keeps hidden states
   virtual void finish() = 0;
 
+  // For the MTP head. store_keys() is the part of add_attention() that later rows depend on.
+  virtual void join_hidden(const MtpInputWeights& weights, RowsId embedded, RowsId hidden, RowsId out) = 0;
+  virtual void store_keys(const AttentionWeights& weights, RowsId in) = 0;
+  virtual void keep_hidden(RowsId hidden) = 0;  // for the join_hidden() of a later pass
+
   // Results for batch.logit_rows[index] and batch.hidden_rows[index].
   virtual std::span<const float> logits(size_t index) const = 0;
   virtual std::span<const float> hidden(size_t index) const = 0;
@@ -159,6 +183,7 @@ class Backend {
   // Advances one layer of `recurrent` by the first `rows` rows of `journal`.
   virtual void replay_delta_net(const DeltaNetWeights& weights, const Buffer& journal, size_t rows,
                                 Buffer& recurrent) = 0;
+  virtual void replay_hidden(const Buffer& journal, size_t rows, Buffer& recurrent) = 0;  // and for MTP
 };
 
 }  // namespace quoll

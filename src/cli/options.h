@@ -33,6 +33,7 @@ struct BenchOptions {
 struct Options {
   Command command = kServe;
   ModelSource source;
+  ModelSource draft_source;  // only its path or repository
   EngineOptions engine;
   ServerOptions server;
   BenchOptions bench;
@@ -49,6 +50,8 @@ struct Options {
   std::string config_file;
   std::optional<size_t> batch_limit;
   std::optional<KvType> key_type, value_type;
+  std::optional<KvType> draft_key_type, draft_value_type;
+  std::optional<std::vector<std::string>> speculation_types;
 };
 
 }  // namespace quoll

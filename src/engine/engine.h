@@ -13,6 +13,7 @@
 #include "engine/memory_options.h"
 #include "engine/memory_plan.h"
 #include "engine/request.h"
+#include "engine/speculation/options.h"
 #include "engine/status.h"
 #include "model/model.h"
 
@@ -29,6 +30,7 @@ struct EngineOptions {
   size_t max_queue = 1024;  // requests that may wait
   MemoryOptions memory;
   CacheOptions cache;
+  SpeculationOptions speculation;
 
   // Defaults for requests.
   SamplingOverrides sampling;  // over the model's published settings

@@ -77,6 +77,8 @@ struct Usage {
   size_t generated_tokens = 0;    // the end token included
   double prompt_seconds = 0;      // from leaving the queue to the first token
   double generation_seconds = 0;  // from the first token to the last
+  size_t drafted_tokens = 0;      // guesses that the model checked
+  size_t accepted_tokens = 0;     // of those, the right ones
 };
 
 // One step of a reply. While a prompt is being read, updates carry only `usage`.

@@ -32,6 +32,11 @@ struct EngineCounters {
   uint64_t batched_requests = 0;  // summed over the passes
   uint64_t preemptions = 0;       // times that a request gave up its place for lack of context
   size_t longest_sequence = 0;    // prompt plus reply
+
+  uint64_t drafts = 0;  // times that a request had guesses checked
+  uint64_t drafted_tokens = 0;
+  uint64_t accepted_tokens = 0;
+  std::vector<uint64_t> accepted_by_position;  // in a draft; as long as the longest so far
 };
 
 struct CacheStatus {
@@ -47,6 +52,7 @@ struct CacheStatus {
 
 struct EngineStatus {
   std::string fault;  // why generation cannot run; empty if it can
+  bool speculates = false;
   size_t processing = 0;
   size_t waiting = 0;
   size_t context_used = 0;  // tokens of the requests in progress

@@ -24,20 +24,36 @@ void run_layer(Backend& ops, const Layer& layer, RowsId x, RowsId normed) {
   ops.add_experts(layer.experts, layer.mlp, normed, x);
 }
 
-Plan make_plan(const Config& config, const ModelOptions& options) {
+// The head's row for a token needs the hidden state of the token before, and is kept with the later of the
+// two. It takes that one's position too: rotary embeddings are relative, so for text nothing changes.
+void start_mtp(Backend& ops, MatrixId embedding, const MtpWeights& mtp, RowsId hidden, RowsId x) {
+  ops.embed(embedding, x);
+  ops.join_hidden(mtp.input, x, hidden, x);
+}
+
+// What later drafts need of these rows: keys, values and the last hidden state.
+void feed_mtp(Backend& ops, MatrixId embedding, const MtpWeights& mtp, RowsId hidden, RowsId x) {
+  start_mtp(ops, embedding, mtp, hidden, x);
+  ops.rms_norm(x, mtp.layer.mixer_norm, x);
+  ops.store_keys(std::get<AttentionWeights>(mtp.layer.mixer), x);
+  ops.keep_hidden(hidden);
+}
+
+Plan make_plan(const Config& config, const ModelOptions& options, bool mtp) {
   const auto recurrent =
       static_cast<size_t>(std::count(config.recurrent.begin(), config.recurrent.end(), true));
   return {.hidden = config.hidden,
           .vocabulary = config.vocabulary,
           .norm_epsilon = config.norm_epsilon,
-          .attention_layers = config.recurrent.size() - recurrent,
+          .attention_layers = config.recurrent.size() - recurrent + (mtp ? 1 : 0),
           .delta_net_layers = recurrent,
           .attention = config.attention,
           .delta_net = config.delta_net,
           .feed_forward = config.feed_forward,
           .kv_type = options.kv_type,
           .max_rows = options.max_rows,
-          .max_output_rows = options.max_output_rows};
+          .max_output_rows = options.max_output_rows,
+          .mtp = mtp};
 }
 
 void require(bool condition, const char* rule) {
@@ -47,9 +63,10 @@ void require(bool condition, const char* rule) {
 // A model laid out in a back end that has yet to read the weights.
 struct Layout {
   Layout(const Checkpoint& checkpoint, const Config& config, const ModelOptions& options, Backend& backend,
-         ModelCosts& costs)
-      : sizes(backend.configure(make_plan(config, options))),
+         ModelCosts& costs, const Checkpoint* head)
+      : sizes(backend.configure(make_plan(config, options, head != nullptr))),
         weights(bind_weights(checkpoint, config, backend, costs)),
+        mtp(head != nullptr ? std::optional(bind_mtp_weights(*head, config, backend, costs)) : std::nullopt),
         x(backend.add_rows()),
         normed(backend.add_rows()) {
     costs.scratch_bytes = backend.reserve_scratch();
@@ -60,6 +77,7 @@ struct Layout {
 
   StateSizes sizes;
   Weights weights;
+  std::optional<MtpWeights> mtp;
   RowsId x, normed;
 };
 
@@ -70,9 +88,10 @@ struct Model::Parts : Layout {
   Batch batch;
 };
 
-ModelCosts measure_model(const Checkpoint& checkpoint, Backend& unused_backend, const ModelOptions& options) {
+ModelCosts measure_model(const Checkpoint& checkpoint, Backend& unused_backend, const ModelOptions& options,
+                         const Checkpoint* mtp) {
   ModelCosts costs;
-  const Layout layout(checkpoint, read_config(checkpoint, options.rope), options, unused_backend, costs);
+  const Layout layout(checkpoint, read_config(checkpoint, options.rope), options, unused_backend, costs, mtp);
   return costs;
 }
 
@@ -86,12 +105,13 @@ std::vector<Row> text_rows(std::span<const Token> tokens, size_t position) {
   return rows;
 }
 
-Model::Model(const Checkpoint& checkpoint, std::unique_ptr<Backend> backend, const ModelOptions& options)
+Model::Model(const Checkpoint& checkpoint, std::unique_ptr<Backend> backend, const ModelOptions& options,
+             const Checkpoint* mtp)
     : config_(read_config(checkpoint, options.rope)),
       options_(options),
       backend_(std::move(backend)),
       buffers_(*backend_),
-      parts_(std::make_unique<Parts>(checkpoint, config_, options_, *backend_, costs_)) {
+      parts_(std::make_unique<Parts>(checkpoint, config_, options_, *backend_, costs_, mtp)) {
   backend_->finish_loading();
 }
 
@@ -130,6 +150,12 @@ void Model::unshare(std::shared_ptr<Buffer>& buffer) {
   buffer = std::move(copy);
 }
 
+void Model::add_pages(Sequence& sequence, size_t rows) {
+  if (sequence.length_ % kPageTokens != 0) unshare(sequence.pages_[sequence.length_ / kPageTokens]);
+  while (sequence.pages_.size() * kPageTokens < sequence.length_ + rows)
+    sequence.pages_.push_back(buffers_.take(parts_->sizes.page_bytes, BufferPool::Contents::kZero));
+}
+
 // Gives the sequence memory of its own for everything that this segment will write.
 void Model::make_room(const Segment& segment) {
   Sequence& sequence = *segment.sequence;
@@ -137,9 +163,7 @@ void Model::make_room(const Segment& segment) {
   using enum BufferPool::Contents;
   if (sizes.page_bytes > 0) {
     sequence.pages_.resize(ceil_div(sequence.length_, kPageTokens));
-    if (sequence.length_ % kPageTokens != 0) unshare(sequence.pages_.back());
-    while (sequence.pages_.size() * kPageTokens < sequence.length_ + segment.rows.size())
-      sequence.pages_.push_back(buffers_.take(sizes.page_bytes, kZero));
+    add_pages(sequence, segment.rows.size());
   }
   if (sizes.recurrent_bytes == 0) return;
   if (sequence.recurrent_ == nullptr) sequence.recurrent_ = buffers_.take(sizes.recurrent_bytes, kZero);
@@ -169,6 +193,17 @@ void Model::describe(std::span<const Segment> batch) {
   }
 }
 
+const Outputs& Model::finish_pass() {
+  Backend& ops = *backend_;
+  const Parts& parts = *parts_;
+  ops.head(parts.weights.head, parts.normed);
+  ops.finish();
+  outputs_ = {};
+  for (size_t i = 0; i < parts.batch.logit_rows.size(); ++i) outputs_.logits.emplace_back(ops, i);
+  for (size_t i = 0; i < parts.batch.hidden_rows.size(); ++i) outputs_.hidden.push_back(ops.hidden(i));
+  return outputs_;
+}
+
 const Outputs& Model::forward(std::span<const Segment> batch, const std::function<bool()>& abandon) {
   check(batch);
   outputs_ = {};
@@ -188,16 +223,42 @@ const Outputs& Model::forward(std::span<const Segment> batch, const std::functio
     run_layer(ops, layer, parts.x, parts.normed);
   }
   ops.rms_norm(parts.x, parts.weights.final_norm, parts.normed);
-  ops.head(parts.weights.head, parts.normed);
-  ops.finish();
-
-  for (size_t i = 0; i < parts.batch.logit_rows.size(); ++i) outputs_.logits.emplace_back(ops, i);
-  for (size_t i = 0; i < parts.batch.hidden_rows.size(); ++i) outputs_.hidden.push_back(ops.hidden(i));
+  if (parts.mtp) feed_mtp(ops, parts.weights.embedding, *parts.mtp, parts.normed, parts.x);
+  finish_pass();
   for (const Segment& segment : batch) {
     segment.sequence->length_ += segment.rows.size() - segment.provisional;
     segment.sequence->provisional_ = segment.provisional;
   }
   return outputs_;
+}
+
+bool Model::has_mtp() const { return parts_->mtp.has_value(); }
+
+const Outputs& Model::look_ahead(std::span<const Lookahead> batch) {
+  std::vector<Segment> segments;
+  for (const Lookahead& one : batch) {
+    require(has_mtp() && one.sequence->length_ > 0, "there is nothing to look ahead from");
+    require(one.hidden.size() == (one.ahead == 0 ? 0 : config_.hidden), "a hidden state has the wrong size");
+    segments.push_back({one.sequence, {&one.row, 1}});
+  }
+  check(segments);
+  for (const Lookahead& one : batch) {
+    if (one.ahead == 0) one.sequence->pages_.resize(ceil_div(one.sequence->length_, kPageTokens));
+    add_pages(*one.sequence, one.ahead + 1);
+  }
+  describe(segments);
+  Parts& parts = *parts_;
+  for (size_t i = 0; i < batch.size(); ++i) {
+    parts.batch.runs[i].past += batch[i].ahead;
+    parts.batch.runs[i].hidden_before = batch[i].hidden;
+  }
+
+  Backend& ops = *backend_;
+  ops.begin(parts.batch);
+  start_mtp(ops, parts.weights.embedding, *parts.mtp, parts.normed, parts.x);
+  run_layer(ops, parts.mtp->layer, parts.x, parts.normed);
+  ops.rms_norm(parts.x, parts.mtp->final_norm, parts.normed);
+  return finish_pass();
 }
 
 void Model::commit(Sequence& sequence, size_t accepted) {
@@ -207,6 +268,7 @@ void Model::commit(Sequence& sequence, size_t accepted) {
     for (const Layer& layer : parts_->weights.layers)
       if (const auto* delta_net = std::get_if<DeltaNetWeights>(&layer.mixer))
         backend_->replay_delta_net(*delta_net, *sequence.journal_, accepted, *sequence.recurrent_);
+    if (has_mtp()) backend_->replay_hidden(*sequence.journal_, accepted, *sequence.recurrent_);
   }
   // Keys and values past the new length are simply written over.
   sequence.length_ += accepted;

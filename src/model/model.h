@@ -35,6 +35,15 @@ struct Segment {
   size_t provisional = 0;  // this many of the last rows are drafts, to be settled by Model::commit()
 };
 
+// One row for the MTP head, which guesses the token after the row's from the hidden state of the token
+// before.
+struct Lookahead {
+  Sequence* sequence = nullptr;
+  Row row;
+  size_t ahead = 0;               // rows between the sequence's end and this one, each from an earlier call
+  std::span<const float> hidden;  // what the last of those gave, copied
+};
+
 // Rows for text that starts at `position`. None of them asks for a result.
 std::vector<Row> text_rows(std::span<const Token> tokens, size_t position);
 
@@ -72,14 +81,17 @@ constexpr size_t kJournalRows = 16;
 struct PassAbandoned {};
 
 // The costs of a model, without loading its weights.
-ModelCosts measure_model(const Checkpoint& checkpoint, Backend& unused_backend, const ModelOptions& options);
+ModelCosts measure_model(const Checkpoint& checkpoint, Backend& unused_backend, const ModelOptions& options,
+                         const Checkpoint* mtp = nullptr);
 
 // The forward pass. A row's results depend only on the rows before it in its own sequence: not on
 // the batch, the number of threads, or whether the sequence was restored. One thread at a time.
 class Model {
  public:
-  // Reads the weights into `backend`. The checkpoint is not needed afterwards.
-  Model(const Checkpoint& checkpoint, std::unique_ptr<Backend> backend, const ModelOptions& options = {});
+  // Reads the weights into `backend`. The checkpoints are not needed afterwards. `mtp`, which may be the same
+  // one, has the MTP head to load; every pass then writes that head's keys and values too.
+  Model(const Checkpoint& checkpoint, std::unique_ptr<Backend> backend, const ModelOptions& options = {},
+        const Checkpoint* mtp = nullptr);
   ~Model();
 
   const Config& config() const { return config_; }
@@ -95,13 +107,19 @@ class Model {
   // Keeps the first `accepted` of the sequence's provisional rows and forgets the others.
   void commit(Sequence& sequence, size_t accepted);
 
+  // Runs the MTP head. It writes only past the end of each sequence, which must not be empty.
+  bool has_mtp() const;
+  const Outputs& look_ahead(std::span<const Lookahead> batch);
+
  private:
   struct Parts;
 
   void check(std::span<const Segment> batch) const;
   void unshare(std::shared_ptr<Buffer>& buffer);
+  void add_pages(Sequence& sequence, size_t rows);
   void make_room(const Segment& segment);
   void describe(std::span<const Segment> batch);
+  const Outputs& finish_pass();
 
   Config config_;
   ModelOptions options_;

@@ -24,10 +24,22 @@ struct Share {
   double prefill = 1;
 };
 
+// What precedes the names of an MTP head that has Hugging Face's, in a folder or in a GGUF file of Ollama's.
+std::optional<std::string> mtp_prefix(const Checkpoint& checkpoint) {
+  for (const std::string prefix :
+       {"mtp.", "model.mtp.", "language_model.mtp.", "model.language_model.mtp.", ""})
+    if (checkpoint.find(prefix + "pre_fc_norm_hidden.weight") != nullptr) return prefix;
+  return std::nullopt;
+}
+
 class Binder {
  public:
   Binder(const Checkpoint& checkpoint, const Config& config, Backend& backend, ModelCosts& costs)
-      : checkpoint_(checkpoint), config_(config), backend_(backend), costs_(costs) {
+      : checkpoint_(checkpoint),
+        config_(config),
+        backend_(backend),
+        costs_(costs),
+        gguf_names_(checkpoint.is_gguf()) {
     if (checkpoint.is_gguf()) return;
     for (const char* prefix : {"model.language_model.", "language_model.model."})
       if (checkpoint.find(std::string(prefix) + "embed_tokens.weight") != nullptr) root_.folder = prefix;
@@ -40,7 +52,8 @@ class Binder {
     const bool tied = config_.tied_head && !has(head + kWeight);
     const std::vector<size_t> shape = {config_.vocabulary, config_.hidden};
     weights.embedding = matrix(root_ + Name{"token_embd", "embed_tokens"}, shape, {tied ? 1.0 : 0.0, 0});
-    for (size_t index = 0; index < config_.recurrent.size(); ++index) weights.layers.push_back(layer(index));
+    for (size_t index = 0; index < config_.recurrent.size(); ++index)
+      weights.layers.push_back(layer(layer_name(index), config_.recurrent[index]));
     weights.final_norm = norm(root_ + Name{"output_norm", "norm"}, config_.hidden);
     weights.head = tied ? weights.embedding
                         : matrix(has(head + kWeight) ? head : Name{"output", "lm_head"}, shape, {1, 0});
@@ -48,8 +61,27 @@ class Binder {
     return weights;
   }
 
+  MtpWeights bind_mtp() {
+    const std::optional<std::string> prefix = mtp_prefix(checkpoint_);
+    if (prefix) {
+      gguf_names_ = false;
+      // A head without a prefix was published apart for MLX, which has added the 1.
+      norms_lack_one_ = !prefix->empty() && (checkpoint_.is_gguf() || norms_lack_one_);
+    }
+    const std::string block = layer_name(config_.recurrent.size()).gguf;
+    const Name in = {block + "nextn.", prefix.value_or("")};
+    attention_layers_ = static_cast<size_t>(std::ranges::count(config_.recurrent, false));
+    MtpWeights weights{{norm(in + Name{"enorm", "pre_fc_norm_embedding"}, config_.hidden),
+                        norm(in + Name{"hnorm", "pre_fc_norm_hidden"}, config_.hidden),
+                        matrix(in + Name{"eh_proj", "fc"}, {config_.hidden, 2 * config_.hidden})},
+                       layer({block, in.folder + "layers.0."}, false),
+                       norm(in + Name{"shared_head_norm", "norm"}, config_.hidden)};
+    std::get<AttentionWeights>(weights.layer.mixer).skipped = 1;
+    return weights;
+  }
+
  private:
-  const std::string& spell(const Name& name) const { return checkpoint_.is_gguf() ? name.gguf : name.folder; }
+  const std::string& spell(const Name& name) const { return gguf_names_ ? name.gguf : name.folder; }
   bool has(const Name& name) const { return checkpoint_.find(spell(name)) != nullptr; }
   Name layer_name(size_t index) const {
     return root_ + Name{fmt::format("blk.{}.", index), fmt::format("layers.{}.", index)};
@@ -190,7 +222,7 @@ class Binder {
     const double used = static_cast<double>(config_.feed_forward.experts_used) / static_cast<double>(count);
     const Share share{used, used};
     std::vector<MlpWeights> all;
-    if (has(layer + Name{"", "mlp.experts.0.gate_proj.weight"}) && !checkpoint_.is_gguf()) {
+    if (has(layer + Name{"", "mlp.experts.0.gate_proj.weight"}) && !gguf_names_) {
       for (size_t i = 0; i < count; ++i)
         all.push_back(mlp(layer + Name{"", fmt::format("mlp.experts.{}.", i)}, {}, width, share));
       return all;
@@ -204,7 +236,7 @@ class Binder {
     const StoredMatrix gates =
         joined ? take(spell(joined_name), {count, 2 * width, hidden}) : stack("gate", width, hidden);
     const StoredMatrix ups = joined ? gates.slice(width, gates.rows - width) : stack("up", width, hidden);
-    const StoredMatrix downs = joined && !checkpoint_.is_gguf()
+    const StoredMatrix downs = joined && !gguf_names_
                                    ? take(layer.folder + "mlp.experts.down_proj", {count, hidden, width})
                                    : stack("down", hidden, width);
     const size_t stride = joined ? 2 * width : width;
@@ -214,12 +246,11 @@ class Binder {
     return all;
   }
 
-  Layer layer(size_t index) {
-    const Name in = layer_name(index);
+  Layer layer(const Name& in, bool recurrent) {
     const FeedForwardShape& shape = config_.feed_forward;
     Layer result;
     result.mixer_norm = norm(in + Name{"attn_norm", "input_layernorm"}, config_.hidden);
-    if (config_.recurrent[index])
+    if (recurrent)
       result.mixer = delta_net(in);
     else
       result.mixer = attention(in);
@@ -241,6 +272,7 @@ class Binder {
   const Config& config_;
   Backend& backend_;
   ModelCosts& costs_;
+  bool gguf_names_;
   Name root_ = {"", "model."};
   bool norms_lack_one_ = false;  // Hugging Face stores w for a norm that multiplies by 1 + w
   std::set<std::string> taken_;
@@ -253,6 +285,32 @@ class Binder {
 Weights bind_weights(const Checkpoint& checkpoint, const Config& config, Backend& backend,
                      ModelCosts& costs) {
   return Binder(checkpoint, config, backend, costs).bind();
+}
+
+bool has_mtp_head(const Checkpoint& checkpoint) {
+  return mtp_prefix(checkpoint) || std::ranges::any_of(checkpoint.tensors(), [](const auto& entry) {
+           return entry.first.ends_with(".nextn.eh_proj.weight");
+         });
+}
+
+bool is_only_mtp_head(const Checkpoint& checkpoint) {
+  return has_mtp_head(checkpoint) && std::ranges::none_of(checkpoint.tensors(), [](const auto& entry) {
+           return entry.first.starts_with("blk.0.") || entry.first.find("layers.1.") != std::string::npos;
+         });
+}
+
+MtpWeights bind_mtp_weights(const Checkpoint& checkpoint, const Config& config, Backend& backend,
+                            ModelCosts& costs) {
+  ModelCosts own;
+  MtpWeights weights = Binder(checkpoint, config, backend, own).bind_mtp();
+  costs.weight_bytes += own.weight_bytes;
+  // A pass that drafts nothing still writes the head's keys and values.
+  const auto& attention = std::get<AttentionWeights>(weights.layer.mixer);
+  for (const MatrixId matrix : {weights.input.projection, attention.key, attention.value})
+    costs.bytes_per_token += backend.bytes_of(matrix);
+  costs.multiply_adds_per_token +=
+      2 * config.hidden * (config.hidden + config.attention.kv_heads * config.attention.head_dim);
+  return weights;
 }
 
 }  // namespace quoll

@@ -98,8 +98,7 @@ void Attention::rotate(size_t row, float* head) const {
   }
 }
 
-// Normalises and rotates the block's queries and keys, and writes its keys and values to their pages.
-void Attention::prepare(const AttentionWeights& weights, const Block& block) const {
+void Attention::prepare_queries(const AttentionWeights& weights, const Block& block) const {
   const size_t dim = shape_.head_dim;
   for (size_t i = block.rows.first; i < block.rows.first + block.rows.count; ++i) {
     const size_t row = block.run->first_row + i;
@@ -109,12 +108,21 @@ void Attention::prepare(const AttentionWeights& weights, const Block& block) con
       rotate(row, query);
       cpu_.kernels.scale(query, 1 / std::sqrt(static_cast<float>(dim)), nullptr, dim, query);
     }
+  }
+}
+
+// Normalises and rotates the block's keys, and writes them and its values to their pages.
+void Attention::write_keys(const AttentionWeights& weights, const Block& block) const {
+  const size_t dim = shape_.head_dim;
+  for (size_t i = block.rows.first; i < block.rows.first + block.rows.count; ++i) {
+    if (block.run->past + i < weights.skipped) continue;
+    const size_t row = block.run->first_row + i;
     float* key = projected_.row(row) + shape_.query_rows() + block.kv_head * dim;
     const float* value = key + shape_.kv_heads * dim;
     if (shape_.gated) cpu_.rms_norm(key, cpu_.weights[weights.key_norm], dim, key);
     rotate(row, key);
 
-    const size_t at = (block.run->past + i) % kPageTokens;
+    const size_t at = weights.place_of(block.run->past + i);
     uint8_t* keys = keys_of(*block.run, (block.run->past + i) / kPageTokens, weights.slot, block.kv_head);
     for (size_t d = 0; d < dim; ++d) {
       put(type_, keys, (at / kTileRows * dim + d) * kTileRows + at % kTileRows, key[d]);
@@ -124,8 +132,8 @@ void Attention::prepare(const AttentionWeights& weights, const Block& block) con
   }
 }
 
-void Attention::attend(const Block& block, size_t slot, size_t page, float* parts) const {
-  const uint8_t* keys = keys_of(*block.run, page, slot, block.kv_head);
+void Attention::attend(const Block& block, const AttentionWeights& weights, size_t page, float* parts) const {
+  const uint8_t* keys = keys_of(*block.run, page, weights.slot, block.kv_head);
   const KvHead head{type_, keys, keys + keys_bytes_, shape_.head_dim, kPageTokens};
   std::array<PageQuery, kBlockQueries> queries;
   size_t count = 0;
@@ -133,8 +141,7 @@ void Attention::attend(const Block& block, size_t slot, size_t page, float* part
   for (size_t index = block.first_seeing(page) * group_; index < end; ++index) {
     const size_t i = block.rows.first + index / group_;
     queries[count++] = {query_of(block.run->first_row + i, block.kv_head * group_ + index % group_),
-                        std::min(kPageTokens, block.run->past + i + 1 - page * kPageTokens),
-                        parts + index * part_floats_};
+                        weights.seen_by(block.run->past + i, page), parts + index * part_floats_};
     if (count == queries.size() || index + 1 == end)
       cpu_.kernels.attend(head, {queries.data(), std::exchange(count, 0)});
   }
@@ -170,18 +177,18 @@ void Attention::conclude(const Block& block, const float* totals) const {
   }
 }
 
-void Attention::attend_by_block(size_t slot) {
+void Attention::attend_by_block(const AttentionWeights& weights) {
   cpu_.pool.run(blocks_.size(), [&](size_t task, size_t thread) {
     const Block& block = blocks_[blocks_.size() - 1 - task];  // later rows see more, so they go first
     for (size_t page = 0; page < block.pages(); ++page) {
-      attend(block, slot, page, slot_of(parts_, thread));
+      attend(block, weights, page, slot_of(parts_, thread));
       merge(block, page, slot_of(parts_, thread), slot_of(totals_, thread));
     }
     conclude(block, slot_of(totals_, thread));
   });
 }
 
-void Attention::attend_by_page(size_t slot) {
+void Attention::attend_by_page(const AttentionWeights& weights) {
   size_t pages = 0;
   for (const Block& block : blocks_) pages = std::max(pages, block.pages());
   const size_t wave = kPartsPerThread * cpu_.pool.size() / blocks_.size();
@@ -190,7 +197,7 @@ void Attention::attend_by_page(size_t slot) {
     cpu_.pool.run(blocks_.size() * count, [&](size_t task, size_t /*thread*/) {
       const Block& block = blocks_[task / count];
       const size_t page = first + task % count;
-      if (page < block.pages()) attend(block, slot, page, slot_of(parts_, task));
+      if (page < block.pages()) attend(block, weights, page, slot_of(parts_, task));
     });
     cpu_.pool.run(blocks_.size(), [&](size_t index, size_t /*thread*/) {
       const Block& block = blocks_[index];
@@ -201,16 +208,27 @@ void Attention::attend_by_page(size_t slot) {
   }
 }
 
+void Attention::store(const AttentionWeights& weights, const Activations& in) {
+  const size_t keys_col = shape_.query_rows();
+  const size_t values_col = keys_col + shape_.kv_heads * shape_.head_dim;
+  cpu_.project(in, rows_, {{weights.key, keys_col}, {weights.value, values_col}}, projected_);
+  cpu_.pool.run(blocks_.size(),
+                [&](size_t index, size_t /*thread*/) { write_keys(weights, blocks_[index]); });
+}
+
 void Attention::add(const AttentionWeights& weights, const Activations& in, const Activations& sum) {
   const size_t keys_col = shape_.query_rows();
   const size_t values_col = keys_col + shape_.kv_heads * shape_.head_dim;
   cpu_.project(in, rows_, {{weights.query}, {weights.key, keys_col}, {weights.value, values_col}},
                projected_);
-  cpu_.pool.run(blocks_.size(), [&](size_t index, size_t /*thread*/) { prepare(weights, blocks_[index]); });
+  cpu_.pool.run(blocks_.size(), [&](size_t index, size_t /*thread*/) {
+    prepare_queries(weights, blocks_[index]);
+    write_keys(weights, blocks_[index]);
+  });
   if (blocks_.size() < kBlocksPerThread * cpu_.pool.size())
-    attend_by_page(weights.slot);
+    attend_by_page(weights);
   else
-    attend_by_block(weights.slot);
+    attend_by_block(weights);
   cpu_.quantize(mixed_, rows_);
   cpu_.project(mixed_, rows_, {{weights.output}}, sum, Sink::kAdd);
 }

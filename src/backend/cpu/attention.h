@@ -19,6 +19,7 @@ class Attention {
 
   void begin(const Batch& batch);
   void add(const AttentionWeights& weights, const Activations& in, const Activations& sum);
+  void store(const AttentionWeights& weights, const Activations& in);  // only the keys and values
 
  private:
   // Some rows of one run and the query heads of one kv head: queries that read the same keys.
@@ -38,12 +39,13 @@ class Attention {
   float* query_of(size_t row, size_t head) const;
   float* slot_of(const Memory& memory, size_t index) const;
   void rotate(size_t row, float* head) const;
-  void prepare(const AttentionWeights& weights, const Block& block) const;
-  void attend(const Block& block, size_t slot, size_t page, float* parts) const;
+  void prepare_queries(const AttentionWeights& weights, const Block& block) const;
+  void write_keys(const AttentionWeights& weights, const Block& block) const;
+  void attend(const Block& block, const AttentionWeights& weights, size_t page, float* parts) const;
   void merge(const Block& block, size_t page, const float* parts, float* totals) const;
   void conclude(const Block& block, const float* totals) const;
-  void attend_by_block(size_t slot);
-  void attend_by_page(size_t slot);
+  void attend_by_block(const AttentionWeights& weights);
+  void attend_by_page(const AttentionWeights& weights);
 
   Cpu& cpu_;
   AttentionShape shape_;

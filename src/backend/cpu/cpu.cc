@@ -9,7 +9,10 @@ namespace quoll {
 
 Cpu::Cpu(const CpuOptions& options)
     : kernels(select_kernels(options.kernels)),
-      pool(options.threads > 0 ? options.threads : usable_cores()) {}
+      shared_pool(options.pool
+                      ? options.pool
+                      : std::make_shared<ThreadPool>(options.threads > 0 ? options.threads : usable_cores())),
+      pool(*shared_pool) {}
 
 size_t Cpu::tiles_per_task(size_t tiles, size_t rows) const {
   // Several tasks for each thread let the others make up for a slow one. With many rows a task also

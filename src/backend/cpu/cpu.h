@@ -31,7 +31,8 @@ class Cpu {
   explicit Cpu(const CpuOptions& options);
 
   const Kernels& kernels;
-  ThreadPool pool;
+  const std::shared_ptr<ThreadPool> shared_pool;
+  ThreadPool& pool;
   WeightStore weights;
   float norm_epsilon = 0;
 

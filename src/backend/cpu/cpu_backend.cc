@@ -9,6 +9,7 @@
 #include "backend/cpu/delta_net.h"
 #include "backend/cpu/feed_forward.h"
 #include "backend/cpu/host_buffer.h"
+#include "backend/cpu/mtp_input.h"
 
 namespace quoll {
 namespace {
@@ -29,9 +30,10 @@ class CpuBackend final : public Backend {
     made_before_ = Memory::made_by_this_thread();
     plan_ = plan;
     cpu_.norm_epsilon = plan.norm_epsilon;
-    if (plan.delta_net_layers == 0) return {Attention::page_bytes(plan)};
-    return {Attention::page_bytes(plan), DeltaNet::recurrent_bytes(plan),
-            DeltaNet::journal_bytes_per_row(plan)};
+    const size_t hidden = plan.mtp ? MtpInput::state_bytes(plan) : 0;
+    if (plan.delta_net_layers == 0) return {Attention::page_bytes(plan), hidden, hidden};
+    return {Attention::page_bytes(plan), DeltaNet::recurrent_bytes(plan) + hidden,
+            DeltaNet::journal_bytes_per_row(plan) + hidden};
   }
 
   MatrixId add_matrix(const StoredMatrix& matrix) override { return cpu_.weights.add(matrix); }
@@ -48,6 +50,7 @@ class CpuBackend final : public Backend {
   uint64_t reserve_scratch() override {
     if (plan_.attention_layers > 0) attention_.emplace(cpu_, plan_);
     if (plan_.delta_net_layers > 0) delta_net_.emplace(cpu_, plan_);
+    if (plan_.mtp) mtp_input_.emplace(cpu_, plan_);
     feed_forward_.emplace(cpu_, plan_);
     head_rows_.emplace(plan_.max_output_rows, plan_.hidden);
     logits_.emplace(plan_.max_output_rows, plan_.vocabulary);
@@ -113,6 +116,13 @@ class CpuBackend final : public Backend {
 
   void finish() override {}
 
+  void join_hidden(const MtpInputWeights& weights, RowsId embedded, RowsId hidden, RowsId out) override {
+    mtp_input_->join(weights, *batch_, at(embedded), at(hidden), at(out));
+  }
+
+  void store_keys(const AttentionWeights& weights, RowsId in) override { attention_->store(weights, at(in)); }
+  void keep_hidden(RowsId hidden) override { mtp_input_->keep(*batch_, at(hidden)); }
+
   std::span<const float> logits(size_t index) const override {
     return {logits_->row(index), plan_.vocabulary};
   }
@@ -129,6 +139,10 @@ class CpuBackend final : public Backend {
     delta_net_->replay(weights, journal, rows, recurrent);
   }
 
+  void replay_hidden(const Buffer& journal, size_t rows, Buffer& recurrent) override {
+    mtp_input_->replay(journal, rows, recurrent);
+  }
+
  private:
   const Activations& at(RowsId id) const { return rows_[static_cast<size_t>(id)]; }
   size_t row_count() const { return batch_->tokens.size(); }
@@ -140,12 +154,18 @@ class CpuBackend final : public Backend {
   std::optional<Attention> attention_;
   std::optional<DeltaNet> delta_net_;
   std::optional<FeedForward> feed_forward_;
+  std::optional<MtpInput> mtp_input_;
   std::optional<Activations> head_rows_, logits_;
   const Batch* batch_ = nullptr;
   RowsId final_{};
 };
 
 }  // namespace
+
+CpuOptions with_shared_threads(CpuOptions options) {
+  options.pool = Cpu(options).shared_pool;
+  return options;
+}
 
 std::unique_ptr<Backend> make_cpu_backend(const CpuOptions& options) {
   return std::make_unique<CpuBackend>(options);

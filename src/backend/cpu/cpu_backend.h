@@ -8,10 +8,16 @@
 
 namespace quoll {
 
+class ThreadPool;
+
 struct CpuOptions {
   size_t threads = 0;   // 0: the physical cores that this process may use
   std::string kernels;  // "avx512-vnni", "avx2" or "portable"; empty: the best that this CPU runs
+  std::shared_ptr<ThreadPool> pool;  // if not null, in place of `threads`
 };
+
+// For back ends that take turns. With threads of its own, one would spin while the other computes.
+CpuOptions with_shared_threads(CpuOptions options);
 
 std::unique_ptr<Backend> make_cpu_backend(const CpuOptions& options = {});
 

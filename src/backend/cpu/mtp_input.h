@@ -1,0 +1,32 @@
+#pragma once
+
+#include "backend/backend.h"
+#include "backend/cpu/cpu.h"
+
+namespace quoll {
+
+// The input of the MTP head's layer, which joins a token to the hidden state of the token before.
+//
+// A sequence's last hidden state is at the very end of its recurrent buffer. Those of provisional rows are at
+// the end of its journal, the first one last.
+class MtpInput {
+ public:
+  MtpInput(Cpu& cpu, const Plan& plan);
+
+  // What it adds to a recurrent buffer, and to each row of a journal.
+  static size_t state_bytes(const Plan& plan) { return plan.hidden * sizeof(float); }
+
+  void join(const MtpInputWeights& weights, const Batch& batch, const Activations& embedded,
+            const Activations& hidden, const Activations& out);
+  void keep(const Batch& batch, const Activations& hidden) const;
+  void replay(const Buffer& journal, size_t rows, Buffer& recurrent) const;
+
+ private:
+  float* from_end(const Buffer& buffer, size_t index) const;
+
+  Cpu& cpu_;
+  size_t width_;
+  Activations joined_;
+};
+
+}  // namespace quoll
