@@ -2,7 +2,7 @@ find_package(OpenSSL REQUIRED COMPONENTS Crypto)
 find_path(XXHASH_INCLUDE_DIR xxhash.h REQUIRED) # used as a header alone
 
 quoll_library(engine
-  SOURCES chat_format.cc engine.cc job.cc json.cc published_sampling.cc
+  SOURCES channel.cc chat_format.cc engine.cc job.cc json.cc published_sampling.cc
           reply_parser.cc tool_types.cc history.cc sampler.cc scheduler.cc stop_strings.cc
   PUBLIC quoll_grammar quoll_base quoll_model quoll_text nlohmann_json::nlohmann_json
   PRIVATE quoll_backend quoll_formats spdlog::spdlog OpenSSL::Crypto)

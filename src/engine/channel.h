@@ -3,53 +3,77 @@
 #include <atomic>
 #include <chrono>
 #include <condition_variable>
+#include <cstddef>
+#include <cstdint>
 #include <deque>
 #include <exception>
+#include <memory>
 #include <mutex>
 #include <optional>
-#include <utility>
 
 #include "engine/request.h"
 
 namespace quoll {
 
-// Carries one request's updates from the engine's thread, which never waits for their reader.
+// Bytes that many requests draw on, from any thread.
+class Allowance {
+ public:
+  explicit Allowance(size_t limit) : limit_(limit) {}
+
+  size_t limit() const { return limit_; }
+
+  // False, with nothing taken, if so many are not left.
+  bool take(size_t bytes);
+  void give_back(size_t bytes) { used_ -= bytes; }
+
+ private:
+  const size_t limit_;
+  std::atomic<size_t> used_ = 0;
+};
+
+// What the memory plan sets aside for requests between their submission and their last update. There are two
+// parts, so that a slow reader cannot keep new requests out.
+struct RequestMemory {
+  explicit RequestMemory(size_t bytes) : settings(bytes / 2), unread(bytes / 2) {}
+
+  Allowance settings;  // grammars, biases and stop strings
+  Allowance unread;    // updates that their readers have not taken
+};
+
+// Carries one request's updates from the engine's thread, which never waits for their reader. It lives as
+// long as either end does, and so also holds the request's share of the memory.
 class Channel {
  public:
-  void send(Update update) {
-    {
-      const std::lock_guard lock(mutex_);
-      updates_.push_back(std::move(update));
-    }
-    changed_.notify_one();
-  }
+  // Unread updates that a request may always have, however far behind the other readers are.
+  static constexpr size_t kOwnBytes = 8192;
 
-  void fail(std::exception_ptr failure) {
-    {
-      const std::lock_guard lock(mutex_);
-      failure_ = std::move(failure);
-    }
-    changed_.notify_one();
-  }
+  Channel();  // without limits
+
+  // Throws if the memory has no room for the request.
+  Channel(std::shared_ptr<RequestMemory> memory, const Request& request);
+  Channel(const Channel&) = delete;
+  ~Channel();
+
+  // If the reader is too far behind, this drops what it has not read and throws.
+  void send(Update update);
+  void fail(std::exception_ptr failure);
 
   // A failure is thrown after the updates that came before it.
-  std::optional<Update> receive(std::chrono::milliseconds patience) {
-    std::unique_lock lock(mutex_);
-    if (!changed_.wait_for(lock, patience, [&] { return !updates_.empty() || failure_; }))
-      return std::nullopt;
-    if (updates_.empty()) std::rethrow_exception(failure_);
-    Update update = std::move(updates_.front());
-    updates_.pop_front();
-    return update;
-  }
+  std::optional<Update> receive(std::chrono::milliseconds patience);
 
   void cancel() { cancelled_ = true; }
   bool cancelled() const { return cancelled_; }
 
  private:
+  bool set_unread(size_t bytes);
+
+  const std::shared_ptr<RequestMemory> memory_;
+  const size_t settings_bytes_ = 0;
+
   std::mutex mutex_;
   std::condition_variable changed_;
   std::deque<Update> updates_;
+  size_t unread_bytes_ = 0;
   std::exception_ptr failure_;
   std::atomic<bool> cancelled_ = false;
 };

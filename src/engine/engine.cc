@@ -123,6 +123,7 @@ struct Engine::Parts {
         const EngineOptions& options)
       : path(checkpoint.path()),
         parallel(options.parallel),
+        request_memory(std::make_shared<RequestMemory>(plan.submitted_bytes)),
         rules(Tokenizer(checkpoint), config.vocabulary, plan.context),
         format(checkpoint, rules.tokenizer, options),
         sampling(published_sampling(checkpoint, config, options.sampling)),
@@ -139,6 +140,7 @@ struct Engine::Parts {
 
   const std::filesystem::path path;
   const size_t parallel;
+  const std::shared_ptr<RequestMemory> request_memory;
   const ReplyRules rules;
   const ChatFormat format;
   const SamplingByMode sampling;
@@ -194,7 +196,7 @@ Request Engine::new_request(const ChatPrompt& prompt, bool with_tools) const {
 Generation Engine::submit(Request request) {
   check(request, config().vocabulary, context());
   check_sampling(request.sampling, config().vocabulary);
-  auto channel = std::make_shared<Channel>();
+  auto channel = std::make_shared<Channel>(parts_->request_memory, request);
   Landmarks landmarks = find_landmarks(request.prompt, tokenizer());
   parts_->scheduler.submit(Job(std::move(request), channel, parts_->rules), std::move(landmarks));
   return Generation(std::move(channel));

@@ -49,8 +49,10 @@ MemoryPlan plan_for(const MemoryNeeds& needs, size_t context, uint64_t cache_byt
       needs.parallel * BufferPool::footprint(costs.journal_bytes);
   plan.scratch_bytes =
       costs.scratch_bytes + needs.parallel * (kSlotBytes + kSlotBytesPerWord * needs.vocabulary);
+  plan.submitted_bytes = needs.memory.request_bytes / 2;
   // A vector may hold twice what it needs.
-  plan.request_bytes = needs.memory.request_bytes + sizeof(Token) * (plan.queued_tokens + 2 * tokens);
+  plan.request_bytes =
+      needs.memory.request_bytes + plan.submitted_bytes + sizeof(Token) * (plan.queued_tokens + 2 * tokens);
   plan.program_bytes = kProgramBytes + kBytesPerWord * needs.vocabulary +
                        sizeof(Token) * plan.snapshot_tokens +
                        sizeof(std::shared_ptr<Buffer>) * plan.snapshot_tokens / kPageTokens;

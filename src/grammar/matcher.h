@@ -44,6 +44,8 @@ class Matcher {
   // Allows the work of one more token.
   void refill();
 
+  size_t bytes() const;  // of its tables
+
   // Forgets every state but this one, and returns its new number.
   bool is_crowded() const;
   State keep_only(State state);
@@ -88,7 +90,6 @@ class Matcher {
   bool expand(Item item);
   State close();
   State intern_state(std::vector<Item>& items);
-  size_t bytes() const;
   void spend(size_t work);
 
   std::shared_ptr<const Grammar> grammar_;

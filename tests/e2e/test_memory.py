@@ -85,6 +85,24 @@ def test_a_reply_too_large_to_collect_is_refused_and_its_memory_returned(serve, 
     assert len(server.post("/completion", n_predict=300, **body)["completion_probabilities"]) == 300
 
 
+def test_a_stream_that_is_not_read_ends_with_an_error_at_the_limit(serve, model):
+    server = serve("-m", model, "-t", 1, "-c", 4096, "--memory-limit", "300M", "--metrics")
+    body = {"prompt": [1], "n_probs": 300, "n_predict": 4000, "ignore_eos": True}
+    with closing(server.stream("/completion", **body)) as events:
+        next(events)
+        wait_until(lambda: metric(server, "requests_total") == 1)
+        assert "Read it sooner" in list(events)[-1]["error"]["message"]
+    assert len(complete(server, "Hello")[1]) == 4
+
+
+def test_a_grammar_counts_for_each_reply_that_waits_for_it(serve, model):
+    server = serve("-m", model, "-c", 4096, "--memory-limit", "300M")
+    body = {"prompt": [1], "n_predict": 1, "grammar": f'root ::= "{"a" * 50000}"'}
+    refused = server.send("POST", "/v1/completions", body | {"n": 20})
+    assert (refused.status, "grammars" in refused.json()["error"]["message"]) == (503, True)
+    wait_until(lambda: server.send("POST", "/v1/completions", body | {"n": 2}).status == 200)
+
+
 def test_a_model_that_cannot_fit_is_refused_with_its_needs(model):
     result = run_quoll("-m", model, "--memory-limit", "20M")
     assert (result.returncode, "needs at least" in result.stderr) == (1, True)
@@ -132,3 +150,24 @@ def test_a_failed_allocation_ends_one_request_and_the_next_works(serve, model):
     resource.prlimit(server.process.pid, resource.RLIMIT_AS, (resource.RLIM_INFINITY,) * 2)
     assert complete(server, "Hello")[1] == expected
     wait_until(lambda: server.send("GET", "/health").status == 200)
+
+
+def test_health_fails_for_as_long_as_no_pass_can_run(serve, model):
+    server = serve("-m", model, "-t", 1, "-ctk", "f32", "--metrics")
+    with closing(server.connect()) as connection:  # its thread exists before memory runs out
+
+        def send(method, path, body=None):
+            connection.request(method, path, body, {"Content-Type": "application/json"})
+            response = connection.getresponse()
+            return response.status, response.read().decode()
+
+        assert send("GET", "/health")[0] == 200
+        room = process_bytes(server, "VmSize") + 2**20  # half a page of keys and values
+        resource.prlimit(server.process.pid, resource.RLIMIT_AS, (room, resource.RLIM_INFINITY))
+        assert send("POST", "/completion", '{"prompt": [1], "n_predict": 1}')[0] == 500
+        status, text = send("GET", "/health")
+        assert (status, "Generation cannot run: Cannot reserve" in text) == (503, True)
+        assert "quoll:healthy 0" in send("GET", "/metrics")[1]
+    resource.prlimit(server.process.pid, resource.RLIMIT_AS, (resource.RLIM_INFINITY,) * 2)
+    wait_until(lambda: server.send("GET", "/health").status == 200)  # without a request to show it
+    assert len(complete(server, "Hello")[1]) == 4

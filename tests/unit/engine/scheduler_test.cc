@@ -7,6 +7,7 @@
 
 #include "backend/cpu/cpu_backend.h"
 #include "engine/cache/disk_cache.h"
+#include "grammar/gbnf.h"
 #include "support/byte_tokenizer.h"
 #include "support/tiny_model.h"
 
@@ -33,11 +34,11 @@ class Scheduling : public testing::Test {
   void release() { released_.set_value(); }
 
   std::shared_ptr<Channel> submit(std::string_view prompt, size_t max_tokens) {
-    auto channel = std::make_shared<Channel>();
     const Request request{.prompt = {prompt.begin(), prompt.end()},
                           .sampling = {.temperature = 0},
                           .max_tokens = max_tokens,
                           .cache_prompt = false};
+    auto channel = std::make_shared<Channel>(memory_, request);
     scheduler_->submit(Job(request, channel, rules_));
     return channel;
   }
@@ -69,6 +70,7 @@ class Scheduling : public testing::Test {
   }
 
   const ReplyRules rules_{test::byte_tokenizer(), 256, size_t{1} << 30};
+  std::shared_ptr<RequestMemory> memory_ = std::make_shared<RequestMemory>(SIZE_MAX);
   std::promise<void> entered_, released_;
   bool first_pass_ = true;
   Batches batches_;
@@ -140,6 +142,52 @@ TEST_F(Scheduling, SpoiledLogitsEndOnlyTheirOwnRequest) {
   release();
   EXPECT_THROW(reply(spoiled), Error);
   EXPECT_EQ(reply(sound), "bc");
+}
+
+TEST_F(Scheduling, AReplyThatIsNotReadEndsAtTheLimitAndLeavesRoomForTheNext) {
+  memory_ = std::make_shared<RequestMemory>(400'000);
+  start({.parallel = 1, .max_queue = 8, .max_rows = 16});
+  const auto unread = submit("a", size_t{1} << 29), within = submit("z", 400), last = submit("a", 1);
+  release();
+  EXPECT_EQ(reply(last), "b");
+  EXPECT_LT(batches_.size(), 200'000 / sizeof(Update) + 400);
+  EXPECT_THROW(unread->receive(0s), Error);
+  EXPECT_EQ(reply(within), std::string(400, 'z'));
+  EXPECT_TRUE(memory_->unread.take(200'000));
+}
+
+TEST(Channel, AReaderThatKeepsUpIsNotAffectedByOthers) {
+  const auto memory = std::make_shared<RequestMemory>(400'000);
+  ASSERT_TRUE(memory->unread.take(200'000));
+  Channel channel(memory, {});
+  for (int i = 0; i < 1000; ++i) {
+    channel.send({.text = "word"});
+    ASSERT_EQ(channel.receive(0s)->text, "word");
+  }
+}
+
+TEST(Channel, GrammarsCountUntilTheirRequestsAreGone) {
+  const auto memory = std::make_shared<RequestMemory>(2'000'000);
+  const auto refusal = [&](const Request& request) -> std::optional<Code> {
+    try {
+      const Channel channel(memory, request);
+      return std::nullopt;
+    } catch (const Error& error) {
+      return error.code();
+    }
+  };
+  const auto spelling = [](size_t letters) {  // 16 bytes each
+    return Request{.grammar = compile_gbnf("root ::= \"" + std::string(letters, 'a') + "\"")};
+  };
+  EXPECT_EQ(refusal(spelling(70'000)), Code::kInvalidInput);
+  EXPECT_EQ(refusal({.sampling = {.logit_bias = std::vector<LogitBias>(70'000)}}), Code::kInvalidInput);
+
+  const Request request = spelling(10'000);
+  std::list<Channel> waiting;
+  while (waiting.size() < 7 && !refusal(request)) waiting.emplace_back(memory, request);
+  EXPECT_EQ(refusal(request), Code::kUnavailable);
+  waiting.pop_back();
+  EXPECT_EQ(refusal(request), std::nullopt);
 }
 
 TEST_F(Scheduling, StoppingFailsRunningAndWaitingRequests) {
