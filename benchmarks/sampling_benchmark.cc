@@ -85,7 +85,9 @@ void register_all(const ReplyRules& rules) {
       {"default", {.temperature = 0.7, .top_k = 20, .top_p = 0.8}},
       {"penalties",
        {.temperature = 0.7, .top_k = 20, .top_p = 0.8, .presence_penalty = 1.5, .dry_multiplier = 0.8}},
-      {"no_top_k", {.temperature = 0.7, .top_p = 0.8}}};
+      {"top_p_alone", {.temperature = 0.7, .top_p = 0.8}},
+      {"min_p_alone", {.temperature = 0.7, .min_p = 0.05}},
+      {"no_filter", {.temperature = 0.7}}};
   for (const Reply& reply : replies())
     for (const auto& entry : samplings)
       benchmark::RegisterBenchmark(fmt::format("token/{}/{}", entry.first, reply.name).c_str(),

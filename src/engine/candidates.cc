@@ -3,7 +3,9 @@
 #include <algorithm>
 #include <bit>
 #include <cmath>
+#include <cstring>
 #include <limits>
+#include <numbers>
 
 namespace quoll {
 namespace {
@@ -68,24 +70,85 @@ void keep_from(Candidates& candidates, double lowest, size_t min_keep) {
   std::erase_if(candidates, is_low);
 }
 
+constexpr size_t kBlock = TokenSet::kBlock;
+
+// A bit for each of the kBlock ids from `start` that exists and is in both sets.
+uint64_t ids_from(size_t start, size_t size, const TokenSet* allowed, const TokenSet* also) {
+  uint64_t ids = size - start < kBlock ? (uint64_t{1} << (size - start)) - 1 : ~uint64_t{0};
+  if (allowed != nullptr) ids &= allowed->block(start);
+  if (also != nullptr) ids &= also->block(start);
+  return ids;
+}
+
+// Compilers do not vectorise a call of exp(), so the sum over a vocabulary is spelled out.
+using Floats = float __attribute__((vector_size(16)));
+using Integers = int32_t __attribute__((vector_size(16)));
+
+// Within a few millionths, for x up to 0. Anything below -100, or not a number, gives 0.
+Floats powers_of_two(Floats x) {
+  constexpr float kRounder = 0x1.8p23F + 127;  // adding it leaves the exponent's field in the lowest bits
+  const Floats rounded = x + kRounder;
+  const Floats f = x - (rounded - kRounder);
+  const Floats series =
+      1 + f * (0.69314718F + f * (0.24022651F + f * (0.05550411F + f * (0.00961813F + f * 0.00133336F))));
+  using Bits = uint32_t __attribute__((vector_size(16)));
+  const Floats power = series * std::bit_cast<Floats>(std::bit_cast<Bits>(rounded) << 23);
+  return std::bit_cast<Floats>(std::bit_cast<Integers>(power) & (x > -100.0F));
+}
+
+// The sum of exp((logit - highest) / temperature) over the tokens in both sets.
+double total_weight(std::span<const float> logits, float highest, double temperature, const TokenSet* allowed,
+                    const TokenSet* also) {
+  const auto factor = static_cast<float>(std::numbers::log2e / temperature);
+  double total = 0;
+  for (size_t start = 0; start < logits.size(); start += kBlock) {
+    const uint64_t ids = ids_from(start, logits.size(), allowed, also);
+    if (ids == 0) continue;
+    const float* block = &logits[start];
+    float masked[kBlock];
+    if (ids != ~uint64_t{0}) {
+      std::copy_n(block, std::min(kBlock, logits.size() - start), masked);
+      for (uint64_t barred = ~ids; barred != 0; barred &= barred - 1)
+        masked[std::countr_zero(barred)] = -std::numeric_limits<float>::infinity();
+      block = masked;
+    }
+    Floats sum{};
+    for (size_t i = 0; i < kBlock; i += 4) {
+      Floats four;
+      std::memcpy(&four, block + i, sizeof four);
+      sum += powers_of_two((four - highest) * factor);
+    }
+    total += double{sum[0]} + sum[1] + sum[2] + sum[3];
+  }
+  return total;
+}
+
+// Selects more and more of the best tokens until they are `enough`. Returns whether any was left out.
+template <class Enough>
+bool select_enough(std::span<const float> logits, size_t min_keep, const TokenSet* allowed,
+                   const TokenSet* also, Candidates& best, Enough enough) {
+  for (size_t count = std::max<size_t>(min_keep, 64); count < logits.size() / 8; count *= 8) {
+    select_best(logits, count, allowed, also, best);
+    if (best.size() < count) return false;
+    if (enough()) return true;
+  }
+  select_best(logits, logits.size(), allowed, also, best);
+  return false;
+}
+
 }  // namespace
 
 // The bar rises as candidates are found, so nearly every block is dismissed by a comparison that the compiler
 // vectorises.
 void select_best(std::span<const float> logits, size_t count, const TokenSet* allowed, const TokenSet* also,
                  Candidates& best) {
-  constexpr size_t kBlock = TokenSet::kBlock;
   best.clear();
   count = std::min(count, logits.size());
   float bar = -std::numeric_limits<float>::infinity();
   for (size_t start = 0; start < logits.size(); start += kBlock) {
-    uint64_t ids = ~uint64_t{0};
-    if (allowed != nullptr) ids &= allowed->block(start);
-    if (also != nullptr) ids &= also->block(start);
+    uint64_t ids = ids_from(start, logits.size(), allowed, also);
     if (ids == 0) continue;
-    if (logits.size() - start < kBlock) {
-      ids &= (uint64_t{1} << (logits.size() - start)) - 1;
-    } else {
+    if (logits.size() - start >= kBlock) {
       int above = 0;
       for (size_t i = 0; i < kBlock; ++i) above += logits[start + i] > bar;
       if (above == 0) continue;
@@ -100,6 +163,27 @@ void select_best(std::span<const float> logits, size_t count, const TokenSet* al
     }
   }
   if (count < logits.size()) keep_top_k(best, count);
+}
+
+double select_for_top_p(std::span<const float> logits, double share, size_t min_keep, double temperature,
+                        const TokenSet* allowed, const TokenSet* also, Candidates& best) {
+  double total = 0, held = 0;
+  const bool partial = select_enough(logits, min_keep, allowed, also, best, [&] {
+    const float highest = best.front().logprob;
+    if (total == 0) total = total_weight(logits, highest, temperature, allowed, also);
+    held = 0;
+    for (const Candidate& candidate : best)
+      held += std::exp((candidate.logprob - highest) / temperature) / total;
+    return held > share;
+  });
+  return partial ? held : 1;
+}
+
+void select_for_min_p(std::span<const float> logits, double share_of_best, size_t min_keep,
+                      double temperature, const TokenSet* allowed, const TokenSet* also, Candidates& best) {
+  select_enough(logits, min_keep, allowed, also, best, [&] {
+    return std::exp((best.back().logprob - best.front().logprob) / temperature) < share_of_best;
+  });
 }
 
 const Candidate& best_of(const Candidates& candidates) {

@@ -18,6 +18,13 @@ using Candidates = std::vector<Candidate>;
 void select_best(std::span<const float> logits, size_t count, const TokenSet* allowed, const TokenSet* also,
                  Candidates& best);
 
+// The same for a first filter, top-p or min-p at this temperature, that has no top-k before it: enough of the
+// best tokens to include all that it keeps. The first returns their share of the probability.
+double select_for_top_p(std::span<const float> logits, double share, size_t min_keep, double temperature,
+                        const TokenSet* allowed, const TokenSet* also, Candidates& best);
+void select_for_min_p(std::span<const float> logits, double share_of_best, size_t min_keep,
+                      double temperature, const TokenSet* allowed, const TokenSet* also, Candidates& best);
+
 const Candidate& best_of(const Candidates& candidates);
 
 // Sorts the first `count` and leaves the others after them.

@@ -35,6 +35,8 @@ bool is_on(Stage stage, const Sampling& s) {
   return false;
 }
 
+size_t min_keep_of(const Sampling& s) { return static_cast<size_t>(std::max<int64_t>(s.min_keep, 1)); }
+
 bool is_penalty(Stage stage) { return stage == Stage::kPenalties || stage == Stage::kDry; }
 
 bool may_unseat_the_best(Stage stage) {
@@ -70,8 +72,9 @@ Sampler::Sampler(Sampling sampling, Tokenizer tokenizer)
   const bool keeps_order = sampling_.dynatemp_range <= 0;
   const auto first_filter =
       rest != stages_.end() && *rest == Stage::kTemperature && keeps_order ? rest + 1 : rest;
-  if (first_filter != stages_.end() && *first_filter == Stage::kTopK)
-    wanted_ = static_cast<size_t>(sampling_.top_k);
+  if (first_filter != stages_.end()) first_filter_ = *first_filter;
+  if (first_filter != rest) early_temperature_ = sampling_.temperature;
+  if (first_filter_ == Stage::kTopK) wanted_ = static_cast<size_t>(sampling_.top_k);
   const auto decisive = std::find_if(rest, stages_.end(), may_unseat_the_best);
   if (decisive != stages_.end() && *decisive == Stage::kTemperature && sampling_.temperature <= 0 &&
       keeps_order)
@@ -128,7 +131,14 @@ void Sampler::select_adjusted(const Logits& logits, std::span<const Token> histo
     for (size_t i = 0; i < leading_; ++i) penalize(stages_[i], history);
     adjusted = logits_;
   }
-  select_best(adjusted, count, &allowed, also, candidates_);
+  const Sampling& s = sampling_;
+  if (count == SIZE_MAX && first_filter_ == Stage::kTopP)
+    candidates_share_ =
+        select_for_top_p(adjusted, s.top_p, min_keep_of(s), early_temperature_, &allowed, also, candidates_);
+  else if (count == SIZE_MAX && first_filter_ == Stage::kMinP)
+    select_for_min_p(adjusted, s.min_p, min_keep_of(s), early_temperature_, &allowed, also, candidates_);
+  else
+    select_best(adjusted, count, &allowed, also, candidates_);
 }
 
 // A token that ends among the best was either adjusted, or among the best of those that were not.
@@ -157,7 +167,7 @@ void Sampler::make_exact(const Logits& logits, std::span<const Token> history, s
 
 void Sampler::apply(Stage stage, std::span<const Token> history) {
   const Sampling& s = sampling_;
-  const auto min_keep = static_cast<size_t>(std::max<int64_t>(s.min_keep, 1));
+  const size_t min_keep = min_keep_of(s);
   switch (stage) {
     case Stage::kPenalties:
     case Stage::kDry:
@@ -168,7 +178,8 @@ void Sampler::apply(Stage stage, std::span<const Token> history) {
     case Stage::kTopNSigma: return keep_top_n_sigma(candidates_, s.top_n_sigma);
     case Stage::kTopK: return keep_top_k(candidates_, static_cast<size_t>(s.top_k));
     case Stage::kTypical: return keep_typical(candidates_, s.typical_p, min_keep);
-    case Stage::kTopP: return keep_top_p(candidates_, s.top_p, min_keep);
+    case Stage::kTopP:
+      return keep_top_p(candidates_, s.top_p / std::exchange(candidates_share_, 1), min_keep);
     case Stage::kMinP: return keep_min_p(candidates_, s.min_p, min_keep);
     case Stage::kXtc:
       if (uniform() < s.xtc_probability) exclude_top_choices(candidates_, s.xtc_threshold, min_keep);

@@ -56,6 +56,11 @@ class Sampler {
   size_t wanted_ = SIZE_MAX;   // best tokens that the other stages can tell from the whole vocabulary
   bool adaptive_ = false;
 
+  // The first stage that drops tokens, and the temperature that comes before it.
+  std::optional<Stage> first_filter_;
+  double early_temperature_ = 1;
+  double candidates_share_ = 1;  // of the probability, until top-p has cut them
+
   std::mt19937_64 random_;
   double mirostat_limit_;  // the most surprise that a token may have, in bits
   double adaptive_sum_;    // of the chosen tokens' probabilities, decaying

@@ -3,6 +3,7 @@
 #include <gtest/gtest.h>
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 #include <limits>
 #include <numeric>
@@ -204,6 +205,36 @@ TEST(Sampler, TopPReachesPastTheFirstStretchThatIsSorted) {
     highest = std::max(highest, *sampler.sample(logits, {}, TokenSet(1000, true)));
   EXPECT_GT(highest, 480);
   EXPECT_LT(highest, 500);
+}
+
+// A top-k of the whole vocabulary makes every token a candidate.
+TEST(Sampler, TopPAndMinPKeepTheSameTokensFromAFewOfTheBestAsFromAll) {
+  constexpr int64_t kSize = 6001;
+  std::mt19937 random(1);
+  for (size_t trial = 0; trial < 120; ++trial) {
+    const float spread = std::array{0.3F, 2.F, 3.F, 5.F, 40.F}[trial % 5];
+    std::vector<float> logits(kSize);
+    TokenSet allowed(kSize, true);
+    for (size_t id = 0; id < logits.size(); ++id) {
+      logits[id] = random() % 50 == 0 ? -kInfinity : std::normal_distribution<float>(5, spread)(random);
+      if (random() % 100 < std::array{0U, 3U, 99U}[trial % 3]) allowed.set(id, false);
+    }
+    Sampling sampling{.temperature = trial % 7 < 3 ? 0.6 : 1.7, .min_keep = trial % 11 == 0 ? 200 : 0};
+    if (trial % 4 < 2) sampling.top_p = std::uniform_real_distribution<>(0.5, 0.99)(random);
+    if (trial % 4 > 0) sampling.min_p = std::uniform_real_distribution<>(0.001, 0.1)(random);
+    if (trial % 8 < 4) sampling.order = stages_named({"t", "k", "p", "m"});
+
+    const auto kept = [&](int64_t top_k) {
+      sampling.top_k = top_k;
+      Sampler sampler(sampling, small_tokenizer());
+      std::vector<Token> tokens;
+      for (const Candidate& candidate :
+           sampler.with_final_logprobs(*sampler.sample(logits, {}, allowed), kSize).top)
+        tokens.push_back(candidate.token);
+      return tokens;
+    };
+    ASSERT_EQ(kept(0), kept(kSize)) << "trial " << trial;
+  }
 }
 
 TEST(Sampler, ScoresThatAreNotFiniteGiveAnError) {
