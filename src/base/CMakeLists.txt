@@ -1,3 +1,5 @@
 quoll_library(base
-  SOURCES available_memory.cc file.cc memory.cc system.cc thread_pool.cc units.cc
-  PUBLIC fmt::fmt Threads::Threads)
+  SOURCES available_memory.cc file.cc json.cc memory.cc system.cc
+          thread_pool.cc units.cc
+  PUBLIC fmt::fmt Threads::Threads
+  PRIVATE nlohmann_json::nlohmann_json)

@@ -6,7 +6,7 @@
 #include <nlohmann/json.hpp>
 
 #include "base/file.h"
-#include "engine/json.h"
+#include "base/json.h"
 
 namespace quoll {
 namespace {
@@ -54,7 +54,7 @@ SamplingOverrides from_gguf(const Metadata& metadata, const Sampling& usual) {
 SamplingOverrides from_folder(const std::filesystem::path& folder, const Sampling& usual) {
   const std::filesystem::path path = folder / "generation_config.json";
   if (!std::filesystem::exists(path)) return {};
-  const Json file = parse_json(read_text_file(path), path.string());
+  const nlohmann::json file = parse_json_file(path, read_text_file(path));
   return read_settings(
       [&](const char* key) -> std::optional<double> {
         if (!file.contains(key) || !file[key].is_number()) return std::nullopt;

@@ -5,6 +5,7 @@
 #include <set>
 
 #include "base/error.h"
+#include "base/json.h"
 
 namespace quoll {
 namespace {
@@ -13,33 +14,9 @@ namespace fs = std::filesystem;
 using Json = nlohmann::json;
 
 constexpr uint64_t kMaxHeaderBytes = 100'000'000;  // the format's own limit
-constexpr size_t kMaxNesting = 32;
 
 [[noreturn]] void reject(const fs::path& path, std::string_view fault) {
   throw Error(Code::kBadFile, "{} is damaged: {}. Download it again.", path.string(), fault);
-}
-
-// Python writes Infinity and NaN, which JSON lacks, and no key that we read holds one.
-void blank_non_finite_numbers(std::string& text) {
-  bool quoted = false;
-  for (size_t i = 0; i < text.size(); ++i) {
-    if (text[i] == '"') quoted = !quoted;
-    if (text[i] == '\\') ++i;
-    if (quoted || i >= text.size()) continue;
-    for (const std::string_view word : {"Infinity", "NaN"})
-      if (text.compare(i, word.size(), word) == 0) text.replace(i, word.size(), word.size(), ' ')[i] = '0';
-  }
-}
-
-Json parse_object(const fs::path& path, std::string text) {
-  blank_non_finite_numbers(text);
-  try {
-    Json json = Json::parse(text);
-    if (!json.is_object()) reject(path, "it holds no JSON object");
-    return json;
-  } catch (const Json::exception& cause) {
-    reject(path, fmt::format("it is not valid JSON ({})", printable(cause.what())));
-  }
 }
 
 void set_array(Metadata& out, const std::string& key, const Json& array) {
@@ -51,12 +28,11 @@ void set_array(Metadata& out, const std::string& key, const Json& array) {
     out.set(key, array.get<std::vector<std::string>>());
 }
 
-void flatten(const Json& object, const std::string& prefix, size_t depth, Metadata& out) {
-  if (depth > kMaxNesting) reject(out.origin(), fmt::format("it nests deeper than {} levels", kMaxNesting));
+void flatten(const Json& object, const std::string& prefix, Metadata& out) {
   for (const auto& item : object.items()) {
     const std::string key = prefix + item.key();
     const Json& value = item.value();
-    if (value.is_object()) flatten(value, key + ".", depth + 1, out);
+    if (value.is_object()) flatten(value, key + ".", out);
     if (value.is_array()) set_array(out, key, value);
     if (value.is_string()) out.set(key, value.get<std::string>());
     if (value.is_boolean()) out.set(key, int64_t{value.get<bool>() ? 1 : 0});
@@ -93,7 +69,7 @@ uint64_t read_shard(const fs::path& path, TensorTable& tensors) {
   require_file_size(*file, data_start);
   std::string text(header_bytes, '\0');
   file->read(8, {reinterpret_cast<uint8_t*>(text.data()), text.size()});
-  const Json header = parse_object(path, std::move(text));
+  const Json header = parse_json_file(path, text);
 
   uint64_t end = 0;
   for (const auto& item : header.items()) {
@@ -121,7 +97,7 @@ uint64_t read_shard(const fs::path& path, TensorTable& tensors) {
 }
 
 std::set<fs::path> shards_in_index(const fs::path& index_path) {
-  const Json index = parse_object(index_path, read_text_file(index_path));
+  const Json index = parse_json_file(index_path, read_text_file(index_path));
   if (!index.contains("weight_map") || !index["weight_map"].is_object())
     reject(index_path, "it has no weight_map");
   std::set<fs::path> shards;
@@ -164,7 +140,7 @@ std::set<fs::path> find_shards(const fs::path& folder) {
 SafetensorsFolder read_safetensors_folder(const fs::path& folder) {
   const fs::path config = folder / "config.json";
   SafetensorsFolder result{Metadata(config.string())};
-  flatten(parse_object(config, read_text_file(config)), "", 0, result.config);
+  flatten(parse_json_file(config, read_text_file(config)), "", result.config);
   for (const fs::path& shard : find_shards(folder)) result.file_bytes += read_shard(shard, result.tensors);
   return result;
 }

@@ -8,6 +8,7 @@
 #include <thread>
 
 #include "base/error.h"
+#include "base/json.h"
 #include "base/strings.h"
 #include "base/units.h"
 
@@ -21,7 +22,6 @@ using std::chrono::seconds;
 constexpr milliseconds kFirstWait{250};
 constexpr seconds kLongestWait{60};
 constexpr size_t kLargestAnswer = 32'000'000;
-constexpr int kDeepestAnswer = 64;
 constexpr int kMostPages = 100;  // of 1,000 files each
 
 bool may_pass(const HttpResponse& response) {
@@ -93,11 +93,11 @@ Page get_page(const HubSettings& settings, const std::string& repository, const 
           text += bytes;
         });
     if (response.succeeded()) {
-      const auto limit_depth = [&](int depth, Json::parse_event_t, Json&) {
-        if (depth > kDeepestAnswer) throw not_a_hub(settings, repository, "is nested too deeply");
-        return true;
-      };
-      return {Json::parse(text, limit_depth, /*allow_exceptions=*/false), next_page(response.header("link"))};
+      try {
+        return {parse_json_text<Json>(text), next_page(response.header("link"))};
+      } catch (const JsonFault& fault) {
+        throw not_a_hub(settings, repository, fault.what());
+      }
     }
     if (response.status == 0) throw explain(repository, response);  // no network: say so at once
     retries.wait_or_throw(response);

@@ -8,6 +8,7 @@
 
 #include "base/error.h"
 #include "base/file.h"
+#include "base/json.h"
 #include "text/tokenizer_spec.h"
 #include "text/utf8.h"
 
@@ -56,11 +57,7 @@ void read_json_text(const fs::path& path, Reader read) {
 template <class Reader>
 void read_json_if_present(const fs::path& path, Reader read) {
   if (std::error_code ignored; !fs::exists(path, ignored)) return;
-  read_json_text(path, [&](const std::string& text) {
-    const Json root = Json::parse(text);
-    if (!root.is_object()) reject_damaged(path, "it holds no JSON object");
-    read(root);
-  });
+  read_json_text(path, [&](const std::string& text) { read(parse_json_file(path, text)); });
 }
 
 bool is_set(const Json& option) {

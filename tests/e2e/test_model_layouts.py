@@ -233,3 +233,13 @@ def test_what_an_mlx_override_leaves_out_takes_the_modes_default(mode, entry, tm
     expected = predict(folder.write(tmp_path), PROBE)
     folder.config["quantization"]["language_model.lm_head"] = entry
     assert predict(folder.write(tmp_path), PROBE).logprobs.tolist() == expected.logprobs.tolist()
+
+
+def test_every_json_file_may_hold_numbers_as_python_writes_them(tmp_path):
+    folder = to_hugging_face(preset("moe")).write(tmp_path)
+    for path in (
+        folder / name for name in ("config.json", "generation_config.json", "tokenizer_config.json")
+    ):
+        settings = json.loads(path.read_text()) if path.exists() else {}
+        path.write_text(json.dumps(settings | {"limits": [-np.inf, np.inf, np.nan]}))
+    assert_matches_transformers(folder, "moe")

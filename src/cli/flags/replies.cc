@@ -3,6 +3,7 @@
 
 #include "base/file.h"
 #include "cli/flags/groups.h"
+#include "engine/json.h"
 
 namespace quoll::flags {
 namespace {
@@ -14,16 +15,10 @@ void set_template(Options& options, const Value& value) {
 }
 
 void merge_template_variables(Options& options, const Value& value) {
-  using Json = nlohmann::ordered_json;
-  constexpr int kDeepest = 64;
-  const auto limit_depth = [&](int depth, Json::parse_event_t, Json&) {
-    if (depth > kDeepest) refuse(value, fmt::format("JSON nested {} deep at most", kDeepest));
-    return true;
-  };
-  const Json added = Json::parse(value.text, limit_depth, /*allow_exceptions=*/false);
+  const Json added = parse_json(value.text, value.source);
   if (!added.is_object()) refuse(value, R"(a JSON object, such as '{"enable_thinking":false}')");
   std::string& variables = options.engine.chat_template_kwargs;
-  Json merged = variables.empty() ? Json::object() : Json::parse(variables);
+  Json merged = variables.empty() ? Json::object() : parse_json(variables, value.source);
   merged.update(added);
   variables = merged.dump();
 }

@@ -5,6 +5,7 @@
 #include <nlohmann/json.hpp>
 
 #include "base/error.h"
+#include "base/json.h"
 
 namespace quoll {
 namespace {
@@ -41,6 +42,12 @@ TEST(ParseJson, LimitsKeysAndValues) {
   std::string array = "[";
   for (int i = 0; i < 4'000'000; ++i) array += "0,";
   EXPECT_TRUE(is_refused_for(array + "0]", "4000000 JSON values"));
+}
+
+TEST(ParseJson, OnlyFilesMayHoldPythonsWordsForNumbersThatAreNotFinite) {
+  const std::string text = R"({"a":[NaN,Infinity,-Infinity,-1],"NaN":"\"Infinity"})";
+  EXPECT_EQ(parse_json_file("config.json", text).dump(), R"({"NaN":"\"Infinity","a":[null,null,null,-1]})");
+  EXPECT_TRUE(is_refused_for(text, "not valid JSON"));
 }
 
 TEST(ParseJson, RefusesTextThatIsCutAnywhere) {

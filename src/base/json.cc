@@ -1,0 +1,113 @@
+#include "base/json.h"
+
+#include <algorithm>
+#include <charconv>
+#include <nlohmann/json.hpp>
+#include <vector>
+
+#include "base/error.h"
+
+namespace quoll {
+namespace {
+
+constexpr size_t kMaxDepth = 128;  // copying and printing a value recurse
+
+enum class Surrogate { kNone, kHigh, kLow };
+
+// What the escape at the start of `text` is.
+Surrogate surrogate_at(std::string_view text) {
+  unsigned code = 0;
+  if (text.size() < 6 || !text.starts_with("\\u")) return Surrogate::kNone;
+  std::from_chars(text.data() + 2, text.data() + 6, code, 16);
+  if (code < 0xD800 || code > 0xDFFF) return Surrogate::kNone;
+  return code < 0xDC00 ? Surrogate::kHigh : Surrogate::kLow;
+}
+
+// Appends the string that `text` starts with, repaired, and returns its length.
+size_t copy_string(std::string_view text, std::string& out) {
+  size_t copied = 0;
+  size_t at = 1;
+  for (; at < text.size() && text[at] != '"'; ++at) {
+    if (text[at] != '\\') continue;
+    const Surrogate first = surrogate_at(text.substr(at));
+    if (first == Surrogate::kHigh && surrogate_at(text.substr(at + 6)) == Surrogate::kLow) {
+      at += 6;
+    } else if (first != Surrogate::kNone) {
+      out.append(text.substr(copied, at - copied)).append("\\uFFFD");
+      copied = at + 6;
+      at += 4;
+    }
+    ++at;
+  }
+  const size_t length = std::min(at + 1, text.size());
+  out += text.substr(copied, length - copied);
+  return length;
+}
+
+// The length of the word for a number that is not finite, if `text` starts with one.
+size_t non_finite_length(std::string_view text) {
+  for (const std::string_view word : {"Infinity", "-Infinity", "NaN"})
+    if (text.starts_with(word)) return word.size();
+  return 0;
+}
+
+std::string checked_and_repaired(std::string_view text, const JsonRules& rules) {
+  std::string out;
+  out.reserve(text.size());
+  std::vector<size_t> keys;  // for each array or object that is open
+  size_t values = 0;
+  while (!text.empty()) {
+    const char c = text.front();
+    if (c == '"') {
+      text.remove_prefix(copy_string(text, out));
+      continue;
+    }
+    if (const size_t length = rules.non_finite_as_null ? non_finite_length(text) : 0; length > 0) {
+      out += "null";
+      text.remove_prefix(length);
+      continue;
+    }
+    out += c;
+    text.remove_prefix(1);
+    if (c == '[' || c == '{') keys.push_back(0);
+    if ((c == ']' || c == '}') && !keys.empty()) keys.pop_back();
+    if (keys.size() > kMaxDepth)
+      throw JsonFault(fmt::format("nests JSON more than {} levels deep", kMaxDepth), true);
+    if (c == ':' && !keys.empty() && ++keys.back() > rules.max_keys)
+      throw JsonFault(fmt::format("has an object with more than {} keys", rules.max_keys), true);
+    if ((c == ',' || c == '[' || c == '{') && ++values > rules.max_values)
+      throw JsonFault(fmt::format("has more than {} JSON values", rules.max_values), true);
+  }
+  return out;
+}
+
+}  // namespace
+
+template <class JsonType>
+JsonType parse_json_text(std::string_view text, const JsonRules& rules) {
+  try {
+    return JsonType::parse(checked_and_repaired(text, rules));
+  } catch (const typename JsonType::exception& error) {
+    // The library puts its own code first, and ends by quoting input of any length.
+    std::string_view reason = error.what();
+    reason.remove_prefix(reason.find(' ') + 1);
+    throw JsonFault(
+        fmt::format("is not valid JSON: {}", reason.substr(0, reason.find("; last read")).substr(0, 200)),
+        false);
+  }
+}
+
+template nlohmann::json parse_json_text(std::string_view text, const JsonRules& rules);
+template nlohmann::ordered_json parse_json_text(std::string_view text, const JsonRules& rules);
+
+nlohmann::json parse_json_file(const std::filesystem::path& path, std::string_view text) {
+  try {
+    auto root = parse_json_text<nlohmann::json>(text, {.non_finite_as_null = true});
+    if (!root.is_object()) throw JsonFault("holds no JSON object", false);
+    return root;
+  } catch (const JsonFault& fault) {
+    throw Error(Code::kBadFile, "{} is damaged: it {}. Download it again.", path.string(), fault.what());
+  }
+}
+
+}  // namespace quoll
