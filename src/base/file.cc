@@ -10,6 +10,7 @@
 #include <string_view>
 
 #include "base/error.h"
+#include "base/system.h"
 #include "base/units.h"
 
 namespace quoll {
@@ -29,11 +30,7 @@ File::File(std::filesystem::path path) : path_(std::move(path)) {
     throw Error(Code::kBadFile, "{} is not a regular file. Check the path.", path_.string());
   }
   size_ = static_cast<uint64_t>(status.st_size);
-#ifdef __APPLE__
-  const timespec written = status.st_mtimespec, changed = status.st_ctimespec;
-#else
-  const timespec written = status.st_mtim, changed = status.st_ctim;
-#endif
+  const auto [written, changed] = file_times(status);
   stamp_ = fmt::format("{} {} {}.{} {}.{}", status.st_ino, size_, written.tv_sec, written.tv_nsec,
                        changed.tv_sec, changed.tv_nsec);
 }

@@ -1,6 +1,7 @@
 #include "base/system.h"
 
 #include <sys/mman.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -12,21 +13,21 @@
 #include <pthread/qos.h>
 #include <sys/sysctl.h>
 #else
-#include <fmt/core.h>
 #include <malloc.h>
 #include <sched.h>
+#include <sys/auxv.h>
 
-#include <fstream>
-#include <set>
-#include <string>
-
-#include "base/units.h"
+#include "base/available_cores.h"
 #endif
 
 namespace quoll {
 namespace {
 
 size_t logical_cores() { return std::max(1U, std::thread::hardware_concurrency()); }
+
+uint64_t installed_ram() {
+  return static_cast<uint64_t>(::sysconf(_SC_PHYS_PAGES)) * static_cast<uint64_t>(::sysconf(_SC_PAGESIZE));
+}
 
 }  // namespace
 
@@ -43,14 +44,35 @@ void keep_heap_small() {
 
 #ifdef __APPLE__
 
+namespace {
+
+// 0 if the system does not know the name.
+int setting(const char* name) {
+  int value = 0;
+  size_t size = sizeof value;
+  return ::sysctlbyname(name, &value, &size, nullptr, 0) == 0 ? value : 0;
+}
+
+}  // namespace
+
 size_t usable_cores() {
-  for (const char* name : {"hw.perflevel0.physicalcpu", "hw.physicalcpu"}) {
-    int cores = 0;
-    size_t size = sizeof cores;
-    if (::sysctlbyname(name, &cores, &size, nullptr, 0) == 0 && cores > 0) return static_cast<size_t>(cores);
-  }
+  for (const char* name : {"hw.perflevel0.physicalcpu", "hw.physicalcpu"})
+    if (const int cores = setting(name); cores > 0) return static_cast<size_t>(cores);
   return logical_cores();
 }
+
+ArmFeatures arm_features() {
+  return {.dot_product = setting("hw.optional.arm.FEAT_DotProd") != 0,
+          .int8_matrices = setting("hw.optional.arm.FEAT_I8MM") != 0};
+}
+
+// macOS keeps little memory free and compresses other programs on demand, so a fixed share is left.
+MachineMemory machine_memory() {
+  const uint64_t ram = installed_ram();
+  return {.total = ram, .available = ram - std::min(ram / 4, uint64_t{4} << 30)};
+}
+
+FileTimes file_times(const struct stat& status) { return {status.st_mtimespec, status.st_ctimespec}; }
 
 void lower_thread_priority() { ::pthread_set_qos_class_self_np(QOS_CLASS_UTILITY, 0); }
 
@@ -59,22 +81,26 @@ void prefer_huge_pages(void* /*address*/, size_t /*bytes*/) {}  // macOS takes n
 #else
 
 size_t usable_cores() {
-  cpu_set_t allowed;
-  if (::sched_getaffinity(0, sizeof allowed, &allowed) != 0) return logical_cores();
-  std::set<std::string> cores;  // each named by the list of its hardware threads
-  for (size_t cpu = 0; cpu < CPU_SETSIZE; ++cpu) {
-    if (!CPU_ISSET(cpu, &allowed)) continue;
-    std::string siblings = std::to_string(cpu);
-    std::ifstream(fmt::format("/sys/devices/system/cpu/cpu{}/topology/thread_siblings_list", cpu)) >>
-        siblings;
-    cores.insert(siblings);
-  }
-  size_t quota = 0;  // the file says "max" when there is none, which fails to parse
-  size_t period = 0;
-  if (std::ifstream("/sys/fs/cgroup/cpu.max") >> quota >> period && quota > 0 && period > 0)
-    return std::min(cores.size(), ceil_div(quota, period));
-  return cores.size();
+  cpu_set_t set;
+  const bool known = ::sched_getaffinity(0, sizeof set, &set) == 0;  // not with more CPUs than a set holds
+  std::vector<size_t> allowed;
+  for (size_t cpu = 0; cpu < (known ? size_t{CPU_SETSIZE} : logical_cores()); ++cpu)
+    if (!known || CPU_ISSET(cpu, &set)) allowed.push_back(cpu);
+  return linux_cores("/", allowed);
 }
+
+ArmFeatures arm_features() {
+#ifdef __aarch64__
+  return {.dot_product = (::getauxval(AT_HWCAP) & HWCAP_ASIMDDP) != 0,
+          .int8_matrices = (::getauxval(AT_HWCAP2) & HWCAP2_I8MM) != 0};
+#else
+  return {};
+#endif
+}
+
+MachineMemory machine_memory() { return linux_memory("/", installed_ram()); }
+
+FileTimes file_times(const struct stat& status) { return {status.st_mtim, status.st_ctim}; }
 
 // On Linux each thread has a nice value of its own.
 void lower_thread_priority() { [[maybe_unused]] const int value = ::nice(10); }

@@ -3,14 +3,29 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <ctime>
+
+struct stat;
 
 namespace quoll {
 
-// Physical cores that this process may use, within its affinity and its container's quota.
+// Physical performance cores that this process may use, within its affinity and its container's quota.
 size_t usable_cores();
+
+// Optional instructions of 64-bit Arm, which only the system can report. Other CPUs have neither.
+struct ArmFeatures {
+  bool dot_product = false;    // sdot
+  bool int8_matrices = false;  // i8mm
+};
+ArmFeatures arm_features();
 
 // Bytes of RAM, or the container's limit if that is lower.
 uint64_t total_memory();
+
+struct FileTimes {
+  std::timespec written, changed;
+};
+FileTimes file_times(const struct ::stat& status);
 
 // Returns freed memory to the system, now and from now on. Left alone, glibc keeps up to 64 MB of it in
 // each of eight heaps for each core.

@@ -20,7 +20,7 @@ bool poll(const Ready& ready) {
 #if defined(__x86_64__)
     asm volatile("pause");
 #elif defined(__aarch64__)
-    asm volatile("yield");
+    asm volatile("isb");  // `yield` takes no time on cores without hardware threads
 #endif
   }
   std::this_thread::yield();

@@ -7,8 +7,10 @@ import shutil
 import socket
 import ssl
 import subprocess
+import sys
 import tempfile
-from contextlib import ExitStack, closing
+import time
+from contextlib import ExitStack, closing, suppress
 from pathlib import Path
 
 import pytest
@@ -319,3 +321,31 @@ def test_bodies_in_progress_share_one_limit(serve, puppet_file):
         server.send("POST", "/tokenize", body)  # it, or one of those still being read, is refused
         server.wait_for_log("503 .* add up to 67.1 MB")
     wait_until(lambda: server.send("POST", "/tokenize", body).status == 200)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs /proc")
+def test_an_idle_server_uses_no_cpu(serve, puppet_file, tmp_path):
+    server = serve("-m", puppet_file, "-t", 3, "--cache-disk", "64M", "--cache-dir", tmp_path)
+    server.post("/completion", prompt="Hello " * 300, n_predict=4)
+
+    def activity():
+        """For each thread, its ticks in user and system mode and how often it has left a core."""
+        return {
+            task.name: (
+                (task / "stat").read_text().rpartition(")")[2].split()[11:13],
+                re.findall(r"ctxt_switches:\s+(\d+)", (task / "status").read_text()),
+            )
+            for task in Path(f"/proc/{server.process.pid}/task").iterdir()
+        }
+
+    def sleeps_through_a_second():
+        with suppress(FileNotFoundError, ProcessLookupError):  # a thread has just ended
+            before = activity()
+            time.sleep(1.2)
+            return activity() == before
+        return False
+
+    with closing(server.connect()) as connection:  # an open connection must not keep it awake
+        connection.request("GET", "/health")
+        connection.getresponse().read()
+        wait_until(sleeps_through_a_second)

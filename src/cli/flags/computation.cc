@@ -29,7 +29,7 @@ Groups computation_flags() {
   return {
     {"Computation", kComputing, {
       {{"-t", "--threads"}, "N", "LLAMA_ARG_THREADS",
-       "Default: -1, one for each physical core that Quoll may use.",
+       "Default: -1, one for each physical performance core within the CPU quota.",
        [](O o, V v) { o.engine.cpu.threads = count_or_default(v, 1, 1024).value_or(0); }},
       {{"-ub", "--ubatch-size"}, "TOKENS", "LLAMA_ARG_UBATCH",
        fmt::format("Tokens computed in one pass. Default: {}.", defaults.engine.model.max_rows),
