@@ -3,3 +3,8 @@ find_package(benchmark REQUIRED)
 add_executable(sampling_benchmark sampling_benchmark.cc)
 target_link_libraries(sampling_benchmark PRIVATE quoll_engine benchmark::benchmark)
 quoll_warnings(sampling_benchmark)
+
+add_executable(kernels_benchmark kernels_benchmark.cc ../tests/unit/support/random_weights.cc)
+target_include_directories(kernels_benchmark PRIVATE ../tests/unit)
+target_link_libraries(kernels_benchmark PRIVATE quoll_kernels benchmark::benchmark)
+quoll_warnings(kernels_benchmark)

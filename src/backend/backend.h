@@ -24,7 +24,7 @@ enum class RowsId : uint32_t {};  // activations, [rows of the batch, hidden]
 
 // Saved states are used only by the version that computed them. Raise this with any change that moves
 // one bit of a result, or the layout of a page or of DeltaNet's state.
-constexpr uint32_t kArithmeticVersion = 1;
+constexpr uint32_t kArithmeticVersion = 2;
 
 // Device memory that holds part of a sequence's state. It may outlive its back end.
 class Buffer {
@@ -92,7 +92,7 @@ struct Plan {
   AttentionShape attention;
   DeltaNetShape delta_net;
   FeedForwardShape feed_forward;
-  KvType kv_type = KvType::kF16;
+  KvTypes kv_type;
   size_t max_rows = 0;
   size_t max_output_rows = 0;
   bool mtp = false;  // its layer is among the attention layers, and `recurrent` holds the last hidden state

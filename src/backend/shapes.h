@@ -3,6 +3,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <string_view>
 #include <vector>
 
 namespace quoll {
@@ -48,8 +49,20 @@ struct FeedForwardShape {
   size_t expert_width = 0;
 };
 
-// How keys and values are stored.
-enum class KvType { kF16, kBF16, kF32 };
+// How keys or values are stored. The quantised types are rotated first; see kernels/kv_layout.h.
+enum class KvType { kF16, kBF16, kF32, kQ8, kQ4 };
+
+constexpr std::string_view name_of(KvType type) {
+  constexpr std::string_view kNames[] = {"f16", "bf16", "f32", "q8_0", "q4_0"};
+  return kNames[static_cast<size_t>(type)];
+}
+
+struct KvTypes {
+  constexpr KvTypes(KvType both = KvType::kF16) : keys(both), values(both) {}  // NOLINT(*-explicit-*)
+  constexpr KvTypes(KvType key_type, KvType value_type) : keys(key_type), values(value_type) {}
+
+  KvType keys, values;
+};
 
 // Positions in one page of keys and values. Attention also sums page by page, so this number is
 // part of the arithmetic.

@@ -255,6 +255,12 @@ class Parser {
   std::set<const Flag*> given_;
 };
 
+KvTypes kv_types(std::optional<KvType> keys, std::optional<KvType> values) {
+  const KvType given = keys.value_or(values.value_or(KvType::kF16));
+  const KvType other = given == KvType::kQ8 || given == KvType::kQ4 ? KvType::kF16 : given;
+  return {keys.value_or(other), values.value_or(other)};
+}
+
 void settle(Options& options) {
   const ModelSource& source = options.source;
   if (!source.path.empty() && !source.repository.empty())
@@ -265,11 +271,7 @@ void settle(Options& options) {
     throw Error(Code::kInvalidInput, "TLS needs both --ssl-cert-file and --ssl-key-file. Add the other.");
 
   ModelOptions& model = options.engine.model;
-  model.kv_type = options.key_type.value_or(options.value_type.value_or(model.kv_type));
-  if (options.key_type && options.value_type && options.key_type != options.value_type) {
-    model.kv_type = KvType::kF32;
-    options.notes.emplace_back("-ctk and -ctv differ, so both run as f32, which holds either exactly.");
-  }
+  model.kv_type = kv_types(options.key_type, options.value_type);
   model.max_rows = std::min(model.max_rows, options.batch_limit.value_or(model.max_rows));
 }
 

@@ -57,7 +57,8 @@ MemoryPlan make_plan(const Checkpoint& checkpoint, const Config& config, const E
        .context = allowed_context(config, options.context),
        .parallel = options.parallel,
        .memory = options.memory,
-       .cache = options.cache},
+       .cache = options.cache,
+       .kv_type = options.model.kv_type},
       machine_memory());
 }
 

@@ -95,6 +95,7 @@ class Planner {
     MemoryPlan plan = plan_for(needs_, context, cache);
     plan.available = available_;
     plan.available_from = available_from_;
+    plan.kv_type = needs_.kv_type;
     return plan;
   }
 
@@ -164,9 +165,14 @@ struct Line {
   std::string note;
 };
 
+std::string describe(KvTypes types) {
+  return fmt::format("keys as {} and values as {}", name_of(types.keys), name_of(types.values));
+}
+
 std::array<Line, 6> lines_of(const MemoryPlan& plan) {
   return {{{"weights", plan.weight_bytes, ""},
-           {"context", plan.context_bytes, fmt::format("{} tokens, shared by the requests", plan.context)},
+           {"context", plan.context_bytes,
+            fmt::format("{} tokens, shared by the requests; {}", plan.context, describe(plan.kv_type))},
            {"prompt cache", plan.cache_bytes, "and whatever of the context is idle"},
            {"scratch", plan.scratch_bytes, "activations, logits and samplers"},
            {"requests", plan.request_bytes, "being read, queued and answered"},
@@ -179,8 +185,9 @@ std::string MemoryPlan::summary() const {
   std::string parts;
   for (const Line& line : lines_of(*this))
     parts += fmt::format("{}{} {}", parts.empty() ? "" : ", ", line.name, format_bytes(line.bytes));
-  return fmt::format("Memory: at most {} of the {} available {}, with a context of {} tokens ({}).",
-                     format_bytes(total()), format_bytes(available), available_from, context, parts);
+  return fmt::format(
+      "Memory: at most {} of the {} available {}, with a context of {} tokens ({}). It stores {}.",
+      format_bytes(total()), format_bytes(available), available_from, context, parts, describe(kv_type));
 }
 
 std::string MemoryPlan::table() const {

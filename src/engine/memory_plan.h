@@ -19,6 +19,7 @@ struct MemoryNeeds {
   size_t parallel = 1;
   MemoryOptions memory;
   CacheOptions cache;
+  KvTypes kv_type;
 };
 
 struct MemoryPlan {
@@ -27,6 +28,7 @@ struct MemoryPlan {
   size_t snapshots = 0;
   size_t snapshot_tokens = 0;  // summed over the snapshots
   size_t queued_tokens = 0;
+  KvTypes kv_type;
   uint64_t submitted_bytes = 0;  // of request_bytes, for RequestMemory
 
   uint64_t weight_bytes = 0;

@@ -32,6 +32,8 @@ Affine affine_of(const Scheme& scheme, const Panel& panel, size_t i) {
   switch (scheme.scales) {
     case Scales::kHalf: return centred(from_f16(h[i]));
     case Scales::kSignedByte: return centred(from_f16(h[0]) * static_cast<float>(static_cast<int8_t>(b[i])));
+    case Scales::kOddNibble:
+      return centred(from_f16(h[0]) * static_cast<float>(1 + 2 * ((b[i / 2] >> (4 * (i % 2))) & 15)));
     case Scales::kExponent: return centred(std::ldexp(1.0F, b[i] - 127));
     case Scales::kE4M3: return centred(from_e4m3(b[i]));
     case Scales::kHalfPair: return {from_f16(h[2 * i]), from_f16(h[2 * i + 1])};
@@ -45,9 +47,15 @@ Affine affine_of(const Scheme& scheme, const Panel& panel, size_t i) {
   return {};
 }
 
-uint8_t level_of(Levels levels, uint8_t code) {
-  if (levels == Levels::kLinear) return code;
-  return (levels == Levels::kIq4 ? kIq4Levels : kFp4Levels)[code];
+uint8_t code_at(const Codebook* codebook, const Panel& panel, size_t col) {
+  if (codebook == nullptr) return panel.codes[col];
+  const size_t i = col % 32;
+  const auto group = load_bytes<CodebookGroup>(panel.codes + col - i);
+  const size_t slot = i / codebook->entry_weights;
+  const uint32_t top = (group.tops >> (slot * codebook->top_bits)) & ((1U << codebook->top_bits) - 1);
+  const uint32_t entry = codebook->entries[group.indices[slot] | top << 8];
+  const size_t within = i % codebook->entry_weights;
+  return ((entry >> (8 * (within % 4) + 4 * (within / 4))) & 15) | ((group.signs >> i) & 1);
 }
 
 float float_at(Family family, const uint8_t* values, size_t i) {
@@ -65,6 +73,11 @@ void Encoding::unpack(StoredBytes from, size_t cols, Panel& panel) const {
   }
 }
 
+uint8_t Encoding::level_at(const Panel& panel, size_t col) const {
+  const uint8_t code = code_at(codebook, panel, col);
+  return scheme.levels != nullptr ? scheme.levels->of[code] : code;
+}
+
 void Encoding::decode(const StoredBytes& from, size_t count, float* out) const {
   if (is_float()) {
     for (size_t i = 0; i < count; ++i) out[i] = float_at(family, from.blocks, i);
@@ -76,7 +89,7 @@ void Encoding::decode(const StoredBytes& from, size_t count, float* out) const {
     unpack(advance(from, first), cols, panel);
     for (size_t i = 0; i < cols; ++i) {
       const Affine affine = affine_of(scheme, panel, i / scheme.span);
-      const double level = level_of(scheme.levels, panel.codes[i]);
+      const double level = level_at(panel, i);
       out[first + i] = static_cast<float>(affine.scale * level + affine.offset);
     }
   }

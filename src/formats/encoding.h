@@ -15,22 +15,23 @@ namespace quoll {
 // A panel is this many consecutive weights of a row; a row's last panel may be shorter.
 constexpr size_t kPanelCols = 256;
 
-enum class Levels : uint8_t {
-  kLinear,  // the code itself
-  kIq4,     // kIq4Levels[code]
-  kFp4,     // kFp4Levels[code]
+// What the codes of a type stand for, where that is not the code itself.
+struct Levels {
+  uint8_t bits;  // of the highest
+  std::array<uint8_t, 16> of;
 };
 
 // IQ4's levels plus 128, and twice FP4's values plus 16.
-constexpr std::array<uint8_t, 16> kIq4Levels = {1,   24,  45,  63,  79,  93,  106, 118,
-                                                129, 141, 153, 166, 181, 197, 217, 241};
-constexpr std::array<uint8_t, 16> kFp4Levels = {16, 17, 18, 19, 20, 22, 24, 28, 16, 15, 14, 13, 12, 10, 8, 4};
+inline constexpr Levels kIq4Levels{8,
+                                   {1, 24, 45, 63, 79, 93, 106, 118, 129, 141, 153, 166, 181, 197, 217, 241}};
+inline constexpr Levels kFp4Levels{5, {16, 17, 18, 19, 20, 22, 24, 28, 16, 15, 14, 13, 12, 10, 8, 4}};
 
 // What a panel's fields mean for its i-th span of weights; h is Panel::halves and b Panel::bytes.
 // Where no offset is given, the scale is also multiplied by Scheme::unit and offset = -zero * scale.
 enum class Scales : uint8_t {
   kHalf,        // f16 h[i]
   kSignedByte,  // f16 h[0] * int8 b[i]
+  kOddNibble,   // f16 h[0] * (1 + 2 * nibble i of b)
   kExponent,    // 2^(b[i] - 127)
   kE4M3,        // b[i] as an 8-bit float
   kHalfPair,    // f16 h[2i], offset f16 h[2i + 1]
@@ -46,13 +47,14 @@ struct Scheme {
   uint16_t span = 32;  // weights that share a scale: 16, 32, 64 or 128
   float zero = 0;
   float unit = 1;
-  Levels levels = Levels::kLinear;
+  const Levels* levels = nullptr;
 
   // The fields in use for a panel of `cols` weights.
   constexpr size_t halves(size_t cols) const {
     switch (scales) {
       case Scales::kHalf: return cols / span;
-      case Scales::kSignedByte: return 1;
+      case Scales::kSignedByte:
+      case Scales::kOddNibble: return 1;
       case Scales::kHalfPair:
       case Scales::kBrainPair: return 2 * (cols / span);
       case Scales::kFloatPair: return 4 * (cols / span);
@@ -67,10 +69,28 @@ struct Scheme {
       case Scales::kExponent:
       case Scales::kE4M3:
       case Scales::kNibblePair: return cols / span;
+      case Scales::kOddNibble: return cols / span / 2;
       case Scales::kSixBitPair: return 12;
       default: return 0;
     }
   }
+};
+
+// Some types store, for each four or eight weights, the index of an entry in a fixed table. An entry has
+// the codes of four weights in the low nibbles of its bytes, and those of any next four in the high ones.
+// A weight's sign, if it is stored apart, is then the lowest bit of its code.
+struct Codebook {
+  const uint32_t* entries;
+  uint8_t entry_weights;
+  uint8_t top_bits;  // of an index, above its low eight: 0, 1, 2 or 4
+  uint8_t signs;     // stored for each eight weights: 0, 8, or 7 where the eighth makes their sum even
+};
+
+// What a codebook type unpacks for 32 weights, in the place of their codes.
+struct CodebookGroup {
+  uint8_t indices[8];  // the low bits
+  uint32_t tops;       // index i's at bit i * Codebook::top_bits
+  uint32_t signs;      // weight i's at bit i
 };
 
 struct alignas(32) Panel {
@@ -90,8 +110,8 @@ enum class Family : uint8_t {
   kF32,
   kF16,
   kBF16,
-  kCodes,     // unpacked once, at load
-  kCodebook,  // far smaller than its codes, so it stays as stored and is unpacked at each use
+  kCodes,
+  kCodebook,
 };
 
 struct Encoding {
@@ -104,6 +124,7 @@ struct Encoding {
   void (*unpack_block)(const StoredBytes& block, size_t index, const Scheme& scheme, Panel& panel) = nullptr;
   uint8_t scale_bytes = 0;  // for each block, in StoredBytes::scales
   uint8_t bias_bytes = 0;
+  const Codebook* codebook = nullptr;
 
   bool is_float() const { return unpack_block == nullptr; }
 
@@ -116,6 +137,13 @@ struct Encoding {
 
   // Unpacks the panel of `cols` weights that starts at `from`.
   void unpack(StoredBytes from, size_t cols, Panel& panel) const;
+
+  // For a codebook type: the same weights as plain codes, which are a third larger and need no look-ups.
+  Encoding resolved() const {
+    return {name, Family::kCodes, block_weights, block_bytes, scheme, unpack_block};
+  }
+
+  uint8_t level_at(const Panel& panel, size_t col) const;
 
   // The values of `count` weights, a whole number of blocks. Plain code, for vectors and for tests.
   void decode(const StoredBytes& from, size_t count, float* out) const;

@@ -119,10 +119,6 @@ void unpack_iq4_xs(const StoredBytes& block, size_t /*index*/, const Scheme& /*s
   }
 }
 
-constexpr Scheme codebook(uint16_t span, float unit) {
-  return {kCodebookBits, Scales::kSignedByte, span, kCodebookZero, unit};
-}
-
 using enum Scales;
 using enum Family;
 
@@ -141,16 +137,9 @@ constexpr std::pair<uint32_t, Encoding> kTypes[] = {
     {12, {"Q4_K", kCodes, 256, 144, {4, kSixBitPair, 32}, unpack_q4_k<false>}},
     {13, {"Q5_K", kCodes, 256, 176, {5, kSixBitPair, 32}, unpack_q4_k<true>}},
     {14, {"Q6_K", kCodes, 256, 210, {6, kSignedByte, 16, 32}, unpack_q6_k}},
-    {20, {"IQ4_NL", kCodes, 32, 18, {4, kHalf, 32, 128, 1, Levels::kIq4}, unpack_small<1, false>}},
-    {23, {"IQ4_XS", kCodes, 256, 136, {4, kSignedByte, 32, 128, 1, Levels::kIq4}, unpack_iq4_xs}},
-    {39, {"MXFP4", kCodes, 32, 17, {4, kExponent, 32, 16, 0.5F, Levels::kFp4}, unpack_mxfp4}},
-    {19, {"IQ1_S", kCodebook, 256, 50, codebook(32, 0.125F), unpack_iq1_s}},
-    {29, {"IQ1_M", kCodebook, 256, 56, codebook(16, 0.125F), unpack_iq1_m}},
-    {16, {"IQ2_XXS", kCodebook, 256, 66, codebook(32, 0.125F), unpack_iq2_xxs}},
-    {17, {"IQ2_XS", kCodebook, 256, 74, codebook(16, 0.125F), unpack_iq2_xs}},
-    {22, {"IQ2_S", kCodebook, 256, 82, codebook(16, 0.125F), unpack_iq2_s}},
-    {18, {"IQ3_XXS", kCodebook, 256, 98, codebook(32, 0.25F), unpack_iq3_xxs}},
-    {21, {"IQ3_S", kCodebook, 256, 110, codebook(32, 1), unpack_iq3_s}},
+    {20, {"IQ4_NL", kCodes, 32, 18, {4, kHalf, 32, 128, 1, &kIq4Levels}, unpack_small<1, false>}},
+    {23, {"IQ4_XS", kCodes, 256, 136, {4, kSignedByte, 32, 128, 1, &kIq4Levels}, unpack_iq4_xs}},
+    {39, {"MXFP4", kCodes, 32, 17, {4, kExponent, 32, 16, 0.5F, &kFp4Levels}, unpack_mxfp4}},
 };
 
 }  // namespace
@@ -158,7 +147,7 @@ constexpr std::pair<uint32_t, Encoding> kTypes[] = {
 const Encoding* find_gguf_encoding(uint32_t type) {
   for (const auto& [id, encoding] : kTypes)
     if (id == type) return &encoding;
-  return nullptr;
+  return find_codebook_encoding(type);
 }
 
 }  // namespace quoll

@@ -66,7 +66,7 @@ std::optional<Encoding> affine(size_t bits, size_t group, std::string_view scale
 }
 
 Encoding fp4(std::string_view name, Scales scales, uint16_t span) {
-  const Scheme scheme{4, scales, span, 16, 0.5F, Levels::kFp4};
+  const Scheme scheme{4, scales, span, 16, 0.5F, &kFp4Levels};
   return {name, Family::kCodes, span, static_cast<uint16_t>(span / 2), scheme, unpack_fp4, 1};
 }
 

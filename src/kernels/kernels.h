@@ -10,6 +10,7 @@
 #include <string_view>
 #include <vector>
 
+#include "kernels/kv_layout.h"
 #include "kernels/packed_matrix.h"
 
 namespace quoll {
@@ -34,19 +35,18 @@ struct DeltaStep {
   float decay, beta, key_dot_query;
 };
 
-// The keys and values of one head in one page, as float tiles: keys [positions / 16][head_dim][16]
-// and values [head_dim / 16][positions][16].
+enum class KvRole { kKeys, kValues };
+
+// The keys and values of one head in one page.
 struct KvHead {
-  Family type;
+  KvLayout key_layout, value_layout;
   const uint8_t *keys, *values;
-  size_t head_dim, positions;
 };
-constexpr size_t kMaxKvPositions = 256;
 
 // One query's attention to the first `visible` (one or more) positions of a page. With
 // p = exp(score - max), `out` receives sum(p * value) [head_dim], then max, then sum(p).
 struct PageQuery {
-  const float* query;
+  const float* query;  // for quantised keys, as round_query() leaves it
   size_t visible;
   float* out;
 };
@@ -54,7 +54,8 @@ struct PageQuery {
 struct Kernels {
   std::string_view name;
 
-  // Writes one tile of `matrix` from its `rows` stored rows, which may be of a wider float type.
+  // Writes one tile of `matrix` from its `rows` stored rows, which may be of a wider float type, or of a
+  // codebook type where the matrix holds codes.
   void (*repack)(const Encoding& stored, const StoredBytes& from, size_t rows, const PackedMatrix& matrix,
                  size_t tile);
   void (*decode_row)(const PackedMatrix& matrix, size_t row, float* out);
@@ -75,6 +76,13 @@ struct Kernels {
                    float* out);
   // The gated delta rule. `state` is [value_dim / 16][key_dim][16].
   void (*delta_rule)(float* state, size_t key_dim, size_t value_dim, std::span<const DeltaStep> steps);
+
+  // A rotation that is its own inverse and spreads each value over a block: the largest power of two in
+  // `count`.
+  void (*hadamard)(float* values, size_t count);
+  // Neighbouring positions share bytes, so one thread at a time may write to `page`.
+  void (*store_kv)(const KvLayout& layout, KvRole role, const float* row, uint8_t* page, size_t position);
+  void (*round_query)(float* query, size_t dims);
   void (*attend)(const KvHead& head, std::span<const PageQuery> queries);
 
   // For measuring the machine. Each returns a checksum, so that the work cannot be left out.

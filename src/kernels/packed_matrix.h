@@ -7,9 +7,13 @@
 //   quantised tile  panels of 256 columns, each a header and then its groups of 32 columns
 //     header        [field][16 rows] of Panel::halves, then the same of Panel::bytes
 //     group         8 steps; a step is [16 rows][4 columns] codes, one byte each when expanded.
-//                   Codes of b bits take b vectors of 64 bytes: a plane of 2, 4 or 8 low bits, and
-//                   for b = 3, 5 or 6 a plane of the rest. Steps fill a byte from its low end.
-//   codebook tile   panels, each [16 rows] of the file's own block
+//                   Codes of b bits take b vectors of 64 bytes; kPieces in body/codes.inl places their bits.
+//   codebook tile   panels, each a header and then these vectors of [16 rows][4 bytes]
+//     indices       for each group one or two, with the low 8 bits of four indices
+//     tops          their other bits, as top_place() in body/codebooks.inl says
+//     signs         one for each group: bit k of nibble n belongs to nibble n of its k-th eight weights.
+//                   Where signs are even, the nibbles of a word cancel, so the first seven words can each
+//                   hide a nibble of the eighth, which is not stored.
 #pragma once
 
 #include <cstddef>
@@ -23,6 +27,18 @@ namespace quoll {
 constexpr size_t kTileRows = 16;
 constexpr size_t kGroupCols = 32;
 
+// Offsets in bytes from the end of a codebook panel's header.
+struct IndexLayout {
+  size_t slots;  // indices in a group
+  size_t tops, signs, end;
+
+  constexpr explicit IndexLayout(const Codebook& book)
+      : slots(kGroupCols / book.entry_weights),
+        tops(kTileRows * kPanelCols / book.entry_weights),
+        signs(tops + tops * book.top_bits / 8),
+        end(signs + kTileRows * sizeof(uint32_t) * book.signs) {}
+};
+
 struct PackedMatrix {
   Encoding encoding;
   size_t rows = 0;
@@ -33,8 +49,9 @@ struct PackedMatrix {
     return kTileRows * (2 * encoding.scheme.halves(panel_cols) + encoding.scheme.bytes(panel_cols));
   }
   size_t panel_bytes(size_t panel_cols) const {
-    if (encoding.family != Family::kCodes)
-      return kTileRows * (panel_cols / encoding.block_weights) * encoding.block_bytes;
+    if (encoding.is_float()) return kTileRows * panel_cols * encoding.block_bytes;
+    if (encoding.family == Family::kCodebook)
+      return header_bytes(panel_cols) + IndexLayout(*encoding.codebook).end;
     return header_bytes(panel_cols) + kTileRows * panel_cols * encoding.scheme.bits / 8;
   }
   size_t tile_bytes() const {

@@ -7,7 +7,9 @@
 
 #include <algorithm>
 #include <array>
+#include <bit>
 #include <cmath>
+#include <cstddef>
 #include <cstring>
 #include <limits>
 #include <type_traits>
@@ -15,7 +17,6 @@
 
 #include "base/bytes.h"
 #include "base/half.h"
-#include "formats/codebook_types.h"
 #include "kernels/kernels.h"
 
 #define QUOLL_PRAGMA(text) _Pragma(#text)

@@ -55,7 +55,7 @@ struct Outputs {
 
 struct ModelOptions {
   RopeOverrides rope;
-  KvType kv_type = KvType::kF16;
+  KvTypes kv_type;
   size_t max_rows = 1024;      // in one forward pass
   size_t max_output_rows = 8;  // of those, how many may ask for logits or a hidden state
   bool cheap_head = true;      // where it pays

@@ -53,7 +53,7 @@ def test_the_version_is_printed(cli):
         ("-ub 0", "-ub takes a whole number from 1"),
         ("--temp nan", "--temp takes a number"),
         ("--top-p 0,9", "--top-p takes a number from 0 to 1"),
-        ("-ctk q3", "-ctk takes f16, bf16 or f32"),
+        ("-ctk q3", "-ctk takes f16, bf16, f32, q8_0 or q4_0"),
         ("--rope-scaling linear", "takes yarn or none"),
         ("--spec-type other", "--spec-type takes none"),
         ("--no-jinja", "cannot be honoured"),

@@ -26,7 +26,7 @@ HONOURED = """
 --log-file logs/app.log, --model-type lm, --served-model-name mine, --context-length 512, --queue-size 100,
 --no-log-file, --log-level INFO, --debug, --max-bytes 12884901888, --prompt-cache-dir prompts,
 --decode-concurrency 32, --prefill-step-size 256, --disable-batching, --max-tokens 1000000,
---repetition-penalty 1.05, --repetition-context-size 20
+--repetition-penalty 1.05, --repetition-context-size 20, --kv-bits 8
 """
 IGNORED_LLAMA = """
 --tags a, --keep 0, -kvu/--kv-unified, --kv-unified-per-slot, -cb/--cont-batching, -tb/--threads-batch 4,
@@ -51,7 +51,7 @@ IGNORED_WITHOUT_VARIABLES = """
 --no-mmproj-offload, --no-webui, --checkpoint-every-n-tokens 1, -hfd a/b, -ngld 99, -ctkd q8_0, -ctvd q8_0,
 --draft/--draft-max 16, --draft-min 0, --model-type multimodal, --trust-remote-code, --disable-auto-resize,
 --queue-timeout 300, --tool-call-parser qwen3_coder, --reasoning-parser qwen3_5, --enable-auto-tool-choice,
---prompt-cache-size 3, --kv-bits 8, --kv-group-size 64, --quantized-kv-start 0, --prompt-concurrency 8,
+--prompt-cache-size 3, --kv-group-size 64, --quantized-kv-start 0, --prompt-concurrency 8,
 --draft-model-path a/b, --num-draft-tokens 4, --quantize 8, --config-name c, --lora-paths l, --lora-scales 1
 """
 REFUSED = """
@@ -214,7 +214,8 @@ def test_a_launch_line_that_people_use_starts_a_server(cli, puppet_file, line, e
     cli.hub.publish("unsloth/Qwen3.5-35B-A3B-GGUF", {"Qwen3.5-35B-A3B-UD-IQ3_XXS.gguf": weights})
     server = Launched(cli, *shlex.split(LINES[line]))
     assert expected.items() <= server.settings().items()
-    assert server.running.output.count("runs as f16") == LINES[line].count("--cache-type")
+    kv_type = re.search(r"--cache-type-k (\w+)|$", LINES[line])[1] or "f16"
+    assert f"keys as {kv_type} and values as {kv_type}" in server.running.output
     reply = server.ask(
         "/v1/chat/completions",
         messages=[{"role": "user", "content": "Hi"}],

@@ -55,6 +55,26 @@ def test_plan_prints_what_serve_takes_and_accepts_its_flags(serve, model):
     assert size_after("Memory: at most", serve(*flags).log) == size_after("total", table)
 
 
+@pytest.mark.parametrize(
+    ("flags", "keys", "values", "substitute"),
+    [
+        ("-ctk q8_0 -ctv q4_0", "q8_0", "q4_0", False),
+        ("-ctk q8_0", "q8_0", "f16", False),
+        ("-ctk f32", "f32", "f32", False),
+        ("-ctk bf16 -ctv q5_1", "bf16", "q8_0", True),
+        ("--kv-bits 4", "q4_0", "q4_0", False),
+        ("--kv-bits 6", "q8_0", "q8_0", True),
+    ],
+)
+def test_the_kv_types_in_use_are_named_and_take_their_bytes(model, flags, keys, values, substitute):
+    bits = {"f32": 32, "f16": 16, "bf16": 16, "q8_0": 8.125, "q4_0": 4.375}
+    short, long = (run_quoll("plan", "-m", model, "-c", size, *flags.split()) for size in (1024, 33792))
+    assert f"keys as {keys} and values as {values}" in long.stdout
+    assert ("runs as" in long.stderr) == substitute
+    growth = size_after("context", long.stdout) - size_after("context", short.stdout)
+    assert growth == pytest.approx(32768 * 4 * 256 * (bits[keys] + bits[values]) / 8, rel=0.03)
+
+
 def test_without_a_context_the_largest_that_fits_is_chosen(serve, model):
     assert "65536 tokens" in plan("-m", model, "--memory-limit", "2G")
     server = serve("-m", model, "--memory-limit", "300M")

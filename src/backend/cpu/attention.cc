@@ -5,13 +5,12 @@
 #include <utility>
 
 #include "backend/cpu/host_buffer.h"
-#include "base/bytes.h"
-#include "base/half.h"
+#include "base/error.h"
 
 namespace quoll {
 namespace {
 
-static_assert(kPageTokens <= kMaxKvPositions);
+static_assert(kPageTokens == kKvPositions);
 
 // Queries that share one reading of a page.
 constexpr size_t kBlockQueries = 96;
@@ -22,15 +21,15 @@ constexpr size_t kBlocksPerThread = 4;
 // Parts that each thread may compute before they are merged.
 constexpr size_t kPartsPerThread = 16;
 
-size_t item_bytes(KvType type) { return type == KvType::kF32 ? 4 : 2; }
-
-Family family_of(KvType type) {
-  return type == KvType::kF16 ? Family::kF16 : type == KvType::kBF16 ? Family::kBF16 : Family::kF32;
-}
-
-void put(Family type, uint8_t* items, size_t index, float value) {
-  if (type == Family::kF32) return store_bytes(items + 4 * index, value);
-  store_bytes(items + 2 * index, type == Family::kF16 ? to_f16(value) : to_bf16(value));
+KvLayout layout_of(KvType type, size_t dims) {
+  using enum KvFormat;
+  constexpr KvFormat kFormats[] = {kF16, kBF16, kF32, kQ8, kQ4};
+  const KvLayout layout{kFormats[static_cast<size_t>(type)], dims};
+  if (layout.is_quantised() && dims > kMaxHeadDim)
+    throw Error(Code::kInvalidInput,
+                "{} holds heads of at most {} dimensions, and this model's have {}. Use f16.", name_of(type),
+                kMaxHeadDim, dims);
+  return layout;
 }
 
 }  // namespace
@@ -38,11 +37,11 @@ void put(Family type, uint8_t* items, size_t index, float value) {
 Attention::Attention(Cpu& cpu, const Plan& plan)
     : cpu_(cpu),
       shape_(plan.attention),
-      type_(family_of(plan.kv_type)),
+      keys_(layout_of(plan.kv_type.keys, shape_.head_dim)),
+      values_(layout_of(plan.kv_type.values, shape_.head_dim)),
       group_(shape_.heads / shape_.kv_heads),
       block_rows_(ceil_div(kBlockQueries, group_)),
       part_floats_(shape_.head_dim + kTileRows),
-      keys_bytes_(kPageTokens * shape_.head_dim * item_bytes(plan.kv_type)),
       projected_(plan.max_rows, shape_.query_rows() + 2 * shape_.kv_heads * shape_.head_dim),
       turns_(plan.max_rows, 2 * shape_.rope.frequencies.size()),
       mixed_(plan.max_rows, shape_.heads * shape_.head_dim) {
@@ -52,12 +51,14 @@ Attention::Attention(Cpu& cpu, const Plan& plan)
 }
 
 size_t Attention::page_bytes(const Plan& plan) {
-  return plan.attention_layers * plan.attention.kv_heads * 2 * kPageTokens * plan.attention.head_dim *
-         item_bytes(plan.kv_type);
+  const size_t dims = plan.attention.head_dim;
+  return plan.attention_layers * plan.attention.kv_heads *
+         (layout_of(plan.kv_type.keys, dims).bytes() + layout_of(plan.kv_type.values, dims).bytes());
 }
 
 uint8_t* Attention::keys_of(const Run& run, size_t page, size_t slot, size_t kv_head) const {
-  return HostBuffer::data<uint8_t>(*run.pages[page]) + (slot * shape_.kv_heads + kv_head) * 2 * keys_bytes_;
+  return HostBuffer::data<uint8_t>(*run.pages[page]) +
+         (slot * shape_.kv_heads + kv_head) * (keys_.bytes() + values_.bytes());
 }
 
 float* Attention::query_of(size_t row, size_t head) const {
@@ -79,10 +80,18 @@ void Attention::begin(const Batch& batch) {
     }
   });
   blocks_.clear();
-  for (const Run& run : batch.runs)
-    for (size_t kv_head = 0; kv_head < shape_.kv_heads; ++kv_head)
+  writes_.clear();
+  for (const Run& run : batch.runs) {
+    for (size_t kv_head = 0; kv_head < shape_.kv_heads; ++kv_head) {
       for (size_t first = 0; first < run.rows; first += block_rows_)
         blocks_.push_back({&run, {first, std::min(block_rows_, run.rows - first)}, kv_head});
+      for (size_t first = 0, count = 0; first < run.rows; first += count) {
+        count = std::min(kPageTokens - (run.past + first) % kPageTokens, run.rows - first);
+        for (const KvRole role : {KvRole::kKeys, KvRole::kValues})
+          writes_.push_back({{&run, {first, count}, kv_head}, role});
+      }
+    }
+  }
 }
 
 void Attention::rotate(size_t row, float* head) const {
@@ -107,34 +116,35 @@ void Attention::prepare_queries(const AttentionWeights& weights, const Block& bl
       if (shape_.gated) cpu_.rms_norm(query, cpu_.weights[weights.query_norm], dim, query);
       rotate(row, query);
       cpu_.kernels.scale(query, 1 / std::sqrt(static_cast<float>(dim)), nullptr, dim, query);
+      if (!keys_.is_quantised()) continue;
+      cpu_.kernels.hadamard(query, dim);
+      cpu_.kernels.round_query(query, dim);
     }
   }
 }
 
-// Normalises and rotates the block's keys, and writes them and its values to their pages.
-void Attention::write_keys(const AttentionWeights& weights, const Block& block) const {
+void Attention::write(const AttentionWeights& weights, const Write& write) const {
   const size_t dim = shape_.head_dim;
+  const Block& block = write.block;
+  const bool keys = write.role == KvRole::kKeys;
+  const KvLayout& layout = keys ? keys_ : values_;
+  uint8_t* page =
+      keys_of(*block.run, block.pages() - 1, weights.slot, block.kv_head) + (keys ? 0 : keys_.bytes());
   for (size_t i = block.rows.first; i < block.rows.first + block.rows.count; ++i) {
     if (block.run->past + i < weights.skipped) continue;
     const size_t row = block.run->first_row + i;
-    float* key = projected_.row(row) + shape_.query_rows() + block.kv_head * dim;
-    const float* value = key + shape_.kv_heads * dim;
-    if (shape_.gated) cpu_.rms_norm(key, cpu_.weights[weights.key_norm], dim, key);
-    rotate(row, key);
-
-    const size_t at = weights.place_of(block.run->past + i);
-    uint8_t* keys = keys_of(*block.run, (block.run->past + i) / kPageTokens, weights.slot, block.kv_head);
-    for (size_t d = 0; d < dim; ++d) {
-      put(type_, keys, (at / kTileRows * dim + d) * kTileRows + at % kTileRows, key[d]);
-      put(type_, keys + keys_bytes_, (d / kTileRows * kPageTokens + at) * kTileRows + d % kTileRows,
-          value[d]);
-    }
+    float* head =
+        projected_.row(row) + shape_.query_rows() + (block.kv_head + (keys ? 0 : shape_.kv_heads)) * dim;
+    if (keys && shape_.gated) cpu_.rms_norm(head, cpu_.weights[weights.key_norm], dim, head);
+    if (keys) rotate(row, head);
+    if (layout.is_quantised()) cpu_.kernels.hadamard(head, dim);
+    cpu_.kernels.store_kv(layout, write.role, head, page, weights.place_of(block.run->past + i));
   }
 }
 
 void Attention::attend(const Block& block, const AttentionWeights& weights, size_t page, float* parts) const {
   const uint8_t* keys = keys_of(*block.run, page, weights.slot, block.kv_head);
-  const KvHead head{type_, keys, keys + keys_bytes_, shape_.head_dim, kPageTokens};
+  const KvHead head{keys_, values_, keys, keys + keys_.bytes()};
   std::array<PageQuery, kBlockQueries> queries;
   size_t count = 0;
   const size_t end = block.rows.count * group_;
@@ -173,6 +183,7 @@ void Attention::conclude(const Block& block, const float* totals) const {
     const float* total = totals + index * part_floats_;
     float* out = mixed_.row(row) + head * dim;
     cpu_.kernels.scale(total, 1 / total[dim + 1], nullptr, dim, out);
+    if (values_.is_quantised()) cpu_.kernels.hadamard(out, dim);
     if (shape_.gated) cpu_.kernels.multiply_by_sigmoid(out, query_of(row, head) + dim, dim, out);
   }
 }
@@ -212,8 +223,7 @@ void Attention::store(const AttentionWeights& weights, const Activations& in) {
   const size_t keys_col = shape_.query_rows();
   const size_t values_col = keys_col + shape_.kv_heads * shape_.head_dim;
   cpu_.project(in, rows_, {{weights.key, keys_col}, {weights.value, values_col}}, projected_);
-  cpu_.pool.run(blocks_.size(),
-                [&](size_t index, size_t /*thread*/) { write_keys(weights, blocks_[index]); });
+  cpu_.pool.run(writes_.size(), [&](size_t index, size_t /*thread*/) { write(weights, writes_[index]); });
 }
 
 void Attention::add(const AttentionWeights& weights, const Activations& in, const Activations& sum) {
@@ -221,9 +231,9 @@ void Attention::add(const AttentionWeights& weights, const Activations& in, cons
   const size_t values_col = keys_col + shape_.kv_heads * shape_.head_dim;
   cpu_.project(in, rows_, {{weights.query}, {weights.key, keys_col}, {weights.value, values_col}},
                projected_);
-  cpu_.pool.run(blocks_.size(), [&](size_t index, size_t /*thread*/) {
-    prepare_queries(weights, blocks_[index]);
-    write_keys(weights, blocks_[index]);
+  cpu_.pool.run(writes_.size() + blocks_.size(), [&](size_t index, size_t /*thread*/) {
+    if (index < writes_.size()) return write(weights, writes_[index]);
+    prepare_queries(weights, blocks_[index - writes_.size()]);
   });
   if (blocks_.size() < kBlocksPerThread * cpu_.pool.size())
     attend_by_page(weights);

@@ -7,7 +7,8 @@
 
 namespace quoll {
 
-// The attention mixer. A page is [layer][kv head][keys, values], each laid out as KvHead says.
+// The attention mixer. A page is [layer][kv head][keys, values], each laid out as KvLayout says.
+// Quantised keys and values are stored rotated, so queries are rotated too, and results rotated back.
 //
 // A query attends to each page separately, and the parts are merged in the order of the pages. So
 // the result is the same whether one thread walks all pages or they are shared out.
@@ -35,12 +36,18 @@ class Attention {
     }
   };
 
+  // The keys or the values that a run adds to one page.
+  struct Write {
+    Block block;
+    KvRole role;
+  };
+
   uint8_t* keys_of(const Run& run, size_t page, size_t slot, size_t kv_head) const;
   float* query_of(size_t row, size_t head) const;
   float* slot_of(const Memory& memory, size_t index) const;
   void rotate(size_t row, float* head) const;
   void prepare_queries(const AttentionWeights& weights, const Block& block) const;
-  void write_keys(const AttentionWeights& weights, const Block& block) const;
+  void write(const AttentionWeights& weights, const Write& write) const;
   void attend(const Block& block, const AttentionWeights& weights, size_t page, float* parts) const;
   void merge(const Block& block, size_t page, const float* parts, float* totals) const;
   void conclude(const Block& block, const float* totals) const;
@@ -49,17 +56,17 @@ class Attention {
 
   Cpu& cpu_;
   AttentionShape shape_;
-  Family type_;
+  KvLayout keys_, values_;
   size_t group_;        // query heads for each kv head
   size_t block_rows_;   // at most
   size_t part_floats_;  // of one query's result for a page
-  size_t keys_bytes_;   // of one head in one page
 
   Activations projected_;  // queries with their gates, keys, values
   Activations turns_;      // the cosine and sine of each rotary pair
   Activations mixed_;
   Memory parts_, totals_;
   std::vector<Block> blocks_;
+  std::vector<Write> writes_;
   size_t rows_ = 0;
 };
 

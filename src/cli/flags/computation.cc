@@ -7,13 +7,14 @@ namespace quoll::flags {
 namespace {
 
 KvType kv_type(Options& options, const Value& value) {
-  constexpr std::string_view kQuantised[] = {"q8_0", "q4_0", "q4_1", "iq4_nl", "q5_0", "q5_1"};
-  if (std::ranges::find(kQuantised, ascii_lowercase(trimmed(value.text))) != std::end(kQuantised)) {
-    options.notes.push_back(fmt::format("{} {} runs as f16, which is more exact and takes more memory.",
+  using enum KvType;
+  constexpr std::string_view kBetween[] = {"q4_1", "iq4_nl", "q5_0", "q5_1"};
+  if (std::ranges::find(kBetween, ascii_lowercase(trimmed(value.text))) != std::end(kBetween)) {
+    options.notes.push_back(fmt::format("{} {} runs as q8_0, which is more exact and takes more memory.",
                                         value.source, trimmed(value.text)));
-    return KvType::kF16;
+    return kQ8;
   }
-  return choice<KvType>(value, {{"f16", KvType::kF16}, {"bf16", KvType::kBF16}, {"f32", KvType::kF32}});
+  return choice<KvType>(value, {{"f16", kF16}, {"bf16", kBF16}, {"f32", kF32}, {"q8_0", kQ8}, {"q4_0", kQ4}});
 }
 
 void set_rope_base(Options& options, const Value& value) {
@@ -38,10 +39,11 @@ Groups computation_flags() {
        "An upper limit on --ubatch-size.",
        [](O o, V v) { o.batch_limit = count(v, 1, kMostTokens); }},
       {{"-ctk", "--cache-type-k"}, "TYPE", "LLAMA_ARG_CACHE_TYPE_K",
-       "How attention's keys and values are stored: f16 (the default), bf16 or f32. Quantised types run as f16.",
+       "How attention's keys are stored: f16 (the default), bf16, f32, q8_0 or q4_0. q8_0 is half the size of "
+       "f16, and faster in a long context. q4_1, iq4_nl, q5_0 and q5_1 run as q8_0.",
        [](O o, V v) { o.key_type = kv_type(o, v); }},
       {{"-ctv", "--cache-type-v"}, "TYPE", "LLAMA_ARG_CACHE_TYPE_V",
-       "The same setting: keys and values share one type, which is f32 if the two differ.",
+       "The same for values. A float type that is given for only one of the two serves both.",
        [](O o, V v) { o.value_type = kv_type(o, v); }},
       {{"--kernels"}, "NAME", "QUOLL_KERNELS",
        "avx512-vnni, avx2 or portable. Default: the best that this CPU runs.",

@@ -19,6 +19,14 @@ void set_log_level(Options& options, const Value& value) {
                                                {"critical", LogLevel::kNothing}});
 }
 
+void set_kv_bits(Options& options, const Value& value) {
+  const size_t bits = count(value, 0, 32);
+  const KvType type = bits == 0 || bits > 8 ? KvType::kF16 : bits > 4 ? KvType::kQ8 : KvType::kQ4;
+  options.key_type = options.value_type = type;
+  if (bits != 4 && bits != 8)
+    options.notes.push_back(fmt::format("{} {} runs as {}.", value.source, bits, name_of(type)));
+}
+
 }  // namespace
 
 Groups mlx_flags() {
@@ -50,8 +58,9 @@ Groups mlx_flags() {
   group.ignore("a request waits for as long as its client does", {"--queue-timeout SECONDS"});
   group.ignore("prompts and replies share the places of --parallel", {"--prompt-concurrency N"});
   group.ignore("the prompt cache is limited in bytes, by --cache-ram", {"--prompt-cache-size N"});
-  group.ignore("keys and values are stored as f16, which is more exact and takes more memory",
-               {"--kv-bits N", "--kv-group-size N", "--quantized-kv-start TOKENS"});
+  group.honour("--kv-bits N", "Keys and values as q4_0 for up to 4 bits, q8_0 for up to 8, and else f16.", set_kv_bits);
+  group.ignore("keys and values are stored in one way from the first token on",
+               {"--kv-group-size N", "--quantized-kv-start TOKENS"});
   group.ignore(kNoSpeculation, {"--draft-model --draft-model-path PATH", "--num-draft-tokens N"});
   group.ignore(kNoVision, {"--disable-auto-resize"});
   group.ignore("it is for models that make images",

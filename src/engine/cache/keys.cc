@@ -45,8 +45,9 @@ Key link(const Key& before, std::string_view kind, std::span<const Token> tokens
 Key model_key(const Checkpoint& checkpoint, const Model& model) {
   const Rope& rope = model.config().attention.rope;
   Message message;
-  message.add(fmt::format("{} {} {} {} {}", kArithmeticVersion, QUOLL_VERSION, model.backend().arithmetic(),
-                          static_cast<int>(model.options().kv_type), rope.magnitude));
+  message.add(fmt::format("{} {} {} {} {} {}", kArithmeticVersion, QUOLL_VERSION,
+                          model.backend().arithmetic(), name_of(model.options().kv_type.keys),
+                          name_of(model.options().kv_type.values), rope.magnitude));
   message.add<double>(rope.frequencies);
   if (!checkpoint.is_gguf()) message.add(read_text_file(checkpoint.path() / "config.json"));
 

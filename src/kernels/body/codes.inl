@@ -1,6 +1,6 @@
 // Reading and writing the codes of a group; packed_matrix.h has the layout.
 //
-// A source of codes gives kernels the levels of one step as `part(group, step, plane)`. There is one
+// A source of codes gives kernels the levels of one step as `part(group, step, plane, table)`. There is one
 // plane, unless the levels are too wide for the target's multiplier: then plane 1 counts 16 times.
 
 constexpr size_t kSteps = 8;  // in a group
@@ -8,7 +8,6 @@ constexpr size_t kStepCols = 4;
 constexpr size_t kPanelGroups = kPanelCols / kGroupCols;
 constexpr size_t kExpandedGroupBytes = kSteps * kVectorBytes;
 
-constexpr size_t low_plane_bits(size_t bits) { return bits == 8 ? 8 : bits >= 4 ? 4 : 2; }
 constexpr size_t plane_count(unsigned level_bits) { return level_bits > kMaxLevelBits ? 2 : 1; }
 
 // `width` bits of each byte of `v`, moved from bit `from` to bit `to`.
@@ -18,36 +17,96 @@ QUOLL_INLINE I32 move_bits(I32 v, size_t from, size_t width, size_t to) {
   return v & splat_bits(0x01010101U * (((1U << width) - 1) << to));
 }
 
-// One step's share of a plane that has `width` bits for each code, moved to bit `to`.
-QUOLL_INLINE I32 read_plane(const uint8_t* plane, size_t width, size_t step, size_t to) {
-  return move_bits(load_bits(plane + step * width / 8 * kVectorBytes), step * width % 8, width, to);
+// Some bits of a step's codes: `width` of them, at bit `in_byte` of a vector's bytes.
+struct Piece {
+  size_t vector, in_byte, width, in_code;
+};
+
+struct Pieces {
+  Piece of[3];
+  size_t count;
+};
+
+// Each vector starts with a whole code, which a mask alone reads. The bits above fill other codes in turn.
+template <size_t kBits>
+constexpr std::array<Pieces, kSteps> kPieces = [] {
+  std::array<Pieces, kSteps> steps{};
+  size_t step = 0;
+  Pieces partial{};
+  size_t filled = 0;
+  for (size_t vector = 0; vector < kBits; ++vector) {
+    steps[step++] = {{{vector, 0, kBits, 0}}, 1};
+    for (size_t bit = kBits; bit < 8;) {
+      const size_t width = std::min(8 - bit, kBits - filled);
+      partial.of[partial.count++] = {vector, bit, width, filled};
+      bit += width;
+      filled = (filled + width) % kBits;
+      if (filled == 0) steps[step++] = std::exchange(partial, {});
+    }
+  }
+  return steps;
+}();
+
+template <size_t kBits>
+QUOLL_INLINE I32 read_step(const uint8_t* group, size_t step) {
+  I32 codes = splat_bits(0);
+  QUOLL_UNROLL
+  for (size_t i = 0; i < 3; ++i) {
+    if (i >= kPieces<kBits>[step].count) break;
+    const Piece& piece = kPieces<kBits>[step].of[i];
+    const I32 bits =
+        move_bits(load_bits(group + piece.vector * kVectorBytes), piece.in_byte, piece.width, piece.in_code);
+    codes = i == 0 ? bits : codes | bits;
+  }
+  return codes;
 }
 
-// The reverse, from bit `from` of all eight expanded steps.
-inline void write_plane(const uint8_t* steps, size_t from, size_t width, uint8_t* plane) {
-  const I32 mask = splat_bits(0x01010101U * ((1U << width) - 1));
-  for (size_t vector = 0; vector < width; ++vector) {
-    I32 bits = splat_bits(0);
-    for (size_t at = 0; at < 8; at += width, steps += kVectorBytes)
-      bits = bits | ((load_bits(steps) >> from) & mask) << at;
-    store_bits(plane + vector * kVectorBytes, bits);
+// Packs groups of codes that have a byte each.
+template <size_t kBits>
+void pack_codes(const uint8_t* from, size_t groups, uint8_t* to) {
+  for (size_t group = 0; group < groups; ++group, to += kBits * kVectorBytes) {
+    QUOLL_UNROLL
+    for (size_t step = 0; step < kSteps; ++step, from += kVectorBytes) {
+      QUOLL_UNROLL
+      for (size_t i = 0; i < 3; ++i) {
+        if (i >= kPieces<kBits>[step].count) break;
+        const Piece& piece = kPieces<kBits>[step].of[i];
+        uint8_t* vector = to + piece.vector * kVectorBytes;
+        const I32 bits = move_bits(load_bits(from), piece.in_code, piece.width, piece.in_byte);
+        store_bits(vector, piece.in_byte == 0 ? bits : load_bits(vector) | bits);
+      }
+    }
   }
 }
 
-// Codes as a matrix holds them.
-template <unsigned kBits, Levels kLevels = Levels::kLinear>
+inline void pack_codes(size_t bits, const uint8_t* from, size_t groups, uint8_t* to) {
+  switch (bits) {
+    case 2: return pack_codes<2>(from, groups, to);
+    case 3: return pack_codes<3>(from, groups, to);
+    case 4: return pack_codes<4>(from, groups, to);
+    case 5: return pack_codes<5>(from, groups, to);
+    case 6: return pack_codes<6>(from, groups, to);
+    default: return pack_codes<8>(from, groups, to);
+  }
+}
+
+// Where no levels are looked up, the compiler drops the table.
+QUOLL_INLINE Table table_of(const Levels* levels) {
+  static constexpr Levels kNone{};
+  return load_table((levels != nullptr ? levels : &kNone)->of.data());
+}
+
+// Codes as a matrix holds them. Levels that are wider than their codes come from a table.
+template <unsigned kBits, unsigned kWidth = kBits>
 struct PackedCodes {
-  static constexpr unsigned kLevelBits = kLevels == Levels::kIq4 ? 8 : kLevels == Levels::kFp4 ? 5 : kBits;
+  static constexpr unsigned kLevelBits = kWidth;
   static constexpr size_t kPlanes = plane_count(kLevelBits);
   static constexpr size_t kGroupBytes = kBits * kVectorBytes;
   static constexpr bool kStreamed = true;
 
-  QUOLL_INLINE static I32 part(const uint8_t* group, size_t step, size_t plane) {
-    constexpr size_t kLow = low_plane_bits(kBits);
-    I32 v = read_plane(group, kLow, step, 0);
-    if constexpr (kBits > kLow) v = v | read_plane(group + kLow * kVectorBytes, kBits - kLow, step, kLow);
-    if constexpr (kLevels != Levels::kLinear)
-      v = look_up(kLevels == Levels::kIq4 ? kIq4Levels : kFp4Levels, v);
+  QUOLL_INLINE static I32 part(const uint8_t* group, size_t step, size_t plane, Table table) {
+    I32 v = read_step<kBits>(group, step);
+    if constexpr (kLevelBits > kBits) v = look_up(table, v);
     return kPlanes == 1 ? v : move_bits(v, 4 * plane, 4, 0);
   }
 };
@@ -60,7 +119,7 @@ struct ExpandedCodes {
   static constexpr size_t kGroupBytes = kPlanes * kExpandedGroupBytes;
   static constexpr bool kStreamed = false;
 
-  QUOLL_INLINE static I32 part(const uint8_t* group, size_t step, size_t plane) {
+  QUOLL_INLINE static I32 part(const uint8_t* group, size_t step, size_t plane, Table /*table*/) {
     return load_bits(group + (plane * kSteps + step) * kVectorBytes);
   }
 };
@@ -70,10 +129,16 @@ template <unsigned kBits>
 using ExpandedFor = ExpandedCodes<kMaxLevelBits == 8 ? 8 : std::max(kBits, 4U)>;
 
 template <class Codes>
-void expand_codes(const uint8_t* from, size_t groups, uint8_t* to) {
-  for (size_t group = 0; group < groups; ++group, from += Codes::kGroupBytes) {
+void expand_codes(const uint8_t* from, size_t groups, const Levels* levels, uint8_t* __restrict to) {
+  const Table table = table_of(levels);
+  for (size_t group = 0; group < groups; ++group) {
     QUOLL_UNROLL
-    for (size_t i = 0; i < Codes::kPlanes * kSteps; ++i, to += kVectorBytes)
-      store_bits(to, Codes::part(from, i % kSteps, i / kSteps));
+    for (size_t step = 0; step < kSteps; ++step) {
+      QUOLL_UNROLL
+      for (size_t plane = 0; plane < Codes::kPlanes; ++plane)
+        store_bits(to + (plane * kSteps + step) * kVectorBytes, Codes::part(from, step, plane, table));
+    }
+    from += Codes::kGroupBytes;
+    to += Codes::kPlanes * kExpandedGroupBytes;
   }
 }

@@ -20,6 +20,8 @@ class Header {
     using enum Scales;
     if constexpr (kScales == kHalf) return centred(f16(i));
     if constexpr (kScales == kSignedByte) return centred(f16(0) * to_float(load_i8(bytes_ + kTileRows * i)));
+    if constexpr (kScales == kOddNibble)
+      return centred(f16(0) * to_float(field(i / 2, 4 * (i % 2), 4) << 1 | splat_bits(1)));
     if constexpr (kScales == kExponent) return centred(as_float(byte(i) << 23));
     if constexpr (kScales == kE4M3)  // as the top of an f32, whose exponent's bias is 120 more
       return centred(as_float(field(i, 7, 1) << 31 | field(i, 0, 7) << 20) * splat(0x1p120F));
@@ -68,6 +70,7 @@ inline void decode_factors(const Scheme& scheme, const uint8_t* fields, size_t c
   switch (scheme.scales) {
     case kHalf: return decode_spans<kHalf>(scheme, fields, cols, out);
     case kSignedByte: return decode_spans<kSignedByte>(scheme, fields, cols, out);
+    case kOddNibble: return decode_spans<kOddNibble>(scheme, fields, cols, out);
     case kExponent: return decode_spans<kExponent>(scheme, fields, cols, out);
     case kE4M3: return decode_spans<kE4M3>(scheme, fields, cols, out);
     case kHalfPair: return decode_spans<kHalfPair>(scheme, fields, cols, out);

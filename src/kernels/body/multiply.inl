@@ -5,24 +5,41 @@ struct ExpandedPanel {
   Factors factors;
 };
 
+using ResolvedPanel = uint8_t[kPanelGroups * kResolvedGroupBytes];
+
+// The packed codes of a panel: its own, or those that its indices resolve to in `room`.
+inline const uint8_t* codes_of(const PackedMatrix& matrix, const uint8_t* panel, size_t cols,
+                               ResolvedPanel& room) {
+  const uint8_t* body = panel + matrix.header_bytes(cols);
+  if (matrix.encoding.family == Family::kCodes) return body;
+  resolve_indices(*matrix.encoding.codebook, body, room);
+  return room;
+}
+
 inline void expand_panel(const PackedMatrix& matrix, const CodeKernels& kernels, const uint8_t* panel,
                          size_t cols, ExpandedPanel& out) {
-  const Encoding& encoding = matrix.encoding;
-  if (encoding.family == Family::kCodes) {
-    decode_factors(encoding.scheme, panel, cols, out.factors);
-    kernels.expand(panel + matrix.header_bytes(cols), cols / kGroupCols, out.levels);
-    return;
+  const Scheme& scheme = matrix.encoding.scheme;
+  alignas(kVectorBytes) ResolvedPanel room;
+  decode_factors(scheme, panel, cols, out.factors);
+  kernels.expand(codes_of(matrix, panel, cols, room), cols / kGroupCols, scheme.levels, out.levels);
+}
+
+// For few rows and a codebook, where the look-ups are the limit.
+inline void multiply_resolved(const PackedMatrix& matrix, const uint8_t* panel,
+                              std::span<const Operand> operands, Sums* sums) {
+  const Scheme& scheme = matrix.encoding.scheme;
+  const CodeKernel kernel = code_kernels(matrix.encoding).direct[operands.size() - 1];
+  const size_t panel_bytes = matrix.panel_bytes(kPanelCols);
+  alignas(kVectorBytes) ResolvedPanel room;
+  Factors factors;
+  for (size_t r = 0; r < operands.size(); ++r) store(sums[r], splat(0.0F));
+  for (size_t first = 0; first < matrix.cols; first += kPanelCols, panel += panel_bytes) {
+    for (size_t line = 0; line < panel_bytes; line += kVectorBytes) prefetch(panel, panel_bytes + line);
+    decode_factors(scheme, panel, kPanelCols, factors);
+    kernel({codes_of(matrix, panel, kPanelCols, room), &factors, first / kGroupCols, kPanelGroups,
+            scheme.levels},
+           operands.data(), sums);
   }
-  TilePanels panels;
-  for (size_t row = 0; row < kTileRows; ++row, panel += encoding.block_bytes) {
-    prefetch(panel, kTileRows * encoding.block_bytes);
-    prefetch(panel, kTileRows * encoding.block_bytes + kVectorBytes);
-    encoding.unpack_block({panel}, 0, encoding.scheme, panels[row]);
-  }
-  uint8_t header[kTileRows * (sizeof(Panel) - kPanelCols)];
-  write_header(encoding.scheme, panels, cols, header);
-  decode_factors(encoding.scheme, header, cols, out.factors);
-  interleave_codes(panels, kPanelGroups, out.levels);
 }
 
 // For few rows, where memory is the limit: `count` tiles, `stride` bytes apart, a group of each in turn.
@@ -42,8 +59,9 @@ inline void multiply_packed(const PackedMatrix& matrix, const uint8_t* first_til
         prefetch(panel, i * stride + kPrefetchBytes + line);
       decode_factors(matrix.encoding.scheme, panel + i * stride, cols, factors[i]);
     }
-    kernel({panel + header, factors, first / kGroupCols, cols / kGroupCols, count, stride}, operands.data(),
-           sums);
+    kernel({panel + header, factors, first / kGroupCols, cols / kGroupCols, matrix.encoding.scheme.levels,
+            count, stride},
+           operands.data(), sums);
   }
 }
 
@@ -106,9 +124,12 @@ void multiply(const PackedMatrix& matrix, size_t first_tile, size_t tiles, std::
     }
     return;
   }
+  const auto multiply_tile = matrix.encoding.is_float()       ? multiply_floats
+                             : operands.size() <= kDirectRows ? multiply_resolved
+                                                              : multiply_expanded;
   for (size_t tile = 0; tile < tiles; ++tile) {
-    (matrix.encoding.is_float() ? multiply_floats : multiply_expanded)(matrix, weights + tile * tile_bytes,
-                                                                       operands, sums);
+    for (const Operand& operand : operands) prefetch(operand.out, tile * kVectorBytes);
+    multiply_tile(matrix, weights + tile * tile_bytes, operands, sums);
     deliver(sums, operands, tile, sink);
   }
 }

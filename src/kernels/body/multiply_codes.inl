@@ -11,6 +11,7 @@ struct Panels {
   const uint8_t* codes;
   const Factors* factors;  // one for each
   size_t first_group, groups;
+  const Levels* levels = nullptr;
   size_t count = 1;   // more only for packed codes
   size_t stride = 0;  // from one's codes to the next's
 };
@@ -19,8 +20,8 @@ using CodeKernel = void (*)(const Panels& panels, const Operand* operands, Sums*
 
 // The dot products of one span, which starts at step `first` of a group.
 template <class Codes, size_t kSpanSteps, size_t kRows>
-QUOLL_INLINE void dot_span(const uint8_t* codes, size_t first, const Q8Group* const (&rows)[kRows],
-                           size_t group, I32 (&dots)[kRows]) {
+QUOLL_INLINE void dot_span(const uint8_t* codes, Table table, size_t first,
+                           const Q8Group* const (&rows)[kRows], size_t group, I32 (&dots)[kRows]) {
   constexpr size_t kRun =
       std::min(kSpanSteps, steps_before_widening(Codes::kPlanes == 2 ? 4 : Codes::kLevelBits));
   I32 partials[kRows];
@@ -30,7 +31,7 @@ QUOLL_INLINE void dot_span(const uint8_t* codes, size_t first, const Q8Group* co
     const size_t step = first + i % kSpanSteps;
     // Loading the activations again for the second plane is cheaper than keeping them on the stack.
     if (kRows > 1 && i == kSpanSteps) asm volatile("" ::: "memory");
-    I32 levels = Codes::part(codes, step, plane);
+    I32 levels = Codes::part(codes, step, plane, table);
     if constexpr (kRows > 1) pin(levels);
     QUOLL_UNROLL
     for (size_t r = 0; r < kRows; ++r) {
@@ -45,7 +46,7 @@ QUOLL_INLINE void dot_span(const uint8_t* codes, size_t first, const Q8Group* co
 }
 
 template <class Codes, size_t kSpan, size_t kRows>
-QUOLL_INLINE void multiply_group(const uint8_t* codes, const Factors& factors,
+QUOLL_INLINE void multiply_group(const uint8_t* codes, Table table, const Factors& factors,
                                  const Q8Group* const (&rows)[kRows], size_t group, Sums* sums) {
   constexpr size_t kSpans = kGroupCols / kSpan;
   if constexpr (Codes::kStreamed) {
@@ -56,7 +57,7 @@ QUOLL_INLINE void multiply_group(const uint8_t* codes, const Factors& factors,
   QUOLL_UNROLL
   for (size_t span = 0; span < kSpans; ++span) {
     I32 dots[kRows];
-    dot_span<Codes, kSteps / kSpans>(codes, span * kSteps / kSpans, rows, group, dots);
+    dot_span<Codes, kSteps / kSpans>(codes, table, span * kSteps / kSpans, rows, group, dots);
     const F32 scales = load(factors.scales[kSpans * group + span]);
     const F32 offsets = load(factors.offsets[kSpans * group + span]);
     QUOLL_UNROLL
@@ -71,12 +72,13 @@ QUOLL_INLINE void multiply_group(const uint8_t* codes, const Factors& factors,
 template <class Codes, size_t kSpan, size_t kRows>
 void multiply_panels(const Panels& given, const Operand* operands, Sums* sums) {
   const Panels panels = given;  // a copy, which stores to the sums cannot alias
+  const Table table = table_of(panels.levels);
   const Q8Group* rows[kRows];
   QUOLL_UNROLL
   for (size_t r = 0; r < kRows; ++r) rows[r] = operands[r].codes + panels.first_group;
   for (size_t group = 0; group < panels.groups; ++group)
     for (size_t i = 0; i < (Codes::kStreamed ? panels.count : 1); ++i)
-      multiply_group<Codes, kSpan>(panels.codes + i * panels.stride + group * Codes::kGroupBytes,
+      multiply_group<Codes, kSpan>(panels.codes + i * panels.stride + group * Codes::kGroupBytes, table,
                                    panels.factors[i], rows, group, sums + i * kRows);
 }
 
@@ -85,8 +87,8 @@ constexpr size_t kDirectRows = std::min<size_t>(kCodeBlock, 4);
 
 // The kernels for one kind of codes. Arrays are indexed by the number of rows, less one.
 struct CodeKernels {
-  std::array<CodeKernel, kDirectRows> direct;  // null for codebooks
-  void (*expand)(const uint8_t* from, size_t groups, uint8_t* to);
+  std::array<CodeKernel, kDirectRows> direct;
+  void (*expand)(const uint8_t* from, size_t groups, const Levels* levels, uint8_t* to);
   std::array<CodeKernel, kCodeBlock> expanded;
   size_t planes;
 };
@@ -96,30 +98,35 @@ constexpr std::array<CodeKernel, sizeof...(kIndex)> panel_kernels(std::index_seq
   return {multiply_panels<Codes, kSpan, kIndex + 1>...};
 }
 
-template <size_t kSpan, unsigned kBits, Levels kLevels = Levels::kLinear,
-          class Codes = PackedCodes<kBits, kLevels>>
+template <size_t kSpan, unsigned kBits, unsigned kLevelBits = kBits,
+          class Codes = PackedCodes<kBits, kLevelBits>>
 constexpr CodeKernels kPackedKernels = {
     panel_kernels<Codes, kSpan>(std::make_index_sequence<kDirectRows>()), expand_codes<Codes>,
-    panel_kernels<ExpandedFor<Codes::kLevelBits>, kSpan>(std::make_index_sequence<kCodeBlock>()),
-    Codes::kPlanes};
+    panel_kernels<ExpandedFor<kLevelBits>, kSpan>(std::make_index_sequence<kCodeBlock>()), Codes::kPlanes};
 
-template <size_t kSpan>
-constexpr CodeKernels kCodebookKernels = {
-    {}, nullptr, panel_kernels<ExpandedFor<kCodebookBits>, kSpan>(std::make_index_sequence<kCodeBlock>()), 1};
+template <unsigned kBits, unsigned kLevelBits = kBits>
+const CodeKernels& for_span(size_t span) {
+  return span == 16 ? kPackedKernels<16, kBits, kLevelBits> : kPackedKernels<32, kBits, kLevelBits>;
+}
 
-// Only the combinations that some file type has are compiled.
+// Only the combinations that some file type has are compiled. Indices resolve to codes of four bits.
 inline const CodeKernels& code_kernels(const Encoding& encoding) {
-  const bool narrow = encoding.scheme.span == 16;
-  if (encoding.family == Family::kCodebook) return narrow ? kCodebookKernels<16> : kCodebookKernels<32>;
-  if (encoding.scheme.levels == Levels::kIq4) return kPackedKernels<32, 4, Levels::kIq4>;
-  if (encoding.scheme.levels == Levels::kFp4)
-    return narrow ? kPackedKernels<16, 4, Levels::kFp4> : kPackedKernels<32, 4, Levels::kFp4>;
-  switch (encoding.scheme.bits) {
-    case 2: return narrow ? kPackedKernels<16, 2> : kPackedKernels<32, 2>;
-    case 3: return narrow ? kPackedKernels<16, 3> : kPackedKernels<32, 3>;
+  const Scheme& scheme = encoding.scheme;
+  if (scheme.levels != nullptr) {
+    if (scheme.bits == 3 && encoding.family == Family::kCodes) return for_span<3, 7>(scheme.span);
+    switch (scheme.levels->bits) {
+      case 5: return for_span<4, 5>(scheme.span);
+      case 6: return kPackedKernels<32, 4, 6>;
+      case 7: return for_span<4, 7>(scheme.span);
+      default: return kPackedKernels<32, 4, 8>;
+    }
+  }
+  switch (scheme.bits) {
+    case 2: return for_span<2>(scheme.span);
+    case 3: return for_span<3>(scheme.span);
     case 4: return kPackedKernels<32, 4>;
     case 5: return kPackedKernels<32, 5>;
-    case 6: return narrow ? kPackedKernels<16, 6> : kPackedKernels<32, 6>;
+    case 6: return for_span<6>(scheme.span);
     default: return kPackedKernels<32, 8>;
   }
 }

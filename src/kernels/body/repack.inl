@@ -22,23 +22,34 @@ inline void interleave_codes(const TilePanels& panels, size_t groups, uint8_t* s
                      steps + group * kExpandedGroupBytes);
 }
 
-inline void repack_codes(const StoredBytes& from, size_t rows, const PackedMatrix& matrix, uint8_t* to) {
-  const Encoding& encoding = matrix.encoding;
-  const size_t bits = encoding.scheme.bits;
-  const size_t low = low_plane_bits(bits);
+// From a codebook type's interleaved groups to codes, for a matrix that spends memory to spare the look-ups.
+inline void resolve_for_good(const Encoding& stored, uint8_t* steps, uint8_t* to) {
+  alignas(kVectorBytes) uint8_t indices[kPanelGroups * kResolvedGroupBytes];
+  pack_indices(*stored.codebook, steps, indices);
+  if (stored.scheme.bits == 4) return resolve_indices(*stored.codebook, indices, to);
+  alignas(kVectorBytes) uint8_t nibbles[kPanelGroups * kResolvedGroupBytes];
+  resolve_indices(*stored.codebook, indices, nibbles);
+  expand_codes<PackedCodes<4>>(nibbles, kPanelGroups, nullptr, steps);
+  pack_codes(stored.scheme.bits, steps, kPanelGroups, to);
+}
+
+inline void repack_codes(const Encoding& stored, const StoredBytes& from, size_t rows,
+                         const PackedMatrix& matrix, uint8_t* to) {
   TilePanels panels = {};
-  alignas(kVectorBytes) uint8_t steps[kPanelGroups][kExpandedGroupBytes];
-  for (size_t first = 0; first < matrix.cols; first += kPanelCols) {
+  alignas(kVectorBytes) uint8_t steps[kPanelGroups * kExpandedGroupBytes];
+  for (size_t first = 0; first < matrix.cols; first += kPanelCols, to += matrix.panel_bytes(kPanelCols)) {
     const size_t cols = std::min(kPanelCols, matrix.cols - first);
     for (size_t row = 0; row < rows; ++row)
-      encoding.unpack(encoding.advance(from, row * matrix.cols + first), cols, panels[row]);
-    write_header(encoding.scheme, panels, cols, to);
-    to += matrix.header_bytes(cols);
-    interleave_codes(panels, cols / kGroupCols, reinterpret_cast<uint8_t*>(steps));
-    for (size_t group = 0; group < cols / kGroupCols; ++group, to += bits * kVectorBytes) {
-      write_plane(steps[group], 0, low, to);
-      write_plane(steps[group], low, bits - low, to + low * kVectorBytes);
-    }
+      stored.unpack(stored.advance(from, row * matrix.cols + first), cols, panels[row]);
+    write_header(stored.scheme, panels, cols, to);
+    interleave_codes(panels, cols / kGroupCols, steps);
+    uint8_t* body = to + matrix.header_bytes(cols);
+    if (matrix.encoding.family == Family::kCodebook)
+      pack_indices(*stored.codebook, steps, body);
+    else if (stored.family == Family::kCodebook)
+      resolve_for_good(stored, steps, body);
+    else
+      pack_codes(stored.scheme.bits, steps, cols / kGroupCols, body);
   }
 }
 
@@ -52,20 +63,13 @@ void transpose_items(const uint8_t* from, size_t rows, size_t cols, uint8_t* to)
                     kKept);
 }
 
-inline void transpose_blocks(const uint8_t* from, size_t rows, size_t blocks, size_t bytes, uint8_t* to) {
-  for (size_t row = 0; row < rows; ++row)
-    for (size_t block = 0; block < blocks; ++block)
-      std::memcpy(to + (block * kTileRows + row) * bytes, from + (row * blocks + block) * bytes, bytes);
-}
-
 void repack(const Encoding& stored, const StoredBytes& from, size_t rows, const PackedMatrix& matrix,
             size_t tile) {
   uint8_t* to = matrix.data + tile * matrix.tile_bytes();
   if (rows < kTileRows) std::memset(to, 0, matrix.tile_bytes());
   switch (matrix.encoding.family) {
-    case Family::kCodes: return repack_codes(from, rows, matrix, to);
-    case Family::kCodebook:
-      return transpose_blocks(from.blocks, rows, matrix.cols / kPanelCols, stored.block_bytes, to);
+    case Family::kCodes:
+    case Family::kCodebook: return repack_codes(stored, from, rows, matrix, to);
     case Family::kF32: return transpose_items<4, 4>(from.blocks, rows, matrix.cols, to);
     case Family::kF16:
     case Family::kBF16:

@@ -4,11 +4,14 @@ namespace {
 // clang-format off
 #include "kernels/body/vector.inl"
 #include "kernels/body/codes.inl"
+#include "kernels/body/codebooks.inl"
 #include "kernels/body/factors.inl"
 #include "kernels/body/repack.inl"
 #include "kernels/body/multiply_floats.inl"
 #include "kernels/body/multiply_codes.inl"
 #include "kernels/body/multiply.inl"
+#include "kernels/body/kv_store.inl"
+#include "kernels/body/multiply_shorts.inl"
 #include "kernels/body/attention.inl"
 #include "kernels/body/delta_net.inl"
 #include "kernels/body/probes.inl"
@@ -28,6 +31,9 @@ extern constinit const Kernels kKernels = {
     .multiply_by_sigmoid = multiply_by_sigmoid,
     .convolve = convolve,
     .delta_rule = delta_rule,
+    .hadamard = hadamard,
+    .store_kv = store_kv,
+    .round_query = round_query,
     .attend = attend,
     .probe_reads = probe_reads,
     .probe_int8 = probe_int8,

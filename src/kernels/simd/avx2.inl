@@ -4,6 +4,7 @@
 constexpr std::string_view kName = "avx2";
 constexpr size_t kCodeBlock = 4;
 constexpr size_t kFloatBlock = 6;
+constexpr size_t kShortBlock = 4;
 
 // vpmaddubsw adds two products into 16 bits, which saturate if a level has 8 bits.
 constexpr unsigned kMaxLevelBits = 7;
@@ -66,6 +67,7 @@ QUOLL_INLINE void store_bits(uint8_t* to, I32 v) {
   _mm256_storeu_si256(reinterpret_cast<__m256i*>(to + 32), v.high);
 }
 QUOLL_INLINE void store_i8(int8_t* to, I32 v) { store_16_bytes(to, v.low, v.high); }
+QUOLL_INLINE void store_i16(int16_t* to, I32 v) { store_16_shorts(to, v.low, v.high); }
 QUOLL_INLINE I32 operator+(I32 a, I32 b) {
   return {_mm256_add_epi32(a.low, b.low), _mm256_add_epi32(a.high, b.high)};
 }
@@ -75,6 +77,9 @@ QUOLL_INLINE I32 operator&(I32 a, I32 b) {
 QUOLL_INLINE I32 operator|(I32 a, I32 b) {
   return {_mm256_or_si256(a.low, b.low), _mm256_or_si256(a.high, b.high)};
 }
+QUOLL_INLINE I32 operator^(I32 a, I32 b) {
+  return {_mm256_xor_si256(a.low, b.low), _mm256_xor_si256(a.high, b.high)};
+}
 QUOLL_INLINE I32 operator<<(I32 v, size_t bits) {
   const int count = static_cast<int>(bits);
   return {_mm256_slli_epi32(v.low, count), _mm256_slli_epi32(v.high, count)};
@@ -83,9 +88,18 @@ QUOLL_INLINE I32 operator>>(I32 v, size_t bits) {
   const int count = static_cast<int>(bits);
   return {_mm256_srli_epi32(v.low, count), _mm256_srli_epi32(v.high, count)};
 }
-QUOLL_INLINE I32 look_up(const std::array<uint8_t, 16>& table, I32 indices) {
-  const __m256i entries = _mm256_broadcastsi128_si256(load_128(&table));
-  return {_mm256_shuffle_epi8(entries, indices.low), _mm256_shuffle_epi8(entries, indices.high)};
+
+struct Table {
+  __m256i entries;
+};
+QUOLL_INLINE Table load_table(const uint8_t* from) { return {_mm256_broadcastsi128_si256(load_128(from))}; }
+QUOLL_INLINE I32 look_up(Table table, I32 indices) {
+  return {_mm256_shuffle_epi8(table.entries, indices.low), _mm256_shuffle_epi8(table.entries, indices.high)};
+}
+template <class Index>
+QUOLL_INLINE I32 gather(const uint32_t* entries, const uint8_t* vector, size_t field) {
+  const uint8_t* indices = vector + field * sizeof(Index);
+  return {gather_8<Index>(entries, indices), gather_8<Index>(entries, indices + 32)};
 }
 
 QUOLL_INLINE F32 to_float(I32 v) { return {_mm256_cvtepi32_ps(v.low), _mm256_cvtepi32_ps(v.high)}; }
@@ -102,6 +116,19 @@ QUOLL_INLINE I32 dot_add(I32 partial, I32 levels, I32 codes) {
 QUOLL_INLINE I32 widen(I32 partial, int16_t factor) {
   const __m256i factors = _mm256_set1_epi16(factor);
   return {_mm256_madd_epi16(partial.low, factors), _mm256_madd_epi16(partial.high, factors)};
+}
+
+QUOLL_INLINE I32 signed_field(I32 v, size_t from, size_t width) {
+  const int above = static_cast<int>(16 - from - width);
+  const int rest = static_cast<int>(16 - width);
+  if (above > 0) v = {_mm256_slli_epi16(v.low, above), _mm256_slli_epi16(v.high, above)};
+  return {_mm256_srai_epi16(v.low, rest), _mm256_srai_epi16(v.high, rest)};
+}
+QUOLL_INLINE I32 multiply_shorts(I32 a, I32 b) {
+  return {_mm256_mullo_epi16(a.low, b.low), _mm256_mullo_epi16(a.high, b.high)};
+}
+QUOLL_INLINE I32 dot_shorts(I32 sum, I32 a, I32 b) {
+  return sum + I32{_mm256_madd_epi16(a.low, b.low), _mm256_madd_epi16(a.high, b.high)};
 }
 
 QUOLL_INLINE void pin(I32& v) { asm volatile("" : "+x"(v.low), "+x"(v.high)); }

@@ -6,6 +6,7 @@ constexpr std::string_view kName = "avx512-vnni";
 // vpdpbusd takes four cycles and two start in each, so at least eight sums must be in flight.
 constexpr size_t kCodeBlock = 10;
 constexpr size_t kFloatBlock = 12;
+constexpr size_t kShortBlock = 8;
 
 // vpdpbusd sums straight into 32 bits.
 constexpr unsigned kMaxLevelBits = 8;
@@ -49,17 +50,28 @@ QUOLL_INLINE void store_bits(uint8_t* to, I32 v) { _mm512_storeu_si512(to, v.all
 QUOLL_INLINE void store_i8(int8_t* to, I32 v) {
   store_16_bytes(to, _mm512_castsi512_si256(v.all), _mm512_extracti64x4_epi64(v.all, 1));
 }
+QUOLL_INLINE void store_i16(int16_t* to, I32 v) {
+  store_16_shorts(to, _mm512_castsi512_si256(v.all), _mm512_extracti64x4_epi64(v.all, 1));
+}
 QUOLL_INLINE I32 operator+(I32 a, I32 b) { return {_mm512_add_epi32(a.all, b.all)}; }
 QUOLL_INLINE I32 operator&(I32 a, I32 b) { return {_mm512_and_si512(a.all, b.all)}; }
 QUOLL_INLINE I32 operator|(I32 a, I32 b) { return {_mm512_or_si512(a.all, b.all)}; }
+QUOLL_INLINE I32 operator^(I32 a, I32 b) { return {_mm512_xor_si512(a.all, b.all)}; }
 QUOLL_INLINE I32 operator<<(I32 v, size_t bits) {
   return {_mm512_slli_epi32(v.all, static_cast<unsigned>(bits))};
 }
 QUOLL_INLINE I32 operator>>(I32 v, size_t bits) {
   return {_mm512_srli_epi32(v.all, static_cast<unsigned>(bits))};
 }
-QUOLL_INLINE I32 look_up(const std::array<uint8_t, 16>& table, I32 indices) {
-  return {_mm512_shuffle_epi8(_mm512_broadcast_i32x4(load_128(&table)), indices.all)};
+
+using Table = I32;
+QUOLL_INLINE Table load_table(const uint8_t* from) { return {_mm512_broadcast_i32x4(load_128(from))}; }
+QUOLL_INLINE I32 look_up(Table table, I32 indices) { return {_mm512_shuffle_epi8(table.all, indices.all)}; }
+template <class Index>
+QUOLL_INLINE I32 gather(const uint32_t* entries, const uint8_t* vector, size_t field) {
+  const uint8_t* indices = vector + field * sizeof(Index);
+  return {_mm512_inserti64x4(_mm512_castsi256_si512(gather_8<Index>(entries, indices)),
+                             gather_8<Index>(entries, indices + 32), 1)};
 }
 
 QUOLL_INLINE F32 to_float(I32 v) { return {_mm512_cvtepi32_ps(v.all)}; }
@@ -71,6 +83,13 @@ QUOLL_INLINE I32 dot_add(I32 partial, I32 levels, I32 codes) {
 }
 QUOLL_INLINE I32 dot_start(I32 levels, I32 codes) { return dot_add(splat_bits(0), levels, codes); }
 QUOLL_INLINE I32 widen(I32 partial, int16_t /*factor*/) { return partial; }  // one plane, so the factor is 1
+
+QUOLL_INLINE I32 signed_field(I32 v, size_t from, size_t width) {
+  if (from + width < 16) v = {_mm512_slli_epi16(v.all, static_cast<int>(16 - from - width))};
+  return {_mm512_srai_epi16(v.all, static_cast<int>(16 - width))};
+}
+QUOLL_INLINE I32 multiply_shorts(I32 a, I32 b) { return {_mm512_mullo_epi16(a.all, b.all)}; }
+QUOLL_INLINE I32 dot_shorts(I32 sum, I32 a, I32 b) { return {_mm512_dpwssd_epi32(sum.all, a.all, b.all)}; }
 
 #ifdef SIMDE_VERSION
 QUOLL_INLINE void pin(I32& /*v*/) {}

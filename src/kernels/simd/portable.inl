@@ -3,9 +3,11 @@
 
 constexpr std::string_view kName = "portable";
 
-// Rows of activations whose sums a kernel keeps in registers, for quantised and for float weights.
+// Rows of activations whose sums a kernel keeps in registers, for quantised and for float weights, and for
+// quantised keys and values.
 constexpr size_t kCodeBlock = 2;
 constexpr size_t kFloatBlock = 2;
+constexpr size_t kShortBlock = 2;
 
 // Wider levels are multiplied as two planes of four bits.
 constexpr unsigned kMaxLevelBits = 7;
@@ -56,9 +58,23 @@ inline void store_bits(uint8_t* to, I32 v) { store_bytes(to, v); }
 inline void store_i8(int8_t* to, I32 v) {
   for (size_t i = 0; i < 16; ++i) to[i] = static_cast<int8_t>(v[i]);
 }
+inline void store_i16(int16_t* to, I32 v) {
+  for (size_t i = 0; i < 16; ++i) to[i] = static_cast<int16_t>(v[i]);
+}
+
+// For each lane of the vector in memory, the entry that its `field`-th Index names.
+template <class Index>
+inline I32 gather(const uint32_t* entries, const uint8_t* vector, size_t field) {
+  I32 v;
+  for (size_t i = 0; i < 16; ++i) v[i] = entries[load_bytes<Index>(vector + 4 * i + field * sizeof(Index))];
+  return v;
+}
+
+using Table = const uint8_t*;  // of 16 bytes
+inline Table load_table(const uint8_t* from) { return from; }
 
 // Replaces each of the 64 bytes, all below 16, by its entry.
-inline I32 look_up(const std::array<uint8_t, 16>& table, I32 indices) {
+inline I32 look_up(Table table, I32 indices) {
   auto bytes = load_bytes<std::array<uint8_t, 64>>(&indices);
   for (uint8_t& byte : bytes) byte = table[byte];
   return load_bytes<I32>(&bytes);
@@ -92,6 +108,22 @@ inline I32 dot_add(I32 partial, I32 levels, I32 codes) {
 inline I32 widen(I32 partial, int16_t factor) {
   return reinterpret_cast<I32>(
       ((reinterpret_cast<Signed>(partial << 16) >> 16) + (reinterpret_cast<Signed>(partial) >> 16)) * factor);
+}
+
+// These three take a vector as 32 signed numbers of 16 bits.
+inline I32 signed_field(I32 v, size_t from, size_t width) {
+  const auto top =
+      reinterpret_cast<SignedShorts>(reinterpret_cast<Shorts>(v) << static_cast<int>(16 - from - width));
+  return reinterpret_cast<I32>(top >> static_cast<int>(16 - width));
+}
+inline I32 multiply_shorts(I32 a, I32 b) {
+  return reinterpret_cast<I32>(reinterpret_cast<Shorts>(a) * reinterpret_cast<Shorts>(b));
+}
+// Adds the two products of each lane to its 32 bits.
+inline I32 dot_shorts(I32 sum, I32 a, I32 b) {
+  const Signed low = (reinterpret_cast<Signed>(a << 16) >> 16) * (reinterpret_cast<Signed>(b << 16) >> 16);
+  const Signed high = (reinterpret_cast<Signed>(a) >> 16) * (reinterpret_cast<Signed>(b) >> 16);
+  return sum + reinterpret_cast<I32>(low) + reinterpret_cast<I32>(high);
 }
 
 // Makes the compiler have the value in a register here. Left alone it reorders integer sums into

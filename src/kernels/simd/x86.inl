@@ -36,6 +36,27 @@ QUOLL_INLINE void store_16_bytes(int8_t* to, __m256i low, __m256i high) {
                    _mm_packs_epi16(_mm256_castsi256_si128(words), _mm256_extracti128_si256(words, 1)));
 }
 
+QUOLL_INLINE void store_16_shorts(int16_t* to, __m256i low, __m256i high) {
+  _mm256_storeu_si256(reinterpret_cast<__m256i*>(to),
+                      _mm256_permute4x64_epi64(_mm256_packs_epi32(low, high), 0xD8));
+}
+
+// The entries for eight indices that lie four bytes apart. vpgatherdd is slower on AMD's CPUs, and on Intel's
+// with the microcode against Downfall.
+template <class Index>
+QUOLL_INLINE __m256i gather_8(const uint32_t* entries, const uint8_t* indices) {
+  asm("" : "+r"(indices));  // or indices that were just stored are extracted from their vector, one by one
+  __m256i all[8];
+  QUOLL_UNROLL
+  for (size_t i = 0; i < 8; ++i)
+    all[i] = _mm256_set1_epi32(static_cast<int>(entries[load_bytes<Index>(indices + 4 * i)]));
+  const __m256i low = _mm256_blend_epi32(_mm256_blend_epi32(all[0], all[1], 0x02),
+                                         _mm256_blend_epi32(all[2], all[3], 0x08), 0x0C);
+  const __m256i high = _mm256_blend_epi32(_mm256_blend_epi32(all[4], all[5], 0x20),
+                                          _mm256_blend_epi32(all[6], all[7], 0x80), 0xC0);
+  return _mm256_blend_epi32(low, high, 0xF0);
+}
+
 // Turns 16 rows of 32 bytes, `stride` apart, into [8 steps][16 rows][4 bytes].
 QUOLL_INLINE void interleave_group(const uint8_t* rows, size_t stride, uint8_t* steps) {
   QUOLL_UNROLL

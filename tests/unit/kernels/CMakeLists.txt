@@ -1,4 +1,4 @@
-quoll_test(kernels SOURCES multiply_test.cc vector_test.cc LIBRARIES quoll_kernels quoll_test_support)
+quoll_test(kernels SOURCES attention_test.cc multiply_test.cc vector_test.cc LIBRARIES quoll_kernels quoll_test_support)
 
 # The AVX-512 target again, on the stand-ins that SIMDe builds from AVX2, for machines that lack it.
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")

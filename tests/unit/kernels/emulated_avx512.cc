@@ -19,6 +19,9 @@ using __m512i = simde__m512i;
 
 #undef _mm512_slli_epi32
 #undef _mm512_srli_epi32
+#undef _mm512_slli_epi16
+#undef _mm512_srai_epi16
+#undef _mm512_inserti64x4
 #undef _mm512_extracti64x4_epi64
 
 // clang-format off
@@ -27,7 +30,9 @@ FROM_SIMDE(mul_ps) FROM_SIMDE(div_ps) FROM_SIMDE(max_ps) FROM_SIMDE(min_ps) FROM
 FROM_SIMDE(castps_si512) FROM_SIMDE(castsi512_ps) FROM_SIMDE(castps512_ps256) FROM_SIMDE(castsi512_si256)
 FROM_SIMDE(set1_epi32) FROM_SIMDE(loadu_si512) FROM_SIMDE(storeu_si512)
 FROM_SIMDE(add_epi32) FROM_SIMDE(and_si512) FROM_SIMDE(or_si512) FROM_SIMDE(slli_epi32) FROM_SIMDE(srli_epi32)
-FROM_SIMDE(shuffle_epi8) FROM_SIMDE(broadcast_i32x4) FROM_SIMDE(dpbusd_epi32)
+FROM_SIMDE(shuffle_epi8) FROM_SIMDE(broadcast_i32x4) FROM_SIMDE(dpbusd_epi32) FROM_SIMDE(xor_si512)
+FROM_SIMDE(slli_epi16) FROM_SIMDE(srai_epi16) FROM_SIMDE(mullo_epi16) FROM_SIMDE(dpwssd_epi32)
+FROM_SIMDE(castsi256_si512) FROM_SIMDE(inserti64x4)
     // clang-format on
 
     // SIMDe insists on a constant here.

@@ -3,8 +3,6 @@
 
 #include <cmath>
 
-#include "base/bytes.h"
-#include "base/half.h"
 #include "kernels/targets.h"
 #include "support/random_weights.h"
 
@@ -102,41 +100,6 @@ TEST_P(Vector, DeltaRuleFollowsTheTextbookOrder) {
         read += (column[i] += step.key[i] * step.beta * (step.value[col] - recalled)) * step.query[i];
       ASSERT_NEAR(step.out[col], read, 1e-5);
     }
-  }
-}
-
-TEST_P(Vector, AttentionSeesOnlyVisiblePositionsAndIgnoresItsNeighbours) {
-  constexpr size_t kDim = 32, kPositions = 64, kOut = kDim + 2;
-  const size_t visible[] = {1, 2, 15, 16, 17, 31, 33, 40, 41, 47, 48, 63, 64};
-  std::vector<uint16_t> keys, values;
-  for (const float x : floats(kDim * kPositions, 2)) keys.push_back(to_f16(x));
-  for (const float x : floats(kDim * kPositions)) values.push_back(to_f16(x));
-  const KvHead head{Family::kF16, reinterpret_cast<uint8_t*>(keys.data()),
-                    reinterpret_cast<uint8_t*>(values.data()), kDim, kPositions};
-  const std::vector<float> q = floats(std::size(visible) * kDim);
-  std::vector<float> together(std::size(visible) * kOut);
-  std::vector<PageQuery> queries;
-  for (size_t i = 0; i < std::size(visible); ++i)
-    queries.push_back({&q[i * kDim], visible[i], &together[i * kOut]});
-  kernels.attend(head, queries);
-
-  for (const PageQuery& query : queries) {
-    double total = 0, mixed[kDim] = {};
-    for (size_t p = 0; p < query.visible; ++p) {
-      double score = 0;
-      for (size_t d = 0; d < kDim; ++d)
-        score += query.query[d] * from_f16(keys[(p / 16 * kDim + d) * 16 + p % 16]);
-      total += std::exp(score);
-      for (size_t d = 0; d < kDim; ++d)
-        mixed[d] += std::exp(score) * from_f16(values[(d / 16 * kPositions + p) * 16 + d % 16]);
-    }
-    EXPECT_NEAR(query.out[kDim] + std::log(query.out[kDim + 1]), std::log(total), 1e-5);
-    for (size_t d = 0; d < kDim; ++d) ASSERT_NEAR(query.out[d] / query.out[kDim + 1], mixed[d] / total, 1e-5);
-
-    std::vector<float> alone(kOut);
-    const PageQuery single{query.query, query.visible, alone.data()};
-    kernels.attend(head, {&single, 1});
-    EXPECT_THAT(alone, testing::ElementsAreArray(query.out, kOut));
   }
 }
 

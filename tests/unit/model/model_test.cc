@@ -52,7 +52,7 @@ Logits extend(Model& model, Sequence& sequence, const Tokens& tokens, size_t end
 
 class Forward : public testing::TestWithParam<TinyKind> {
  protected:
-  Model load(size_t threads, KvType kv_type = KvType::kF16) const {
+  Model load(size_t threads, KvTypes kv_type = {}) const {
     return {checkpoint,
             make_cpu_backend({.threads = threads}),
             {.kv_type = kv_type, .max_rows = kLength, .max_output_rows = kLength}};
@@ -204,13 +204,34 @@ TEST_P(Forward, TheHiddenStateIsWhatTheHeadMultiplies) {
 }
 
 TEST_P(Forward, EveryKvTypeIsIndependentOfChunking) {
-  for (const KvType type : {KvType::kBF16, KvType::kF32}) {
+  using enum KvType;
+  for (const KvTypes type : {KvTypes{kBF16, kF32}, {kQ8, kQ4}, {kQ4, kQ8}}) {
     Model other = load(2, type);
     Sequence whole, pieces;
     const Logits logits = extend(other, whole, tokens, 300);
     EXPECT_TRUE(logits == extend(other, pieces, tokens, 300, 7));
     EXPECT_FALSE(as_in_one_pass(logits));
   }
+}
+
+TEST_P(Forward, FewerBitsOfKeysAndValuesStrayFurtherButNotFar) {
+  const auto distance = [&](KvTypes type) {
+    Model other = load(1, type);
+    Sequence sequence;
+    const auto logits = extend(other, sequence, tokens, 300);
+    double squares = 0, whole = 0;
+    for (size_t row = 0; row < logits.size(); ++row) {
+      for (size_t i = 0; i < logits[row].size(); ++i) {
+        squares += std::pow(logits[row][i] - expected[row][i], 2);
+        whole += std::pow(expected[row][i], 2);
+      }
+    }
+    return std::sqrt(squares / whole);
+  };
+  const double bytes = distance(KvType::kQ8), nibbles = distance(KvType::kQ4);
+  std::cout << bytes << " " << nibbles << "\n";
+  EXPECT_LT(bytes, nibbles);
+  EXPECT_LT(nibbles, 0.2);
 }
 
 TEST_P(Forward, ATokenOutsideTheVocabularyChangesNothing) {
