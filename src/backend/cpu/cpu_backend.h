@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <memory>
+#include <optional>
 #include <string>
 
 #include "backend/backend.h"
@@ -13,6 +14,9 @@ class ThreadPool;
 struct CpuOptions {
   size_t threads = 0;   // 0: the physical cores that this process may use
   std::string kernels;  // "avx512-vnni", "avx2" or "portable"; empty: the best that this CPU runs
+  // IQ1 to IQ3 become plain codes at load: the same results, sooner, in more memory. An engine settles this
+  // by its memory plan, unless it is given.
+  std::optional<bool> resolve_codebooks;
   std::shared_ptr<ThreadPool> pool;  // if not null, in place of `threads`
 };
 

@@ -229,9 +229,9 @@ TEST_P(Forward, FewerBitsOfKeysAndValuesStrayFurtherButNotFar) {
     return std::sqrt(squares / whole);
   };
   const double bytes = distance(KvType::kQ8), nibbles = distance(KvType::kQ4);
-  std::cout << bytes << " " << nibbles << "\n";
+  EXPECT_LT(bytes, 0.03);
   EXPECT_LT(bytes, nibbles);
-  EXPECT_LT(nibbles, 0.2);
+  EXPECT_LT(nibbles, 0.15);
 }
 
 TEST_P(Forward, ATokenOutsideTheVocabularyChangesNothing) {
