@@ -12,7 +12,8 @@ Cpu::Cpu(const CpuOptions& options)
       shared_pool(options.pool
                       ? options.pool
                       : std::make_shared<ThreadPool>(options.threads > 0 ? options.threads : usable_cores())),
-      pool(*shared_pool) {}
+      pool(*shared_pool),
+      weights(options.resolve_codebooks.value_or(false)) {}
 
 size_t Cpu::tiles_per_task(size_t tiles, size_t rows) const {
   // Several tasks for each thread let the others make up for a slow one. With many rows a task also

@@ -25,9 +25,14 @@ bool is_widened_bf16(const StoredMatrix& matrix) {
 
 }  // namespace
 
+Encoding WeightStore::held_as(const StoredMatrix& matrix) const {
+  if (resolve_codebooks_ && matrix.encoding.family == Family::kCodebook) return matrix.encoding.resolved();
+  return is_widened_bf16(matrix) ? kBF16Encoding : matrix.encoding;
+}
+
 MatrixId WeightStore::add(const StoredMatrix& matrix) {
   sources_.push_back(matrix);
-  matrices_.push_back({is_widened_bf16(matrix) ? kBF16Encoding : matrix.encoding, matrix.rows, matrix.cols});
+  matrices_.push_back({held_as(matrix), matrix.rows, matrix.cols});
   return static_cast<MatrixId>(matrices_.size() - 1);
 }
 

@@ -13,6 +13,8 @@ namespace quoll {
 // A model's weights in the kernels' layout, in one block of memory.
 class WeightStore {
  public:
+  explicit WeightStore(bool resolve_codebooks) : resolve_codebooks_(resolve_codebooks) {}
+
   // Only notes the matrix; load() reads all of them.
   MatrixId add(const StoredMatrix& matrix);
   VectorId add(std::vector<float> values);
@@ -22,6 +24,9 @@ class WeightStore {
   const float* operator[](VectorId id) const { return vectors_[static_cast<size_t>(id)].data(); }
 
  private:
+  Encoding held_as(const StoredMatrix& matrix) const;
+
+  bool resolve_codebooks_;
   std::vector<StoredMatrix> sources_;
   std::vector<PackedMatrix> matrices_;
   std::vector<std::vector<float>> vectors_;

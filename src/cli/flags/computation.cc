@@ -45,6 +45,10 @@ Groups computation_flags() {
       {{"-ctv", "--cache-type-v"}, "TYPE", "LLAMA_ARG_CACHE_TYPE_V",
        "The same for values. A float type that is given for only one of the two serves both.",
        [](O o, V v) { o.value_type = kv_type(o, v); }},
+      {{"--codebooks"}, "MODE", "QUOLL_CODEBOOKS",
+       "IQ1 to IQ3 weights: compact, or fast, which takes about a third more memory for them and gives the same "
+       "results. Default: auto, which is fast where that costs no context.",
+       [](O o, V v) { o.engine.cpu.resolve_codebooks = choice<std::optional<bool>>(v, {{"auto", {}}, {"fast", true}, {"compact", false}}); }},
       {{"--kernels"}, "NAME", "QUOLL_KERNELS",
        "avx512-vnni, avx2 or portable. Default: the best that this CPU runs.",
        [](O o, V v) { o.engine.cpu.kernels = v.text; }},
