@@ -8,3 +8,7 @@ add_executable(kernels_benchmark kernels_benchmark.cc ../tests/unit/support/rand
 target_include_directories(kernels_benchmark PRIVATE ../tests/unit)
 target_link_libraries(kernels_benchmark PRIVATE quoll_kernels benchmark::benchmark)
 quoll_warnings(kernels_benchmark)
+
+add_executable(head_benchmark head_benchmark.cc)
+target_link_libraries(head_benchmark PRIVATE quoll_engine)
+quoll_warnings(head_benchmark)

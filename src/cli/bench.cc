@@ -16,6 +16,8 @@
 namespace quoll {
 namespace {
 
+constexpr size_t kDefaultTopK = 20;  // of Qwen's published sampling
+
 // One repeated token would send every row to the same few experts, which then stay in the CPU's cache.
 std::vector<Token> varied_tokens(size_t count, size_t vocabulary, std::mt19937& random) {
   std::vector<Token> tokens(count);
@@ -32,6 +34,7 @@ double feed(Model& model, Sequence& sequence, std::span<const Token> tokens, boo
     std::vector<Row> rows =
         text_rows(tokens.subspan(done, std::min(step, tokens.size() - done)), sequence.length());
     rows.back().wants_logits = decoding || done + step >= tokens.size();
+    rows.back().exact_logits = kDefaultTopK;
     const Segment batch[] = {{&sequence, rows}};
     model.forward(batch);
   }

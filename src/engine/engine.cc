@@ -156,7 +156,9 @@ Engine::Engine(const std::filesystem::path& path, const EngineOptions& options) 
   const Config config = read_config(checkpoint, options.model.rope);
   const MemoryPlan plan = make_plan(checkpoint, config, options);
   spdlog::info("{}", plan.summary());
-  parts_ = std::make_unique<Parts>(checkpoint, config, plan, options);
+  EngineOptions planned = options;
+  planned.model.cheap_head = plan.cheap_head_bytes > 0;
+  parts_ = std::make_unique<Parts>(checkpoint, config, plan, planned);
   keep_heap_small();
 }
 

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <utility>
 
 #include "base/error.h"
 #include "base/units.h"
@@ -23,6 +24,9 @@ constexpr size_t kExtraBuffers = 2;
 // A context that a default is not cut below for the sake of the cache or of other programs.
 constexpr size_t kUsefulContext = 4096;
 
+// Nor below this one for the sake of the cheap head. Coding agents need as much.
+constexpr size_t kAgentContext = 32768;
+
 constexpr uint64_t kLeastDefaultCache = 256 * kMiB;
 constexpr uint64_t kMostDefaultCache = 8192 * kMiB;
 
@@ -42,6 +46,7 @@ MemoryPlan plan_for(const MemoryNeeds& needs, size_t context, uint64_t cache_byt
   plan.snapshot_tokens = plan.snapshots / 8 * tokens;
   plan.queued_tokens = std::max(16 * tokens, size_t{1} << 22);
 
+  plan.cheap_head_bytes = costs.cheap_head_bytes;
   plan.weight_bytes = costs.weight_bytes + costs.weight_bytes / 1000;  // with their alignment and index
   plan.context_bytes =
       (plan.pages + kExtraBuffers) * BufferPool::footprint(costs.kv_bytes_per_token * kPageTokens) +
@@ -97,6 +102,13 @@ class Planner {
     plan.available_from = available_from_;
     plan.kv_type = needs_.kv_type;
     return plan;
+  }
+
+  // Whether that context fits, with the cache that was asked for.
+  bool holds(size_t context) const {
+    const uint64_t cache = needs_.cache.ram_bytes.value_or(0);
+    if (needs_.context == 0) return default_context() >= context;
+    return cache <= comfortable_ && plan_for(needs_, context, cache).total() <= comfortable_;
   }
 
  private:
@@ -170,7 +182,10 @@ std::string describe(KvTypes types) {
 }
 
 std::array<Line, 6> lines_of(const MemoryPlan& plan) {
-  return {{{"weights", plan.weight_bytes, ""},
+  return {{{"weights", plan.weight_bytes,
+            plan.cheap_head_bytes > 0
+                ? fmt::format("{} of it for the cheap head", format_bytes(plan.cheap_head_bytes))
+                : ""},
            {"context", plan.context_bytes,
             fmt::format("{} tokens, shared by the requests; {}", plan.context, describe(plan.kv_type))},
            {"prompt cache", plan.cache_bytes, "and whatever of the context is idle"},
@@ -203,7 +218,12 @@ std::string MemoryPlan::table() const {
 }
 
 MemoryPlan plan_memory(const MemoryNeeds& needs, const MachineMemory& machine) {
-  return Planner(needs, machine).plan();
+  const Planner planner(needs, machine);
+  if (planner.holds(needs.context > 0 ? needs.context : std::min(kAgentContext, needs.max_context)))
+    return planner.plan();
+  MemoryNeeds lean = needs;
+  lean.costs.weight_bytes -= std::exchange(lean.costs.cheap_head_bytes, 0);
+  return Planner(lean, machine).plan();
 }
 
 }  // namespace quoll

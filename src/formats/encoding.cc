@@ -58,6 +58,14 @@ uint8_t code_at(const Codebook* codebook, const Panel& panel, size_t col) {
   return ((entry >> (8 * (within % 4) + 4 * (within / 4))) & 15) | ((group.signs >> i) & 1);
 }
 
+constexpr size_t kLeastSpan = 16;
+
+// Of a fixed length, so that it is vectorised: the output head is decoded whole at start-up.
+void apply(Affine affine, const uint8_t* __restrict levels, float* __restrict out) {
+  for (size_t i = 0; i < kLeastSpan; ++i)
+    out[i] = static_cast<float>(double{affine.scale} * levels[i] + affine.offset);
+}
+
 float float_at(Family family, const uint8_t* values, size_t i) {
   if (family == Family::kF32) return load_bytes<float>(values + 4 * i);
   const auto bits = load_bytes<uint16_t>(values + 2 * i);
@@ -87,10 +95,14 @@ void Encoding::decode(const StoredBytes& from, size_t count, float* out) const {
     const size_t cols = std::min(kPanelCols, count - first);
     Panel panel{};
     unpack(advance(from, first), cols, panel);
-    for (size_t i = 0; i < cols; ++i) {
-      const Affine affine = affine_of(scheme, panel, i / scheme.span);
-      const double level = level_at(panel, i);
-      out[first + i] = static_cast<float>(affine.scale * level + affine.offset);
+    if (scheme.levels != nullptr || codebook != nullptr) {
+      const Panel coded = panel;
+      for (size_t i = 0; i < cols; ++i) panel.codes[i] = level_at(coded, i);
+    }
+    for (size_t start = 0, span = 0; start < cols; start += scheme.span, ++span) {
+      const Affine affine = affine_of(scheme, panel, span);
+      for (size_t at = start; at < std::min(cols, start + scheme.span); at += kLeastSpan)
+        apply(affine, panel.codes + at, out + first + at);
     }
   }
 }

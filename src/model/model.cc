@@ -69,6 +69,10 @@ struct Layout {
         mtp(head != nullptr ? std::optional(bind_mtp_weights(*head, config, backend, costs)) : std::nullopt),
         x(backend.add_rows()),
         normed(backend.add_rows()) {
+    if (options.cheap_head) costs.cheap_head_bytes = backend.add_cheap_head(weights.head);
+    costs.weight_bytes += costs.cheap_head_bytes;
+    if (costs.cheap_head_bytes > 0)  // the shortlist's rows come on top, and their number varies
+      costs.bytes_per_token -= backend.bytes_of(weights.head) - costs.cheap_head_bytes;
     costs.scratch_bytes = backend.reserve_scratch();
     costs.kv_bytes_per_token = sizes.page_bytes / kPageTokens;
     costs.recurrent_bytes = sizes.recurrent_bytes;

@@ -8,6 +8,7 @@
 #include "backend/cpu/cpu.h"
 #include "backend/cpu/delta_net.h"
 #include "backend/cpu/feed_forward.h"
+#include "backend/cpu/head.h"
 #include "backend/cpu/host_buffer.h"
 #include "backend/cpu/mtp_input.h"
 
@@ -40,7 +41,7 @@ class CpuBackend final : public Backend {
   VectorId add_vector(std::vector<float> values) override { return cpu_.weights.add(std::move(values)); }
   uint64_t bytes_of(MatrixId matrix) const override { return cpu_.weights[matrix].bytes(); }
 
-  uint64_t add_cheap_head(MatrixId /*head*/) override { return 0; }
+  uint64_t add_cheap_head(MatrixId head) override { return head_.add_copy(head); }
 
   RowsId add_rows() override {
     rows_.emplace_back(plan_.max_rows, plan_.hidden);
@@ -52,12 +53,14 @@ class CpuBackend final : public Backend {
     if (plan_.delta_net_layers > 0) delta_net_.emplace(cpu_, plan_);
     if (plan_.mtp) mtp_input_.emplace(cpu_, plan_);
     feed_forward_.emplace(cpu_, plan_);
-    head_rows_.emplace(plan_.max_output_rows, plan_.hidden);
-    logits_.emplace(plan_.max_output_rows, plan_.vocabulary);
+    head_.reserve_scratch();
     return Memory::made_by_this_thread() - made_before_;
   }
 
-  void finish_loading() override { cpu_.weights.load(cpu_.kernels, cpu_.pool); }
+  void finish_loading() override {
+    cpu_.weights.load(cpu_.kernels, cpu_.pool);
+    head_.finish_loading();
+  }
 
   std::unique_ptr<Buffer> allocate(size_t bytes) override { return std::make_unique<HostBuffer>(bytes); }
 
@@ -107,11 +110,7 @@ class CpuBackend final : public Backend {
 
   void head(MatrixId weights, RowsId in) override {
     final_ = in;
-    const std::vector<size_t>& wanted = batch_->logit_rows;
-    for (size_t i = 0; i < wanted.size(); ++i)
-      std::copy_n(at(in).row(wanted[i]), plan_.hidden, head_rows_->row(i));
-    cpu_.quantize(*head_rows_, wanted.size());
-    cpu_.project(*head_rows_, wanted.size(), {{weights}}, *logits_);
+    head_.compute(weights, *batch_, at(in));
   }
 
   void finish() override {}
@@ -123,16 +122,16 @@ class CpuBackend final : public Backend {
   void store_keys(const AttentionWeights& weights, RowsId in) override { attention_->store(weights, at(in)); }
   void keep_hidden(RowsId hidden) override { mtp_input_->keep(*batch_, at(hidden)); }
 
-  std::span<const float> logits(size_t index) const override {
-    return {logits_->row(index), plan_.vocabulary};
-  }
+  std::span<const float> logits(size_t index) const override { return head_.logits(index); }
 
   std::span<const float> hidden(size_t index) const override {
     return {at(final_).row(batch_->hidden_rows[index]), plan_.hidden};
   }
 
-  bool has_estimates(size_t /*index*/) const override { return false; }
-  void make_exact(size_t /*index*/, size_t /*count*/, std::span<const uint64_t> /*among*/) override {}
+  bool has_estimates(size_t index) const override { return head_.has_estimates(index); }
+  void make_exact(size_t index, size_t count, std::span<const uint64_t> among) override {
+    head_.make_exact(index, count, among);
+  }
 
   void replay_delta_net(const DeltaNetWeights& weights, const Buffer& journal, size_t rows,
                         Buffer& recurrent) override {
@@ -155,7 +154,7 @@ class CpuBackend final : public Backend {
   std::optional<DeltaNet> delta_net_;
   std::optional<FeedForward> feed_forward_;
   std::optional<MtpInput> mtp_input_;
-  std::optional<Activations> head_rows_, logits_;
+  Head head_{cpu_, plan_};
   const Batch* batch_ = nullptr;
   RowsId final_{};
 };

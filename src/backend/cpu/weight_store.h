@@ -20,6 +20,7 @@ class WeightStore {
   VectorId add(std::vector<float> values);
   void load(const Kernels& kernels, ThreadPool& pool);
 
+  const StoredMatrix& source(MatrixId id) const { return sources_[static_cast<size_t>(id)]; }  // until load()
   const PackedMatrix& operator[](MatrixId id) const { return matrices_[static_cast<size_t>(id)]; }
   const float* operator[](VectorId id) const { return vectors_[static_cast<size_t>(id)].data(); }
 

@@ -49,6 +49,9 @@ Groups computation_flags() {
        "IQ1 to IQ3 weights: compact, or fast, which takes about a third more memory for them and gives the same "
        "results. Default: auto, which is fast where that costs no context.",
        [](O o, V v) { o.engine.cpu.resolve_codebooks = choice<std::optional<bool>>(v, {{"auto", {}}, {"fast", true}, {"compact", false}}); }},
+      {{"--cheap-head"}, "", "QUOLL_CHEAP_HEAD",
+       "Shortlist tokens with a 3-bit copy of the output head, where that pays and fits. Default: on.",
+       [](O o, V v) { o.engine.model.cheap_head = v.boolean(); }},
       {{"--kernels"}, "NAME", "QUOLL_KERNELS",
        "avx512-vnni, avx2 or portable. Default: the best that this CPU runs.",
        [](O o, V v) { o.engine.cpu.kernels = v.text; }},

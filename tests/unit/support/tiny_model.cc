@@ -156,14 +156,17 @@ void write_feed_forward(Writer& out, const Recipe& recipe, const std::string& in
 
 }  // namespace
 
-Checkpoint tiny_checkpoint(TinyKind kind) {
+Checkpoint tiny_checkpoint(TinyKind kind, size_t vocabulary) {
   const Recipe recipe = kind == TinyKind::kMoe     ? Recipe{"qwen35moe", 256, 96, 4, kQ6_K, kQ8_0}
                         : kind == TinyKind::kDense ? Recipe{"qwen35", 48, 70, 4, kBF16, kF16}
                                                    : Recipe{"llama", 64, 96, 2, kQ8_0, kF32};
   const bool hybrid = kind != TinyKind::kPlain;
   Writer out;
   write_keys(out, recipe);
-  out.matrix("token_embd", recipe.wide, {kTinyVocabulary, recipe.hidden});
+  // Blocks come from a small pool, so many rows differ only if each has many blocks.
+  const Type short_blocks = kind == TinyKind::kMoe ? kQ8_0 : kF16;
+  out.matrix("token_embd", vocabulary > kTinyVocabulary ? short_blocks : recipe.wide,
+             {vocabulary, recipe.hidden});
   out.vector("output_norm.weight", recipe.hidden, 1);
   for (size_t layer = 0; layer < recipe.layers; ++layer) {
     const std::string in = fmt::format("blk.{}.", layer);

@@ -19,6 +19,6 @@ inline std::ostream& operator<<(std::ostream& out, TinyKind kind) {
 constexpr size_t kTinyVocabulary = 100;
 
 // A seeded random GGUF model without a tokenizer. Its file is already deleted, but stays open.
-Checkpoint tiny_checkpoint(TinyKind kind);
+Checkpoint tiny_checkpoint(TinyKind kind, size_t vocabulary = kTinyVocabulary);
 
 }  // namespace quoll::test

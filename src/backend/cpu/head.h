@@ -1,0 +1,76 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <span>
+#include <vector>
+
+#include "backend/cpu/cpu.h"
+#include "backend/cpu/head_copy.h"
+
+namespace quoll {
+
+// The output head. A row that needs few logits gets estimates from a low-bit copy, and true rows then score
+// those that could be among the best. They go a tile at a time, through the kernel of the full head, so a
+// scored logit has the full head's bits.
+class Head {
+ public:
+  Head(Cpu& cpu, const Plan& plan) : cpu_(cpu), plan_(plan) {}
+
+  // Loading, as in Backend.
+  uint64_t add_copy(MatrixId head);
+  void reserve_scratch();
+  void finish_loading();
+
+  void compute(MatrixId head, const Batch& batch, const Activations& in);
+
+  std::span<const float> logits(size_t index) const {
+    return {logits_->row(slots_[index]), plan_.vocabulary};
+  }
+  bool has_estimates(size_t index) const { return slots_[index] >= full_rows_; }
+  void make_exact(size_t index, size_t count, std::span<const uint64_t> among);
+
+ private:
+  // What is known of the row in one slot. Nothing is carried from one row to the next.
+  struct Scoring {
+    std::vector<bool> is_scored;  // for each tile
+    size_t rows = 0;              // in those tiles
+    double squares = 0;           // of their estimates' errors, each in units of HeadCopy::errors()
+  };
+
+  struct OpenTile {
+    uint32_t tile;
+    float best;  // of its logits that are wanted
+    float largest_error;
+  };
+
+  void estimate(Range slots);
+  void score_likeliest(size_t slot);
+  void list_open_tiles(const float* logits, std::span<const uint64_t> among);
+  void choose_best(size_t count);
+  void choose_near(const float* logits, std::span<const uint64_t> among, float bar, float reach);
+  void score_chosen(size_t slot);
+  float raise_bar(const float* logits, std::span<const uint64_t> among, size_t count, float bar);
+  uint32_t wanted_lanes(std::span<const uint64_t> among, size_t tile) const;
+
+  Cpu& cpu_;
+  const Plan& plan_;
+  std::optional<HeadCopy> copy_;
+  MatrixId copied_{};
+  StoredMatrix source_;  // until the copy is made
+
+  // By slot: first the rows that take the full head, then those with estimates.
+  std::optional<Activations> in_, logits_;
+  std::vector<float> mean_logits_;
+  std::vector<Scoring> scorings_;
+  std::vector<size_t> slots_;  // for each of the batch's logit rows
+  size_t full_rows_ = 0;
+
+  // Of one make_exact().
+  std::vector<OpenTile> open_;
+  std::vector<uint32_t> chosen_, unscored_;
+  std::vector<double> tile_squares_;
+  std::vector<float> best_;
+};
+
+}  // namespace quoll

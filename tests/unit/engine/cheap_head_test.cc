@@ -1,0 +1,187 @@
+// The cheap head beside the full one. Every comparison is exact.
+#include <fmt/core.h>
+#include <gtest/gtest.h>
+
+#include <cmath>
+
+#include "backend/cpu/cpu_backend.h"
+#include "engine/chooser.h"
+#include "grammar/gbnf.h"
+#include "model/model.h"
+#include "support/small_tokenizer.h"
+#include "support/tiny_model.h"
+
+namespace quoll {
+namespace {
+
+using test::TinyKind;
+
+constexpr size_t kVocabulary = 16390;  // the last tile is not full
+
+Model load(const Checkpoint& checkpoint, size_t threads = 1) {
+  return {checkpoint, make_cpu_backend({.threads = threads}), {.max_rows = 8}};
+}
+
+Row row_for(Token token, size_t exact_logits) {
+  return {.token = token, .wants_logits = true, .exact_logits = exact_logits};
+}
+
+// Each row is a sequence of its own.
+std::vector<Logits> forward(Model& model, const std::vector<Row>& rows) {
+  std::vector<Sequence> sequences(rows.size());
+  std::vector<Segment> batch;
+  for (size_t i = 0; i < rows.size(); ++i) batch.push_back({&sequences[i], {&rows[i], 1}});
+  return model.forward(batch).logits;
+}
+
+std::vector<float> copy_of(std::span<const float> logits) { return {logits.begin(), logits.end()}; }
+
+std::vector<std::pair<Token, float>> best(std::span<const float> logits, size_t count,
+                                          const TokenSet* among = nullptr) {
+  Candidates candidates;
+  select_best(logits, count, among, nullptr, candidates);
+  std::vector<std::pair<Token, float>> pairs;
+  for (const auto& [token, logit] : candidates) pairs.emplace_back(token, logit);
+  return pairs;
+}
+
+class CheapHead : public testing::TestWithParam<TinyKind> {
+ protected:
+  Checkpoint checkpoint = test::tiny_checkpoint(GetParam(), kVocabulary);
+  Model model = load(checkpoint);
+};
+
+TEST_P(CheapHead, TheBestLogitsAreTheFullHeadsAndTheOthersAreEstimates) {
+  for (Token token = 0; token < 60; ++token) {
+    const size_t count = token % 3 == 0 ? 1 : token % 3 == 1 ? 20 : 256;
+    const std::vector<Logits> rows = forward(model, {row_for(token, count), row_for(token, kAllLogits)});
+    ASSERT_TRUE(rows[0].has_estimates() && !rows[1].has_estimates());
+    ASSERT_EQ(best(rows[0], count), best(rows[1], count));
+    if (count > 1) continue;
+    size_t exact = 0;
+    for (size_t id = 0; id < kVocabulary; ++id) exact += rows[0][id] == rows[1][id] ? 1 : 0;
+    ASSERT_LT(exact, kVocabulary / 4);
+  }
+}
+
+TEST_P(CheapHead, TheBestOfAnySetCanBeMadeExactAndThenAll) {
+  const std::vector<Logits> rows = forward(model, {row_for(5, kAllLogits), row_for(5, 0)});
+  EXPECT_EQ(best(rows[1], 1), best(rows[0], 1));  // as a draft needs
+  EXPECT_NE(best(rows[1], 200), best(rows[0], 200));
+  for (const size_t stride : {kVocabulary + 1, kVocabulary, size_t{1000}, size_t{37}, size_t{2}}) {
+    TokenSet among(kVocabulary);
+    for (size_t id = stride - 1; id < kVocabulary; id += stride) among.set(id);
+    rows[1].make_exact(20, among.blocks());
+    EXPECT_EQ(best(rows[1], 20, &among), best(rows[0], 20, &among)) << stride;
+  }
+  rows[1].make_exact(kAllLogits);
+  EXPECT_EQ(copy_of(rows[1]), copy_of(rows[0]));
+}
+
+TEST_P(CheapHead, EvenTheEstimatesDependOnNeitherTheBatchNorTheThreads) {
+  const std::vector<float> alone = copy_of(forward(model, {row_for(7, 20)})[0]);
+  Model threaded = load(checkpoint, 3);
+  std::vector<Row> rows(7, row_for(1, 3));
+  rows[1] = row_for(2, kAllLogits);
+  rows[4] = row_for(7, 20);
+  EXPECT_EQ(copy_of(forward(threaded, rows)[4]), alone);
+}
+
+TEST_P(CheapHead, AStateThatIsNotFiniteTakesTheFullHead) {
+  const std::vector<float> embedding(model.config().hidden, NAN);
+  Row row = row_for(0, 20);
+  row.embedding = embedding;
+  EXPECT_FALSE(forward(model, {row})[0].has_estimates());
+}
+
+INSTANTIATE_TEST_SUITE_P(, CheapHead, testing::Values(TinyKind::kMoe, TinyKind::kPlain),
+                         testing::PrintToStringParamName());
+
+TEST(CheapHeadCosts, TheCopyCountsAsWeightsAndOnlyWhereItPays) {
+  const auto costs = [](TinyKind kind, size_t vocabulary, bool wanted) {
+    return measure_model(test::tiny_checkpoint(kind, vocabulary), *make_cpu_backend({.threads = 1}),
+                         {.cheap_head = wanted});
+  };
+  const ModelCosts with = costs(TinyKind::kPlain, kVocabulary, true);
+  const ModelCosts without = costs(TinyKind::kPlain, kVocabulary, false);
+  EXPECT_GT(with.cheap_head_bytes, kVocabulary * 64 * 3 / 8);
+  EXPECT_EQ(with.weight_bytes, without.weight_bytes + with.cheap_head_bytes);
+  EXPECT_LT(with.bytes_per_token, without.bytes_per_token);
+  EXPECT_EQ(costs(TinyKind::kPlain, 1000, true).cheap_head_bytes, 0);
+}
+
+class CheapChoosing : public testing::Test {
+ protected:
+  static std::vector<std::string> words() {
+    std::vector<std::string> all;
+    while (all.size() < kVocabulary - 300) all.push_back(fmt::format("w{}", all.size()));
+    return all;  // the last ids have no token
+  }
+
+  // Two choosers go side by side, one with the logits that it asks for and one with all.
+  void expect_same_reply(Request request, bool is_cheap) {
+    request.sampling.seed = 1;
+    request.ignore_eos = true;
+    Chooser cheap(request, rules), full(request, rules);
+    std::vector<Token> history = {'a'};
+    while (history.size() < 40) {
+      const Token input =
+          static_cast<Token>(history.size() % 4);  // so that penalties meet their tokens again
+      const std::vector<Logits> rows =
+          forward(model, {row_for(input, cheap.exact_logits()), row_for(input, kAllLogits)});
+      ASSERT_EQ(rows[0].has_estimates(), is_cheap);
+      const GeneratedToken expected = full.choose(rows[1], history);
+      const GeneratedToken chosen = cheap.choose(rows[0], history);
+      ASSERT_EQ(chosen.token, expected.token);
+      ASSERT_EQ(chosen.logprob, expected.logprob);
+      history.push_back(chosen.token);
+    }
+  }
+
+  // The probability of each draw shows any change in the candidates, chosen or not.
+  void expect_same_cheap_reply(const Sampling& sampling, std::string_view grammar = "") {
+    expect_same_reply({.sampling = sampling,
+                       .logprobs = 1,
+                       .post_sampling_probs = true,
+                       .grammar = grammar.empty() ? nullptr : compile_gbnf(grammar)},
+                      true);
+  }
+
+  Model model = load(test::tiny_checkpoint(TinyKind::kPlain, kVocabulary));
+  ReplyRules rules{small_tokenizer(words()), kVocabulary, 1000};
+};
+
+TEST_F(CheapChoosing, GreedyAndTopKDrawTheSameTokensInAnyOrderOfSamplers) {
+  expect_same_cheap_reply({.temperature = 0});
+  expect_same_cheap_reply({.top_k = 20, .top_p = 0.95});
+  expect_same_cheap_reply(
+      {.temperature = 3, .top_k = 20, .presence_penalty = 9, .order = stages_named({"t", "k", "e"})});
+}
+
+TEST_F(CheapChoosing, PenaltiesAndBiasesMayMoveTokensEitherWay) {
+  expect_same_cheap_reply({.temperature = 0, .presence_penalty = 50});
+  expect_same_cheap_reply({.temperature = 9, .top_k = 5, .presence_penalty = -3});
+  expect_same_cheap_reply({.temperature = 0, .dry_multiplier = 50, .dry_allowed_length = 1});
+
+  Sampling biased{.temperature = 9, .top_k = 20, .logit_bias = {{300, 30}, {9000, 30}, {9001, 9}}};
+  expect_same_cheap_reply(biased);
+  for (Token token = 310; token < 16000; ++token) biased.logit_bias.push_back({token, -INFINITY});
+  expect_same_cheap_reply(biased);
+}
+
+TEST_F(CheapChoosing, AGrammarMayAllowFewTokensOrMany) {
+  for (const std::string_view grammar :
+       {R"(root ::= [a-e]+)", R"(root ::= ("w7" [0-9]* " ")+)", R"(root ::= [^7]+)"})
+    expect_same_cheap_reply({.temperature = 3, .top_k = 20, .repeat_penalty = 1.05}, grammar);
+}
+
+TEST_F(CheapChoosing, WhatDependsOnEveryLogitTakesTheFullHead) {
+  expect_same_reply({.sampling = {.temperature = 0}, .logprobs = 0}, false);
+  for (const Sampling& sampling : {Sampling{.min_p = 0.05}, Sampling{.top_k = 20, .top_n_sigma = 1},
+                                   Sampling{.top_k = 20, .mirostat = 2},
+                                   Sampling{.top_k = 20, .top_p = 0.9, .order = stages_named({"p", "k"})}})
+    EXPECT_EQ(Chooser({.sampling = sampling}, rules).exact_logits(), kAllLogits);
+}
+
+}  // namespace
+}  // namespace quoll
