@@ -3,7 +3,7 @@ find_path(YAML_INCLUDE_DIR yaml.h REQUIRED)
 find_library(YAML_LIBRARY yaml REQUIRED)
 
 add_executable(quoll
-  arguments.cc bench.cc chat.cc flags.cc help.cc log.cc main.cc memory.cc models.cc terminal.cc
+  arguments.cc bench.cc chat.cc flags.cc help.cc log.cc main.cc memory.cc models.cc perplexity.cc terminal.cc
   flags/command.cc flags/computation.cc flags/memory.cc flags/model.cc flags/replies.cc flags/sampling.cc
   flags/server.cc flags/values.cc
   flags/foreign.cc flags/llama_server.cc flags/mlx.cc launch.cc)

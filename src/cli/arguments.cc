@@ -100,6 +100,8 @@ void note_unknown_variables(Options& options) {
   }
 }
 
+void settle(Options& options);
+
 // Takes the arguments from left to right.
 class Parser {
  public:
@@ -107,16 +109,44 @@ class Parser {
 
   Options parse() {
     if (!rest_.empty() && !rest_.front().starts_with('-')) read_command();
-    while (!rest_.empty()) rest_.front().starts_with('-') ? read_flag() : read_operand();
+    read_typed();
     if (options_.help || options_.version) return options_;
     if (!options_.config_file.empty()) read_config_file();
     if (launch_) read_launch_variables();
     read_variables();
     if (launch_) take_launch_defaults();
+    if (options_.perplexity.compares) read_reference();
     return options_;
   }
 
  private:
+  void read_typed() {
+    while (!rest_.empty() && !options_.perplexity.compares)
+      rest_.front().starts_with('-') ? read_flag() : read_operand();
+  }
+
+  // What follows --against.
+  void read_reference() {
+    Parser parser(rest_);
+    Options& reference = parser.options_;
+    reference.command = kPerplexity;
+    reference.engine.cpu.threads = options_.engine.cpu.threads;
+    parser.read_typed();
+    for (const FlagGroup& group : flag_groups())
+      for (const Flag& flag : group.flags)
+        if (parser.given_.contains(&flag) &&
+            (group.commands == kPerplexity || (group.commands & kFlags) != 0))
+          throw Error(Code::kInvalidInput, "{} holds for both models. Put it before --against.",
+                      flag.names.back());
+    const bool names_model = !reference.source.path.empty() || !reference.source.repository.empty();
+    parser.read_variables();
+    if (!names_model) reference.source = options_.source;
+    reference.source.offline |= options_.source.offline;
+    settle(reference);
+    options_.notes.insert(options_.notes.end(), reference.notes.begin(), reference.notes.end());
+    options_.perplexity.reference = std::make_shared<const Options>(std::move(reference));
+  }
+
   std::string_view take() {
     const std::string_view argument = rest_.front();
     rest_ = rest_.subspan(1);

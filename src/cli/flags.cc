@@ -11,6 +11,8 @@ constexpr CommandInfo kCommands[] = {
     {kServe, "serve", "", "Serve a model over HTTP. This is the default."},
     {kChat, "chat", "", "Talk to a model in the terminal, or answer each line of piped input."},
     {kBench, "bench", "", "Measure prefill and decode speed against this machine's limits."},
+    {kPerplexity, "perplexity", "",
+     "Measure perplexity on a text, and the distance from another model or setting."},
     {kPlan, "plan", "", "Print the memory that `serve` would take with the same flags, without loading."},
     {kPull, "pull", "OWNER/NAME[:QUANT]", "Download a model into the cache and print its path."},
     {kList, "list", "", "List the models in the cache."},

@@ -12,6 +12,7 @@
 #include "cli/help.h"
 #include "cli/log.h"
 #include "cli/models.h"
+#include "cli/perplexity.h"
 #include "cli/terminal.h"
 #include "engine/engine.h"
 #include "server/server.h"
@@ -43,6 +44,7 @@ void run(Options options) {
     case kServe: return serve(options);
     case kChat: return chat(options);
     case kBench: return run_bench(locate_model(options.source).path, options);
+    case kPerplexity: return run_perplexity(options);
     case kPlan: return print(Engine::plan(locate_model(options.source).path, options.engine).table());
     case kPull: return run_pull(options.source);
     case kList: return run_list();

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstddef>
+#include <memory>
 #include <optional>
 #include <string>
 #include <vector>
@@ -13,7 +14,16 @@
 namespace quoll {
 
 // Bits, so that a flag can name the commands that take it.
-enum Command : unsigned { kServe = 1, kChat = 2, kBench = 4, kPull = 8, kList = 16, kFlags = 32, kPlan = 64 };
+enum Command : unsigned {
+  kServe = 1,
+  kChat = 2,
+  kBench = 4,
+  kPull = 8,
+  kList = 16,
+  kFlags = 32,
+  kPlan = 64,
+  kPerplexity = 128
+};
 
 struct ModelSource {
   std::string path;
@@ -30,6 +40,16 @@ struct BenchOptions {
   size_t repetitions = 3;
 };
 
+struct Options;
+
+struct PerplexityOptions {
+  std::string file;
+  size_t chunk_tokens = 512;
+  std::optional<size_t> chunks;  // none: all
+  bool compares = false;
+  std::shared_ptr<const Options> reference;  // what the flags after --against say
+};
+
 struct Options {
   Command command = kServe;
   ModelSource source;
@@ -37,6 +57,7 @@ struct Options {
   EngineOptions engine;
   ServerOptions server;
   BenchOptions bench;
+  PerplexityOptions perplexity;
   std::string system_prompt;
   LogOptions log;
   std::vector<std::string> dry_breakers;  // so far; together they replace the default ones

@@ -1,5 +1,6 @@
 """Quoll beside transformers, llama.cpp and mlx-lm, on files that those programs' own tools wrote."""
 
+import re
 import subprocess
 import sys
 from dataclasses import replace
@@ -118,6 +119,17 @@ def test_parts_that_llama_cpp_split_agree_with_it(tmp_path):
 def test_quantised_smollm2_is_about_as_near_its_weights_as_in_llama_cpp(recipe, smollm2_gguf, tmp_path):
     verdict = assert_agrees(quantised_by_llama_cpp(smollm2_gguf, recipe, tmp_path), TRAINED, "llama.cpp")
     assert verdict.bound == QUANTISED_RATIO * verdict.llama_cpp.mean_kl
+
+
+def test_perplexity_is_within_a_hundredth_of_llama_cpps_on_a_quantised_file(smollm2_gguf, tmp_path):
+    file = quantised_by_llama_cpp(smollm2_gguf, "Q4_K_M", tmp_path)
+    text = tmp_path / "text.txt"
+    text.write_bytes(TRAINED.text.read_bytes() + (programs.ROOT / "tools/make_tokenizer.py").read_bytes())
+    options = ["-m", file, "-f", text, "-c", "256", "--chunks", "4"]
+    theirs = re.search(r"PPL = ([\d.]+)", programs.run(programs.llama_cpp("llama-perplexity"), *options))[1]
+    ours = re.search(r"perplexity  ([\d.]+)", programs.run(QUOLL, "perplexity", *options))[1]
+    print(f"Quoll {ours}, llama.cpp {theirs}")
+    assert float(ours) == pytest.approx(float(theirs), rel=0.01)
 
 
 @pytest.mark.parametrize("recipe", ["Q8_0", "Q4_K_M", "Q2_K", "IQ4_XS", "IQ3_XXS", "IQ1_S", "MXFP4_MOE"])

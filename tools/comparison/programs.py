@@ -43,7 +43,9 @@ def failure(program: object, what: str, output: bytes) -> ComparisonError:
     return ComparisonError("\n".join([f"{program} {what}. Its last output:", *last_lines]))
 
 
-def run(*command: str | Path) -> None:
+def run(*command: str | Path) -> str:
+    """Returns what it wrote to either stream."""
     result = subprocess.run(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, check=False)
     if result.returncode != 0:
         raise failure(command[0], f"ended with status {result.returncode}", result.stdout)
+    return result.stdout.decode(errors="replace")

@@ -23,6 +23,22 @@ Groups command_flags() {
        fmt::format("Runs to take the median of. Default: {}.", defaults.bench.repetitions),
        [](O o, V v) { o.bench.repetitions = count(v, 1, 10'000); }},
     }},
+    {"Perplexity", kPerplexity, {
+      {{"-f", "--file"}, "PATH", "",
+       "The text to read.",
+       [](O o, V v) { o.perplexity.file = nonempty(v); }},
+      {{"-c", "--ctx-size"}, "TOKENS", "",
+       fmt::format("The text is read in chunks of this length, and the second half of each is scored. Default: {}.",
+                   defaults.perplexity.chunk_tokens),
+       [](O o, V v) { o.perplexity.chunk_tokens = count(v, 4, kMostTokens); }},
+      {{"--chunks"}, "N", "",
+       "Read at most this many. Default: -1, all.",
+       [](O o, V v) { o.perplexity.chunks = count_or_default(v, 1, kMostTokens); }},
+      {{"--against"}, "", "",
+       "Compare with a reference, which the flags after this one describe. It has the same model unless they "
+       "name another, and the default settings unless they give others.",
+       [](O o, V v) { o.perplexity.compares = v.boolean(); }},
+    }},
     {"General", kEveryCommand, {
       {{"-v", "--verbose"}, "", "",
        "Log details too.",

@@ -11,7 +11,7 @@ namespace quoll::flags {
 
 constexpr unsigned kServing = kServe;  // the commands that take a whole launch line
 constexpr unsigned kGenerating = kServe | kChat;
-constexpr unsigned kComputing = kGenerating | kBench | kPlan;
+constexpr unsigned kComputing = kGenerating | kBench | kPerplexity | kPlan;
 constexpr unsigned kEveryCommand = ~0U;
 
 using Groups = std::vector<FlagGroup>;
