@@ -2,7 +2,7 @@
 
 import json
 import struct
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -48,7 +48,7 @@ def write_safetensors(path: Path, tensors: dict[str, Stored], writer: str) -> No
     text += b" " * (-len(text) % 8)
     with path.open("wb") as out:
         out.write(struct.pack("<Q", len(text)) + text)
-        out.writelines(tensor.data.tobytes() for tensor in tensors.values())
+        out.writelines(np.ascontiguousarray(tensor.data).data for tensor in tensors.values())
 
 
 def read_safetensors(path: Path) -> Iterator[tuple[str, Stored]]:
@@ -73,6 +73,27 @@ class Folder:
 
     def write(self, path: Path, shards: int = 0) -> Path:
         """With `shards`, writes that many numbered files and their index in place of model.safetensors."""
+        if shards:
+            parts = (dict(list(self.tensors.items())[shard::shards]) for shard in range(shards))
+            return self.write_shards(path, shards, parts)
+        self._write_description(path)
+        write_safetensors(path / "model.safetensors", self.tensors, self.writer)
+        return path
+
+    def write_shards(self, path: Path, count: int, shards: Iterable[dict[str, Stored]]) -> Path:
+        """Takes the tensors from `shards`, which may make each when it is needed."""
+        self._write_description(path)
+        weight_map, total = {}, 0
+        for number, tensors in enumerate(shards, 1):
+            file = f"model-{number:05}-of-{count:05}.safetensors"
+            write_safetensors(path / file, tensors, self.writer)
+            weight_map.update(dict.fromkeys(tensors, file))
+            total += sum(tensor.data.nbytes for tensor in tensors.values())
+        index = {"metadata": {"total_size": total}, "weight_map": weight_map}
+        _write_json(path / "model.safetensors.index.json", index)
+        return path
+
+    def _write_description(self, path: Path) -> None:
         path.mkdir(parents=True, exist_ok=True)
         _write_json(path / "config.json", self.config)
         _write_json(path / "tokenizer.json", self.vocabulary.tokenizer)
@@ -82,20 +103,6 @@ class Folder:
         )
         if self.vocabulary.template is not None:
             (path / "chat_template.jinja").write_text(self.vocabulary.template, encoding="utf-8")
-        if not shards:
-            write_safetensors(path / "model.safetensors", self.tensors, self.writer)
-            return path
-
-        weight_map = {}
-        for shard in range(shards):
-            file = f"model-{shard + 1:05}-of-{shards:05}.safetensors"
-            names = list(self.tensors)[shard::shards]
-            write_safetensors(path / file, {name: self.tensors[name] for name in names}, self.writer)
-            weight_map.update(dict.fromkeys(names, file))
-        total = sum(tensor.data.nbytes for tensor in self.tensors.values())
-        index = {"metadata": {"total_size": total}, "weight_map": weight_map}
-        _write_json(path / "model.safetensors.index.json", index)
-        return path
 
 
 def _rope_config(s: Spec) -> dict[str, Any]:

@@ -53,13 +53,14 @@ def _fp4(groups: Floats, mode: str) -> Quantised:
     return stored, np.copysign(FP4[levels] * scale, groups)
 
 
-def _quantise(values: Floats, mode: MlxMode, dtype: str) -> Quantised:
+def quantise(values: Floats, mode: MlxMode, dtype: str) -> Quantised:
     groups = values.reshape(*values.shape[:-1], -1, mode.group_size)
     stored, result = _affine(groups, mode.bits, dtype) if mode.mode == "affine" else _fp4(groups, mode.mode)
     return stored, result.reshape(values.shape)
 
 
-def _converted(model: Model) -> Iterator[tuple[str, Floats]]:
+def converted(model: Model) -> Iterator[tuple[str, Floats]]:
+    """The tensors under MLX's names and conventions."""
     outer = "" if model.spec.plain else "language_model."
     for stack_name, stack in model.weights.items():
         if stack_name.startswith("mtp."):
@@ -71,7 +72,14 @@ def _converted(model: Model) -> Iterator[tuple[str, Floats]]:
             elif "conv1d" in name:
                 yield full_name, values.swapaxes(1, 2)
             else:
-                yield full_name, values + np.float32(is_offset_norm(model.spec, name))
+                yield full_name, values + np.float32(1) if is_offset_norm(model.spec, name) else values
+
+
+def mlx_config(model: Model, dtype: str) -> dict[str, Any]:
+    config = model_config(model, dtype, nested=True)
+    if rope := config.get("text_config", {}).get("rope_parameters"):
+        rope["type"] = rope.pop("rope_type")
+    return config
 
 
 def to_mlx(
@@ -87,18 +95,16 @@ def to_mlx(
     `overrides` gives exceptions by a pattern of the module's name, such as {"*.mlp.gate": MlxMode(8)};
     None leaves a module in floats. With `dequantised`, the folder holds the resulting values in F32.
     """
-    config = model_config(model, "F32" if dequantised else dtype, nested=True)
-    if rope := config.get("text_config", {}).get("rope_parameters"):
-        rope["type"] = rope.pop("rope_type")
+    config = mlx_config(model, "F32" if dequantised else dtype)
     settings: dict[str, Any] = dict(vars(mode)) if mode else {}
     tensors = {}
-    for name, values in _converted(model):
+    for name, values in converted(model):
         module = name.removesuffix(".weight")
         own = next((own for pattern, own in (overrides or {}).items() if fnmatch(module, pattern)), mode)
         if own is None or values.ndim == 1 or "conv1d" in name:
             tensors[name] = Stored.rounded(values, "F32" if dequantised or "A_log" in name else dtype)
             continue
-        stored, result = _quantise(values, own, dtype)
+        stored, result = quantise(values, own, dtype)
         if dequantised:
             tensors[name] = Stored.rounded(result, "F32")
             continue

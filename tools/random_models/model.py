@@ -155,7 +155,7 @@ def _layer(s: Spec, at: str, recurrent: bool) -> Iterator[Draw]:
     yield from _feed_forward(s, at + "mlp.")
 
 
-def _tensors(s: Spec, rows: int) -> Iterator[Draw]:
+def draws(s: Spec, rows: int) -> Iterator[Draw]:
     # Logits with a deviation of 2.5 put most of the probability on a few tokens.
     head = _matrix("lm_head.weight", rows, s.hidden, gain=2.5)
     yield Draw("embed_tokens.weight", head.shape, head.std if s.tied else 1.0)
@@ -182,5 +182,5 @@ def _values(spec: Spec, draw: Draw) -> Floats:
 def random_model(spec: Spec, vocabulary: Vocabulary | None = None) -> Model:
     """Every weight is exact in BF16 and in F16, so all float containers hold the very same model."""
     vocabulary = vocabulary or small_vocabulary(qwen=not spec.plain)
-    draws = _tensors(spec, vocabulary.size() + spec.padding)
-    return Model(spec, vocabulary, {draw.name: _values(spec, draw) for draw in draws})
+    tensors = draws(spec, vocabulary.size() + spec.padding)
+    return Model(spec, vocabulary, {draw.name: _values(spec, draw) for draw in tensors})
