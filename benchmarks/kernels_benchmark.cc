@@ -45,11 +45,14 @@ void multiply(benchmark::State& state, const Encoding& encoding, bool resolved) 
   const std::vector<float> in = test::random_floats(rows * matrix.cols, 1, random);
   std::vector<Q8Group> codes(in.size() / kGroupCols);
   set.quantize(in.data(), in.size(), codes.data());
+  std::vector<PairedGroup> paired(codes.size());
+  if (set.quantize_paired != nullptr) set.quantize_paired(in.data(), in.size(), paired.data());
   const size_t stride = matrix.rows + kTileRows;
   std::vector<float> out(rows * stride);
   std::vector<Operand> operands;
   for (size_t i = 0; i < rows; ++i)
-    operands.push_back({&in[i * matrix.cols], &codes[i * matrix.cols / kGroupCols], &out[i * stride], 1});
+    operands.push_back({&in[i * matrix.cols], &codes[i * matrix.cols / kGroupCols],
+                        &paired[i * matrix.cols / kGroupCols], &out[i * stride], 1});
   for ([[maybe_unused]] auto run : state) set.multiply(matrix, 0, matrix.tiles(), operands, Sink::kStore);
   count_work(state, rows * matrix.rows * matrix.cols);
 }

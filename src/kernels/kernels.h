@@ -17,10 +17,11 @@ namespace quoll {
 
 // One row of activations to multiply, and where its result goes.
 struct Operand {
-  const float* values;   // read for float weights
-  const Q8Group* codes;  // read for quantised weights
-  float* out;            // 16 floats for each tile
-  float weight;          // for Sink::kAdd
+  const float* values;        // read for float weights
+  const Q8Group* codes;       // read for quantised weights
+  const PairedGroup* paired;  // or these, if the kernels have quantize_paired()
+  float* out;                 // 16 floats for each tile
+  float weight;               // for Sink::kAdd
 };
 
 // Of one call. So many rows of 2,048 activations stay in a 512 kB cache.
@@ -60,7 +61,8 @@ struct Kernels {
                  size_t tile);
   void (*decode_row)(const PackedMatrix& matrix, size_t row, float* out);
 
-  void (*quantize)(const float* values, size_t count, Q8Group* out);  // count is a multiple of 32
+  void (*quantize)(const float* values, size_t count, Q8Group* out);             // count is a multiple of 32
+  void (*quantize_paired)(const float* values, size_t count, PairedGroup* out);  // null if not needed
   void (*multiply)(const PackedMatrix& matrix, size_t first_tile, size_t tiles,
                    std::span<const Operand> operands, Sink sink);
 

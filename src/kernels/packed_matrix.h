@@ -70,4 +70,12 @@ struct Q8Group {
   float half_sums[2];  // the same for each 16
 };
 
+// The same for a multiplier that adds two products in 16 bits, as AVX2's does, and weights of over five bits.
+// Each even column and the next have codes that sum to at most 128 in magnitude, so that nothing saturates.
+// That alone would cost precision, which a factor for each eight columns wins back:
+//     value = scale * factors[column / 16][column / 2 % 2] * code
+struct PairedGroup : Q8Group {
+  int16_t factors[2][2];
+};
+
 }  // namespace quoll

@@ -1,14 +1,11 @@
 // Reading and writing the codes of a group; packed_matrix.h has the layout.
 //
-// A source of codes gives kernels the levels of one step as `part(group, step, plane, table)`. There is one
-// plane, unless the levels are too wide for the target's multiplier: then plane 1 counts 16 times.
+// A source of codes gives kernels the levels of one step as `levels(group, step, table)`.
 
 constexpr size_t kSteps = 8;  // in a group
 constexpr size_t kStepCols = 4;
 constexpr size_t kPanelGroups = kPanelCols / kGroupCols;
 constexpr size_t kExpandedGroupBytes = kSteps * kVectorBytes;
-
-constexpr size_t plane_count(unsigned level_bits) { return level_bits > kMaxLevelBits ? 2 : 1; }
 
 // `width` bits of each byte of `v`, moved from bit `from` to bit `to`.
 QUOLL_INLINE I32 move_bits(I32 v, size_t from, size_t width, size_t to) {
@@ -100,45 +97,37 @@ QUOLL_INLINE Table table_of(const Levels* levels) {
 template <unsigned kBits, unsigned kWidth = kBits>
 struct PackedCodes {
   static constexpr unsigned kLevelBits = kWidth;
-  static constexpr size_t kPlanes = plane_count(kLevelBits);
   static constexpr size_t kGroupBytes = kBits * kVectorBytes;
   static constexpr bool kStreamed = true;
 
-  QUOLL_INLINE static I32 part(const uint8_t* group, size_t step, size_t plane, Table table) {
-    I32 v = read_step<kBits>(group, step);
-    if constexpr (kLevelBits > kBits) v = look_up(table, v);
-    return kPlanes == 1 ? v : move_bits(v, 4 * plane, 4, 0);
+  QUOLL_INLINE static I32 levels(const uint8_t* group, size_t step, Table table) {
+    const I32 codes = read_step<kBits>(group, step);
+    return kLevelBits > kBits ? look_up(table, codes) : codes;
   }
 };
 
-// Levels that have been expanded to a byte each, [plane][step], for use with many rows of activations.
+// Levels that have been expanded to a byte each, for use with many rows of activations.
 template <unsigned kBits>
 struct ExpandedCodes {
   static constexpr unsigned kLevelBits = kBits;
-  static constexpr size_t kPlanes = plane_count(kLevelBits);
-  static constexpr size_t kGroupBytes = kPlanes * kExpandedGroupBytes;
+  static constexpr size_t kGroupBytes = kExpandedGroupBytes;
   static constexpr bool kStreamed = false;
 
-  QUOLL_INLINE static I32 part(const uint8_t* group, size_t step, size_t plane, Table /*table*/) {
-    return load_bits(group + (plane * kSteps + step) * kVectorBytes);
+  QUOLL_INLINE static I32 levels(const uint8_t* group, size_t step, Table /*table*/) {
+    return load_bits(group + step * kVectorBytes);
   }
 };
 
 // Widths that the target treats alike share their kernels.
 template <unsigned kBits>
-using ExpandedFor = ExpandedCodes<kMaxLevelBits == 8 ? 8 : std::max(kBits, 4U)>;
+using ExpandedFor = ExpandedCodes<kShortSums ? std::max(kBits, 4U) : 8>;
 
 template <class Codes>
 void expand_codes(const uint8_t* from, size_t groups, const Levels* levels, uint8_t* __restrict to) {
   const Table table = table_of(levels);
-  for (size_t group = 0; group < groups; ++group) {
+  for (size_t group = 0; group < groups; ++group, from += Codes::kGroupBytes) {
     QUOLL_UNROLL
-    for (size_t step = 0; step < kSteps; ++step) {
-      QUOLL_UNROLL
-      for (size_t plane = 0; plane < Codes::kPlanes; ++plane)
-        store_bits(to + (plane * kSteps + step) * kVectorBytes, Codes::part(from, step, plane, table));
-    }
-    from += Codes::kGroupBytes;
-    to += Codes::kPlanes * kExpandedGroupBytes;
+    for (size_t step = 0; step < kSteps; ++step, to += kVectorBytes)
+      store_bits(to, Codes::levels(from, step, table));
   }
 }

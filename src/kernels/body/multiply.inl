@@ -1,7 +1,7 @@
 // Walking a matrix's tiles and panels, and choosing a kernel for each.
 
 struct ExpandedPanel {
-  alignas(kVectorBytes) uint8_t levels[2 * kPanelGroups * kExpandedGroupBytes];
+  alignas(kVectorBytes) uint8_t levels[kPanelGroups * kExpandedGroupBytes];
   Factors factors;
 };
 
@@ -150,9 +150,9 @@ void decode_row(const PackedMatrix& matrix, size_t row, float* out) {
     const size_t cols = std::min(kPanelCols, matrix.cols - first);
     expand_panel(matrix, kernels, tile + first / kPanelCols * matrix.panel_bytes(kPanelCols), cols, panel);
     for (size_t col = 0; col < cols; ++col) {
-      const uint8_t* at = panel.levels + col / kGroupCols * kernels.planes * kExpandedGroupBytes +
+      const uint8_t* at = panel.levels + col / kGroupCols * kExpandedGroupBytes +
                           col % kGroupCols / kStepCols * kVectorBytes + lane * kStepCols + col % kStepCols;
-      const double level = at[0] + (kernels.planes == 2 ? 16 * at[kExpandedGroupBytes] : 0);
+      const double level = *at;
       out[first + col] = static_cast<float>(panel.factors.scales[col / span][lane] * level +
                                             panel.factors.offsets[col / span][lane]);
     }

@@ -18,36 +18,49 @@ struct Panels {
 
 using CodeKernel = void (*)(const Panels& panels, const Operand* operands, Sums* sums);
 
+template <class Codes>
+constexpr bool kPaired = kShortSums&& Codes::kLevelBits > 5;
+
+template <class Codes>
+using GroupFor = std::conditional_t<kPaired<Codes>, PairedGroup, Q8Group>;
+
+// How many steps a partial sum holds exactly. To 16 bits, one adds at most 2 * 127 times the highest level,
+// or 128 times it if the codes are paired.
+template <class Codes>
+constexpr size_t kStepsBeforeWidening = !kShortSums || Codes::kLevelBits <= 4 ? 8
+                                        : kPaired<Codes> ? size_t{1} << (8 - Codes::kLevelBits)
+                                                         : 4;
+
 // The dot products of one span, which starts at step `first` of a group.
 template <class Codes, size_t kSpanSteps, size_t kRows>
 QUOLL_INLINE void dot_span(const uint8_t* codes, Table table, size_t first,
-                           const Q8Group* const (&rows)[kRows], size_t group, I32 (&dots)[kRows]) {
-  constexpr size_t kRun =
-      std::min(kSpanSteps, steps_before_widening(Codes::kPlanes == 2 ? 4 : Codes::kLevelBits));
+                           const GroupFor<Codes>* const (&rows)[kRows], size_t group, I32 (&dots)[kRows]) {
+  constexpr size_t kRun = std::min(kSpanSteps, kStepsBeforeWidening<Codes>);
   I32 partials[kRows];
   QUOLL_UNROLL
-  for (size_t i = 0; i < Codes::kPlanes * kSpanSteps; ++i) {
-    const size_t plane = i / kSpanSteps;
-    const size_t step = first + i % kSpanSteps;
-    // Loading the activations again for the second plane is cheaper than keeping them on the stack.
-    if (kRows > 1 && i == kSpanSteps) asm volatile("" ::: "memory");
-    I32 levels = Codes::part(codes, step, plane, table);
+  for (size_t i = 0; i < kSpanSteps; ++i) {
+    const size_t step = first + i;
+    I32 levels = Codes::levels(codes, step, table);
     if constexpr (kRows > 1) pin(levels);
     QUOLL_UNROLL
     for (size_t r = 0; r < kRows; ++r) {
-      const I32 four = splat_bits(load_bytes<uint32_t>(rows[r][group].codes + kStepCols * step));
+      const GroupFor<Codes>& x = rows[r][group];
+      const I32 four = splat_bits(load_bytes<uint32_t>(x.codes + kStepCols * step));
       partials[r] = i % kRun == 0 ? dot_start(levels, four) : dot_add(partials[r], levels, four);
       pin(partials[r]);
       if (i % kRun != kRun - 1) continue;
-      const I32 wide = widen(partials[r], plane == 0 ? 1 : 16);
+      uint32_t factors = 0x00010001;
+      if constexpr (kPaired<Codes>) factors = load_bytes<uint32_t>(x.factors[step / 4]);
+      const I32 wide = widen(partials[r], splat_bits(factors));
       dots[r] = i < kRun ? wide : dots[r] + wide;
+      if constexpr (kRun == 1) pin(dots[r]);
     }
   }
 }
 
 template <class Codes, size_t kSpan, size_t kRows>
 QUOLL_INLINE void multiply_group(const uint8_t* codes, Table table, const Factors& factors,
-                                 const Q8Group* const (&rows)[kRows], size_t group, Sums* sums) {
+                                 const GroupFor<Codes>* const (&rows)[kRows], size_t group, Sums* sums) {
   constexpr size_t kSpans = kGroupCols / kSpan;
   if constexpr (Codes::kStreamed) {
     QUOLL_UNROLL
@@ -73,9 +86,14 @@ template <class Codes, size_t kSpan, size_t kRows>
 void multiply_panels(const Panels& given, const Operand* operands, Sums* sums) {
   const Panels panels = given;  // a copy, which stores to the sums cannot alias
   const Table table = table_of(panels.levels);
-  const Q8Group* rows[kRows];
+  const GroupFor<Codes>* rows[kRows];
   QUOLL_UNROLL
-  for (size_t r = 0; r < kRows; ++r) rows[r] = operands[r].codes + panels.first_group;
+  for (size_t r = 0; r < kRows; ++r) {
+    if constexpr (kPaired<Codes>)
+      rows[r] = operands[r].paired + panels.first_group;
+    else
+      rows[r] = operands[r].codes + panels.first_group;
+  }
   for (size_t group = 0; group < panels.groups; ++group)
     for (size_t i = 0; i < (Codes::kStreamed ? panels.count : 1); ++i)
       multiply_group<Codes, kSpan>(panels.codes + i * panels.stride + group * Codes::kGroupBytes, table,
@@ -90,7 +108,6 @@ struct CodeKernels {
   std::array<CodeKernel, kDirectRows> direct;
   void (*expand)(const uint8_t* from, size_t groups, const Levels* levels, uint8_t* to);
   std::array<CodeKernel, kCodeBlock> expanded;
-  size_t planes;
 };
 
 template <class Codes, size_t kSpan, size_t... kIndex>
@@ -102,7 +119,7 @@ template <size_t kSpan, unsigned kBits, unsigned kLevelBits = kBits,
           class Codes = PackedCodes<kBits, kLevelBits>>
 constexpr CodeKernels kPackedKernels = {
     panel_kernels<Codes, kSpan>(std::make_index_sequence<kDirectRows>()), expand_codes<Codes>,
-    panel_kernels<ExpandedFor<kLevelBits>, kSpan>(std::make_index_sequence<kCodeBlock>()), Codes::kPlanes};
+    panel_kernels<ExpandedFor<kLevelBits>, kSpan>(std::make_index_sequence<kCodeBlock>())};
 
 template <unsigned kBits, unsigned kLevelBits = kBits>
 const CodeKernels& for_span(size_t span) {
@@ -113,7 +130,8 @@ const CodeKernels& for_span(size_t span) {
 inline const CodeKernels& code_kernels(const Encoding& encoding) {
   const Scheme& scheme = encoding.scheme;
   if (scheme.levels != nullptr) {
-    if (scheme.bits == 3 && encoding.family == Family::kCodes) return for_span<3, 7>(scheme.span);
+    if (scheme.bits == 3 && encoding.family == Family::kCodes)
+      return scheme.levels->bits == 5 ? for_span<3, 5>(scheme.span) : for_span<3, 7>(scheme.span);
     switch (scheme.levels->bits) {
       case 5: return for_span<4, 5>(scheme.span);
       case 6: return kPackedKernels<32, 4, 6>;

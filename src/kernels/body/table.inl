@@ -3,6 +3,7 @@
 namespace {
 // clang-format off
 #include "kernels/body/vector.inl"
+#include "kernels/body/quantize.inl"
 #include "kernels/body/codes.inl"
 #include "kernels/body/codebooks.inl"
 #include "kernels/body/factors.inl"
@@ -23,6 +24,7 @@ extern constinit const Kernels kKernels = {
     .repack = repack,
     .decode_row = decode_row,
     .quantize = quantize,
+    .quantize_paired = kPairedQuantizer<kShortSums>,
     .multiply = multiply,
     .dot = dot,
     .scale = scale,

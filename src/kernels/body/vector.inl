@@ -61,21 +61,3 @@ void multiply_by_silu(const float* in, const float* gate, size_t count, float* o
 void multiply_by_sigmoid(const float* in, const float* gate, size_t count, float* out) {
   for (size_t i = 0; i < count; i += kLanes) store(out + i, gated(load(in + i), load(gate + i)));
 }
-
-void quantize(const float* values, size_t count, Q8Group* out) {
-  for (size_t i = 0; i < count; i += kGroupCols, ++out) {
-    const F32 halves[2] = {load(values + i), load(values + i + kLanes)};
-    const float largest = max_lane(max(max(halves[0], halves[1]), splat(0.0F) - min(halves[0], halves[1])));
-    const F32 inverse = splat(largest > 1e-30F ? 127 / largest : 0.0F);
-    out->scale = largest / 127;
-    float sums[2];  // whole numbers, so exact
-    QUOLL_UNROLL
-    for (size_t half = 0; half < 2; ++half) {
-      const I32 codes = to_nearest(halves[half] * inverse);
-      store_i8(out->codes + half * kLanes, codes);
-      sums[half] = sum_lanes(to_float(codes));
-      out->half_sums[half] = sums[half] * out->scale;
-    }
-    out->sum = (sums[0] + sums[1]) * out->scale;
-  }
-}

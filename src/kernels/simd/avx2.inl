@@ -6,9 +6,7 @@ constexpr size_t kCodeBlock = 4;
 constexpr size_t kFloatBlock = 6;
 constexpr size_t kShortBlock = 4;
 
-// vpmaddubsw adds two products into 16 bits, which saturate if a level has 8 bits.
-constexpr unsigned kMaxLevelBits = 7;
-constexpr size_t steps_before_widening(unsigned bits) { return bits <= 4 ? 8 : size_t{1} << (7 - bits); }
+constexpr bool kShortSums = true;  // vpmaddubsw adds two products into 16 bits
 
 struct F32 {
   __m256 low, high;
@@ -42,6 +40,12 @@ QUOLL_INLINE F32 max(F32 a, F32 b) { return {_mm256_max_ps(a.low, b.low), _mm256
 QUOLL_INLINE F32 min(F32 a, F32 b) { return {_mm256_min_ps(a.low, b.low), _mm256_min_ps(a.high, b.high)}; }
 QUOLL_INLINE F32 fma(F32 a, F32 b, F32 c) {
   return {_mm256_fmadd_ps(a.low, b.low, c.low), _mm256_fmadd_ps(a.high, b.high, c.high)};
+}
+QUOLL_INLINE F32 exchange(F32 v, size_t distance) {
+  if (distance == 8) return {v.high, v.low};
+  if (distance == 4)
+    return {_mm256_permute2f128_ps(v.low, v.low, 1), _mm256_permute2f128_ps(v.high, v.high, 1)};
+  return {_mm256_permute_ps(v.low, 0xB1), _mm256_permute_ps(v.high, 0xB1)};
 }
 QUOLL_INLINE float sum_lanes(F32 v) { return sum_of_8(_mm256_add_ps(v.low, v.high)); }
 QUOLL_INLINE float max_lane(F32 v) { return max_of_8(_mm256_max_ps(v.low, v.high)); }
@@ -113,9 +117,8 @@ QUOLL_INLINE I32 dot_add(I32 partial, I32 levels, I32 codes) {
   const I32 next = dot_start(levels, codes);
   return {_mm256_add_epi16(partial.low, next.low), _mm256_add_epi16(partial.high, next.high)};
 }
-QUOLL_INLINE I32 widen(I32 partial, int16_t factor) {
-  const __m256i factors = _mm256_set1_epi16(factor);
-  return {_mm256_madd_epi16(partial.low, factors), _mm256_madd_epi16(partial.high, factors)};
+QUOLL_INLINE I32 widen(I32 partial, I32 factors) {
+  return {_mm256_madd_epi16(partial.low, factors.low), _mm256_madd_epi16(partial.high, factors.high)};
 }
 
 QUOLL_INLINE I32 signed_field(I32 v, size_t from, size_t width) {
@@ -127,8 +130,6 @@ QUOLL_INLINE I32 signed_field(I32 v, size_t from, size_t width) {
 QUOLL_INLINE I32 multiply_shorts(I32 a, I32 b) {
   return {_mm256_mullo_epi16(a.low, b.low), _mm256_mullo_epi16(a.high, b.high)};
 }
-QUOLL_INLINE I32 dot_shorts(I32 sum, I32 a, I32 b) {
-  return sum + I32{_mm256_madd_epi16(a.low, b.low), _mm256_madd_epi16(a.high, b.high)};
-}
+QUOLL_INLINE I32 dot_shorts(I32 sum, I32 a, I32 b) { return sum + widen(a, b); }
 
 QUOLL_INLINE void pin(I32& v) { asm volatile("" : "+x"(v.low), "+x"(v.high)); }

@@ -8,9 +8,7 @@ constexpr size_t kCodeBlock = 10;
 constexpr size_t kFloatBlock = 12;
 constexpr size_t kShortBlock = 8;
 
-// vpdpbusd sums straight into 32 bits.
-constexpr unsigned kMaxLevelBits = 8;
-constexpr size_t steps_before_widening(unsigned /*bits*/) { return 8; }
+constexpr bool kShortSums = false;  // vpdpbusd sums straight into 32 bits
 
 struct F32 {
   __m512 all;
@@ -82,7 +80,7 @@ QUOLL_INLINE I32 dot_add(I32 partial, I32 levels, I32 codes) {
   return {_mm512_dpbusd_epi32(partial.all, levels.all, codes.all)};
 }
 QUOLL_INLINE I32 dot_start(I32 levels, I32 codes) { return dot_add(splat_bits(0), levels, codes); }
-QUOLL_INLINE I32 widen(I32 partial, int16_t /*factor*/) { return partial; }  // one plane, so the factor is 1
+QUOLL_INLINE I32 widen(I32 partial, I32 /*factors*/) { return partial; }
 
 QUOLL_INLINE I32 signed_field(I32 v, size_t from, size_t width) {
   if (from + width < 16) v = {_mm512_slli_epi16(v.all, static_cast<int>(16 - from - width))};

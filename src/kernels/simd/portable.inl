@@ -9,12 +9,9 @@ constexpr size_t kCodeBlock = 2;
 constexpr size_t kFloatBlock = 2;
 constexpr size_t kShortBlock = 2;
 
-// Wider levels are multiplied as two planes of four bits.
-constexpr unsigned kMaxLevelBits = 7;
-
-// How many steps of levels with so many bits a partial sum holds exactly. Here it has 16 bits, and
-// a step adds at most 2 * 127 * (2^bits - 1).
-constexpr size_t steps_before_widening(unsigned bits) { return bits <= 4 ? 8 : size_t{1} << (7 - bits); }
+// Whether partial sums have 16 bits, and so weights of over five bits need PairedGroups. If not, they have
+// 32, levels may have eight bits, and widen() has nothing to do.
+constexpr bool kShortSums = true;
 
 struct FlushSubnormals {};
 
@@ -38,6 +35,13 @@ inline void store(float* to, F32 v) { store_bytes(to, v); }
 inline F32 max(F32 a, F32 b) { return a > b ? a : b; }
 inline F32 min(F32 a, F32 b) { return a < b ? a : b; }
 inline F32 fma(F32 a, F32 b, F32 c) { return a * b + c; }  // rounds twice here, once on other targets
+
+// Lane i takes the value of lane i ^ distance, which is 1, 4 or 8. Needed only with kShortSums.
+inline F32 exchange(F32 v, size_t distance) {
+  F32 out;
+  for (size_t i = 0; i < 16; ++i) out[i] = v[i ^ distance];
+  return out;
+}
 
 inline float sum_lanes(F32 v) {
   for (size_t width = 8; width > 0; width /= 2)
@@ -104,12 +108,6 @@ inline I32 dot_add(I32 partial, I32 levels, I32 codes) {
                                reinterpret_cast<Shorts>(dot_start(levels, codes)));
 }
 
-// A partial sum as signed 32-bit lanes, times `factor`.
-inline I32 widen(I32 partial, int16_t factor) {
-  return reinterpret_cast<I32>(
-      ((reinterpret_cast<Signed>(partial << 16) >> 16) + (reinterpret_cast<Signed>(partial) >> 16)) * factor);
-}
-
 // These three take a vector as 32 signed numbers of 16 bits.
 inline I32 signed_field(I32 v, size_t from, size_t width) {
   const auto top =
@@ -125,6 +123,9 @@ inline I32 dot_shorts(I32 sum, I32 a, I32 b) {
   const Signed high = (reinterpret_cast<Signed>(a) >> 16) * (reinterpret_cast<Signed>(b) >> 16);
   return sum + reinterpret_cast<I32>(low) + reinterpret_cast<I32>(high);
 }
+
+// A partial sum as signed 32-bit lanes, with each of a lane's two halves times its factor.
+inline I32 widen(I32 partial, I32 factors) { return dot_shorts(I32{}, partial, factors); }
 
 // Makes the compiler have the value in a register here. Left alone it reorders integer sums into
 // trees that need more registers than there are.

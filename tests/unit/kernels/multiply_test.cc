@@ -59,13 +59,16 @@ class Problem {
                       std::min(kTileRows, kRows - row), matrix, row / kTileRows);
     codes_.resize(inputs.size() / kGroupCols);
     kernels_.quantize(inputs.data(), inputs.size(), codes_.data());
+    paired_.resize(codes_.size());
+    if (kernels_.quantize_paired) kernels_.quantize_paired(inputs.data(), inputs.size(), paired_.data());
   }
 
   std::vector<float> multiply(size_t per_call, Sink sink = Sink::kStore) const {
     std::vector<float> out(kOperands * kPaddedRows, 1);
     std::vector<Operand> operands;
     for (size_t i = 0; i < kOperands; ++i)
-      operands.push_back({&inputs[i * cols], &codes_[i * cols / kGroupCols], &out[i * kPaddedRows], 0.5F});
+      operands.push_back({&inputs[i * cols], &codes_[i * cols / kGroupCols], &paired_[i * cols / kGroupCols],
+                          &out[i * kPaddedRows], 0.5F});
     for (size_t first = 0; first < kOperands; first += per_call)
       kernels_.multiply(matrix, 0, matrix.tiles(), {&operands[first], std::min(per_call, kOperands - first)},
                         sink);
@@ -85,8 +88,16 @@ class Problem {
     }
   }
 
+  bool is_paired() const {
+    const Scheme& scheme = encoding_.scheme;
+    return kernels_.quantize_paired && (scheme.levels ? scheme.levels->bits : scheme.bits) > 5;
+  }
+
  private:
   double input_as_multiplied(size_t i) const {
+    const PairedGroup& paired = paired_[i / kGroupCols];
+    if (is_paired())
+      return double{paired.scale} * paired.factors[i / 16 % 2][i / 2 % 2] * paired.codes[i % kGroupCols];
     const Q8Group& group = codes_[i / kGroupCols];
     return matrix.encoding.is_float() ? inputs[i] : double{group.scale} * group.codes[i % kGroupCols];
   }
@@ -95,6 +106,7 @@ class Problem {
   Encoding encoding_;
   std::vector<uint8_t> packed_;
   std::vector<Q8Group> codes_;
+  std::vector<PairedGroup> paired_;
 
  public:
   size_t cols;
@@ -175,12 +187,14 @@ TEST_P(Multiply, RepackingLosesNothing) {
   }
 }
 
-TEST_P(Multiply, GivesTheSameBitsOnEveryTargetWithFusedMultiplyAdd) {
+TEST_P(Multiply, GivesTheSameBitsOnTargetsThatRoundAlike) {
   const Kernels& best = select_kernels();
   if (kernels.name == "portable") GTEST_SKIP() << "The portable target rounds each product";
-  for (const Encoding& encoding : all_encodings())
-    ASSERT_EQ(Problem(kernels, encoding).multiply(5), Problem(best, encoding).multiply(5))
-        << describe(encoding);
+  for (const Encoding& encoding : all_encodings()) {
+    const Problem ours(kernels, encoding), theirs(best, encoding);
+    if (ours.is_paired() != theirs.is_paired()) continue;
+    ASSERT_EQ(ours.multiply(5), theirs.multiply(5)) << describe(encoding);
+  }
 }
 
 INSTANTIATE_TEST_SUITE_P(On, Multiply, testing::ValuesIn(all_targets()));

@@ -40,6 +40,37 @@ TEST_P(Vector, QuantizeRoundsToTheNearestOf255Levels) {
   }
 }
 
+TEST_P(Vector, PairedCodesCannotSaturateAndAreAsCloseAsPlainOnes) {
+  if (kernels.quantize_paired == nullptr) GTEST_SKIP() << "These kernels sum in 32 bits";
+  std::mt19937 random(5);
+  std::vector<float> values(1 << 15);
+  for (float& value : values) value = std::normal_distribution<float>()(random);
+  std::fill_n(values.begin(), 32, 0.0F);
+  std::fill_n(values.begin() + 32, 32, -0.7F);
+  std::fill_n(values.begin() + 64, 31, 1e-9F);
+  std::vector<Q8Group> plain(values.size() / kGroupCols);
+  std::vector<PairedGroup> paired(plain.size());
+  kernels.quantize(values.data(), values.size(), plain.data());
+  kernels.quantize_paired(values.data(), values.size(), paired.data());
+  double plain_error = 0, paired_error = 0;
+  for (size_t g = 0; g < paired.size(); ++g) {
+    const PairedGroup& group = paired[g];
+    double sums[2] = {};
+    for (size_t i = 0; i < kGroupCols; ++i) {
+      const double step = double{group.scale} * group.factors[i / 16][i / 2 % 2];
+      const double value = values[g * kGroupCols + i];
+      ASSERT_NEAR(step * group.codes[i], value, step * 0.5001);
+      ASSERT_LE(std::abs(group.codes[i] + group.codes[i ^ 1]), 128);
+      sums[i / 16] += step * group.codes[i];
+      paired_error += std::pow(step * group.codes[i] - value, 2);
+      plain_error += std::pow(double{plain[g].scale} * plain[g].codes[i] - value, 2);
+    }
+    ASSERT_THAT(group.half_sums, testing::Pointwise(testing::DoubleNear(1e-4), sums));
+    ASSERT_NEAR(group.sum, sums[0] + sums[1], 1e-4);
+  }
+  EXPECT_LT(paired_error, 1.03 * plain_error);
+}
+
 TEST_P(Vector, GatesFollowTheirFormulasFarIntoTheTails) {
   const std::vector<float> in = floats(1024);
   std::vector<float> gate = floats(1024, 20), silu(1024), logistic(1024);
