@@ -12,36 +12,27 @@ import json
 import random
 import resource
 import shlex
-import socket
 import subprocess
 import sys
 import tempfile
 import time
 import urllib.request
+from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from os import environ, wait4
 from statistics import median
 
-DIRECT = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+from loopback import DIRECT, free_port, is_healthy
 
 
 @dataclass
 class Result:
     command: str
-    prefill: list[float]
-    decode: list[float]
+    rates: dict[str, list[float]] = field(default_factory=lambda: defaultdict(list))  # for each kind of work
     ready_seconds: float = 0
     peak_bytes: int = 0
-
-
-def is_healthy(url: str) -> bool:
-    try:
-        with DIRECT.open(f"{url}/health", timeout=5):
-            return True
-    except OSError:
-        return False
 
 
 def peak_bytes(usage: resource.struct_rusage) -> int:
@@ -51,9 +42,7 @@ def peak_bytes(usage: resource.struct_rusage) -> int:
 @contextmanager
 def serving(result: Result, variables: dict[str, str] | None = None) -> Iterator[str]:
     environment = environ | {"QUOLL_CACHE_DISK": "0"} | (variables or {})  # spares the user's prompt cache
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        port = probe.getsockname()[1]
+    port = free_port()
     url = f"http://127.0.0.1:{port}"
     command = [*shlex.split(result.command), "--host", "127.0.0.1", "--port", str(port)]
     with tempfile.TemporaryFile() as log:
@@ -74,7 +63,7 @@ def serving(result: Result, variables: dict[str, str] | None = None) -> Iterator
 
 
 def random_prompt(tokens: int, rng: random.Random) -> list[int]:
-    return [rng.randrange(1000, 40000) for _ in range(tokens)]
+    return [rng.randrange(1000, 24000) for _ in range(tokens)]
 
 
 def completion_request(
@@ -108,39 +97,43 @@ def time_completion(url: str, prompt_tokens: int, new_tokens: int, rng: random.R
     return seconds
 
 
-def measure(command: str, args: argparse.Namespace) -> Result:
-    result, rng = Result(command, [], []), random.Random(0)
+def measure(result: Result, args: argparse.Namespace, rng: random.Random) -> None:
     with serving(result) as url:
         time_completion(url, 128, 4, rng)  # touches every expert
         for _ in range(args.repetitions):
-            result.prefill.append(args.prompt / time_completion(url, args.prompt, 1, rng))
+            for tokens in args.prompt:
+                result.rates[f"prefill {tokens}"].append(tokens / time_completion(url, tokens, 1, rng))
             first_token = time_completion(url, 2, 1, rng)
-            result.decode.append(args.tokens / (time_completion(url, 2, 1 + args.tokens, rng) - first_token))
-    return result
+            decoding = time_completion(url, 2, 1 + args.tokens, rng) - first_token
+            result.rates["decode"].append(args.tokens / decoding)
 
 
-def spread(rates: list[float]) -> str:
-    return f"{median(rates):.2f} tok/s ({min(rates):.2f} to {max(rates):.2f})"
+def report(results: list[Result]) -> None:
+    for result in results:
+        print(result.command)
+        print(f"  ready in {result.ready_seconds:.1f} s, peak {result.peak_bytes / 1e9:.2f} GB")
+        for work, rates in result.rates.items():
+            print(f"  {work}: {median(rates):.2f} tok/s ({min(rates):.2f} to {max(rates):.2f})")
+    for work, rates in results[0].rates.items() if len(results) > 1 else ():
+        ratio = median(rates) / max(median(other.rates[work]) for other in results[1:])
+        print(f"The first against the best of the others, {work}: {ratio:.2f}x")
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("commands", nargs="+", metavar="COMMAND")
-    parser.add_argument("--prompt", type=int, default=1024, help="tokens to prefill")
+    parser.add_argument("--prompt", type=int, nargs="+", default=[1024], help="tokens to prefill")
     parser.add_argument("--tokens", type=int, default=64, help="tokens to decode")
-    parser.add_argument("--repetitions", type=int, default=3, help="the median counts")
+    parser.add_argument("--repetitions", type=int, default=3, help="in each round; the median of all counts")
+    parser.add_argument("--rounds", type=int, default=1, help="more even out a machine whose speed drifts")
     args = parser.parse_args()
 
-    results = []
-    for command in args.commands:
-        result = measure(command, args)
-        results.append(result)
-        print(f"{command}\n  prefill {spread(result.prefill)}, decode {spread(result.decode)}")
-        print(f"  ready in {result.ready_seconds:.1f} s, peak {result.peak_bytes / 1e9:.2f} GB", flush=True)
-    if len(results) > 1:
-        prefill = median(results[0].prefill) / max(median(other.prefill) for other in results[1:])
-        decode = median(results[0].decode) / max(median(other.decode) for other in results[1:])
-        print(f"The first against the best of the others: prefill {prefill:.2f}x, decode {decode:.2f}x")
+    results, rng = [Result(command) for command in args.commands], random.Random(0)
+    for round_number in range(1, args.rounds + 1):
+        for result in results:
+            print(f"Round {round_number}: {result.command}", file=sys.stderr, flush=True)
+            measure(result, args, rng)
+    report(results)
 
 
 if __name__ == "__main__":

@@ -19,7 +19,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from statistics import median
 
-from compare_speed import DIRECT, Result, completion_request, random_prompt, serving
+from compare_speed import Result, completion_request, random_prompt, serving
+from loopback import DIRECT
 
 
 @dataclass
@@ -124,7 +125,7 @@ def main() -> None:
     prompt = random_prompt(args.prompt, rng)
     with tempfile.TemporaryDirectory(dir=args.folder) as folder:
         disk = {"QUOLL_CACHE_DIR": folder, "QUOLL_CACHE_DISK": "64G"}
-        result = Result(args.command, [], [])
+        result = Result(args.command)
         with serving(result, disk) as url:
             measure_running(url, prompt, args, rng)
         print(f"peak {result.peak_bytes / 1e9:.2f} GB", flush=True)

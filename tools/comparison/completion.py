@@ -2,7 +2,6 @@
 
 import json
 import os
-import socket
 import subprocess
 import tempfile
 import time
@@ -16,10 +15,10 @@ from typing import Any
 
 import numpy as np
 
+from loopback import DIRECT, free_port, is_healthy
+
 from .predictions import Predictions, Probe
 from .programs import ComparisonError, failure
-
-_DIRECT = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
 
 @dataclass(frozen=True)
@@ -31,17 +30,10 @@ class Client:
         headers = {"Content-Type": "application/json"}
         request = urllib.request.Request(self.url + route, json.dumps(body).encode(), headers)
         try:
-            with _DIRECT.open(request) as response:
+            with DIRECT.open(request) as response:
                 return json.load(response)
         except urllib.error.HTTPError as error:
             raise ComparisonError(f"{route} answered {error.code}: {error.read().decode()}") from error
-
-    def is_ready(self) -> bool:
-        try:
-            with _DIRECT.open(self.url + "/health"):
-                return True
-        except OSError:
-            return False
 
     def tokenize(self, text: str) -> list[int]:
         return self._post("/tokenize", {"content": text})["tokens"]
@@ -64,16 +56,10 @@ def _predictions(steps: list[Any]) -> Predictions:
     return Predictions(np.array(ids), np.array(logprobs, np.float64))  # JSON's null becomes NaN
 
 
-def _free_port() -> int:
-    with socket.socket() as listener:
-        listener.bind(("127.0.0.1", 0))
-        return listener.getsockname()[1]
-
-
 @contextmanager
 def serving(program: Path, model: Path, *flags: str) -> Iterator[str]:
     """Runs a server with llama-server's flags until the block ends, and gives its URL."""
-    port = _free_port()
+    port = free_port()
     command = [str(program), "-m", str(model), "--host", "127.0.0.1", "--port", str(port), "--parallel", "1"]
     client = Client(f"http://127.0.0.1:{port}")
     # Both servers take flags from variables too, and the user's own must not change the comparison.
@@ -86,7 +72,7 @@ def serving(program: Path, model: Path, *flags: str) -> Iterator[str]:
             [*command, *flags], env=env, stdin=subprocess.DEVNULL, stdout=log, stderr=log
         )
         try:
-            while not client.is_ready():
+            while not is_healthy(client.url):
                 if process.poll() is not None:
                     raise failure(program, f"did not load {model}", Path(log.name).read_bytes())
                 time.sleep(0.02)
