@@ -10,34 +10,56 @@ void convolve(std::span<const float* const> inputs, const float* weights, size_t
   }
 }
 
-// The rule is  S = decay S;  S += k (beta (v - S'k))';  out = S'q.  Reading S'k and S'q from the old
-// state in one pass gives out = decay S'q + (k.q) delta, and leaves a second pass for the update.
+// S'k and S'q for a strip of state, summed over its even and its odd rows apart to hide the latency of a sum.
+struct Reading {
+  F32 key[2], query[2];
+
+  QUOLL_INLINE void add(F32 row, const DeltaStep& step, size_t pair, size_t i) {
+    key[i] = fma(row, splat(step.key[pair + i]), key[i]);
+    query[i] = fma(row, splat(step.query[pair + i]), query[i]);
+  }
+};
+
+// One pass over a strip: S = decay S + k delta' for the step `done`, and then the reading for the step
+// `next`.
+template <bool kUpdate, bool kRead>
+QUOLL_INLINE Reading sweep(float* strip, size_t key_dim, DeltaStep done, F32 delta, DeltaStep next) {
+  const F32 zero = splat(0.0F);
+  Reading reading{{zero, zero}, {zero, zero}};
+  for (size_t pair = 0; pair < key_dim; pair += 2) {
+    QUOLL_UNROLL
+    for (size_t i = 0; i < 2; ++i) {
+      float* at = strip + (pair + i) * kLanes;
+      F32 row = load(at);
+      if constexpr (kUpdate) {
+        row = fma(splat(done.key[pair + i]), delta, splat(done.decay) * row);
+        store(at, row);
+      }
+      if constexpr (kRead)
+        reading.add(row, next, pair, i);
+      else
+        prefetch(at, key_dim * kVectorBytes);  // the next strip
+    }
+  }
+  return reading;
+}
+
+// The rule is  S = decay S;  S += k (beta (v - S'k))';  out = S'q.  With S'k and S'q from the old state,
+// out = decay S'q + (k.q) delta, so one pass can both finish a step and start the next.
 // Value columns are independent, so a strip of 16 stays in the first-level cache for all the steps.
 void delta_rule(float* state, size_t key_dim, size_t value_dim, std::span<const DeltaStep> steps) {
   [[maybe_unused]] const FlushSubnormals flush;
-  for (size_t col = 0; col < value_dim; col += kLanes, state += key_dim * kLanes) {
-    for (const DeltaStep step : steps) {
-      F32 read_key[2] = {splat(0.0F), splat(0.0F)};  // even and odd rows, to hide the latency of a sum
-      F32 read_query[2] = {splat(0.0F), splat(0.0F)};
-      for (size_t pair = 0; pair < key_dim; pair += 2) {
-        QUOLL_UNROLL
-        for (size_t i = 0; i < 2; ++i) {
-          const F32 row = load(state + (pair + i) * kLanes);
-          read_key[i] = fma(row, splat(step.key[pair + i]), read_key[i]);
-          read_query[i] = fma(row, splat(step.query[pair + i]), read_query[i]);
-        }
-      }
+  for (size_t col = 0; col < value_dim && !steps.empty(); col += kLanes, state += key_dim * kLanes) {
+    Reading read = sweep<false, true>(state, key_dim, {}, splat(0.0F), steps[0]);
+    for (size_t i = 0; i < steps.size(); ++i) {
+      const DeltaStep step = steps[i];
       const F32 decay = splat(step.decay);
-      const F32 delta = splat(step.beta) * (load(step.value + col) - decay * (read_key[0] + read_key[1]));
-      store(step.out + col, fma(delta, splat(step.key_dot_query), decay * (read_query[0] + read_query[1])));
-      for (size_t pair = 0; pair < key_dim; pair += 2) {
-        QUOLL_UNROLL
-        for (size_t i = 0; i < 2; ++i) {
-          float* row = state + (pair + i) * kLanes;
-          prefetch(row, key_dim * kVectorBytes);  // the next strip
-          store(row, fma(splat(step.key[pair + i]), delta, decay * load(row)));
-        }
-      }
+      const F32 delta = splat(step.beta) * (load(step.value + col) - decay * (read.key[0] + read.key[1]));
+      store(step.out + col, fma(delta, splat(step.key_dot_query), decay * (read.query[0] + read.query[1])));
+      if (i + 1 < steps.size())
+        read = sweep<true, true>(state, key_dim, step, delta, steps[i + 1]);
+      else
+        sweep<true, false>(state, key_dim, step, delta, {});
     }
   }
 }

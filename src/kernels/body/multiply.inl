@@ -116,6 +116,8 @@ void multiply(const PackedMatrix& matrix, size_t first_tile, size_t tiles, std::
   alignas(kVectorBytes) Sums sums[kMaxOperands];
   if (matrix.encoding.family == Family::kCodes && operands.size() <= kDirectRows) {
     const size_t length = ceil_div(tiles, kStreams);  // of a stream, in tiles
+    for (size_t line = 0; line < kPrefetchBytes; line += kVectorBytes)
+      for (size_t tile = 0; tile < tiles; tile += length) prefetch(weights, tile * tile_bytes + line);
     for (size_t tile = 0; tile < length; ++tile) {
       const size_t streams = ceil_div(tiles - tile, length);
       multiply_packed(matrix, weights + tile * tile_bytes, streams, length * tile_bytes, operands, sums);

@@ -11,7 +11,7 @@ void multiply_float_tile(const uint8_t* tile, size_t depth, const float* const* 
   QUOLL_UNROLL
   for (size_t r = 0; r < kRows; ++r) sums[r] = splat(0.0F);
   for (size_t i = 0; i < depth; ++i, tile += kTileRows * (kType == Family::kF32 ? 4 : 2)) {
-    prefetch(tile, 2 * kPrefetchBytes);
+    prefetch(tile, kPrefetchBytes);
     const F32 weights = kType == Family::kF32   ? as_float(load_bits(tile))
                         : kType == Family::kF16 ? load_f16(tile)
                                                 : load_bf16(tile);

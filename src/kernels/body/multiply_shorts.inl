@@ -52,7 +52,7 @@ void multiply_short_tile(const ShortTile& given, const int16_t* rows, float* con
   for (size_t first = 0; first < tile.steps; first += kRunSteps, rows += 2 * kRunSteps) {
     QUOLL_UNROLL
     for (size_t line = 0; line < Source::kRunBytes; line += kVectorBytes)
-      prefetch(tile.codes + first / kRunSteps * Source::kRunBytes, 4 * kPrefetchBytes + line);
+      prefetch(tile.codes + first / kRunSteps * Source::kRunBytes, 2 * kPrefetchBytes + line);
     QUOLL_UNROLL
     for (size_t i = 0; i < kRunSteps; ++i) {
       I32 terms = Source::step(tile, first, i);

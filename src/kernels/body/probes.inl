@@ -9,12 +9,14 @@ inline uint32_t checksum(I32 v) {
 }
 
 uint32_t probe_reads(const uint8_t* data, size_t bytes) {
+  constexpr size_t kPlaces = 4;  // the fastest way found, with nothing else to do
+  constexpr size_t kAhead = 768;
   I32 sum = splat_bits(0);
-  const size_t length = bytes / kStreams;
+  const size_t length = bytes / kPlaces;
   for (size_t i = 0; i < length; i += kVectorBytes) {
     QUOLL_UNROLL
-    for (size_t stream = 0; stream < kStreams; ++stream) {
-      prefetch(data, stream * length + i + kPrefetchBytes);
+    for (size_t stream = 0; stream < kPlaces; ++stream) {
+      prefetch(data, stream * length + i + kAhead);
       sum = sum + load_bits(data + stream * length + i);
     }
   }

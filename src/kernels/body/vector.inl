@@ -3,10 +3,10 @@
 constexpr size_t kLanes = 16;
 constexpr size_t kVectorBytes = 64;  // also a cache line
 
-// A core reads memory about a tenth faster from four places at once than from one (measured on Zen 3),
-// and asks for each this far ahead.
-constexpr size_t kStreams = 4;
-constexpr size_t kPrefetchBytes = 768;
+// With few rows, a core multiplies weights from this many places at once, and asks for each this far ahead.
+// On Zen 3 that is 5 to 10 % faster than one place or four.
+constexpr size_t kStreams = 2;
+constexpr size_t kPrefetchBytes = 1280;
 
 // The address may lie past the end of the data, where a prefetch does nothing.
 QUOLL_INLINE void prefetch(const void* base, size_t ahead) {
