@@ -16,7 +16,8 @@ import sys
 import urllib.request
 from typing import Any
 
-from compare_speed import DIRECT, Result, serving
+from compare_speed import Result, serving
+from loopback import DIRECT
 
 # A function, its parameter, and ways to ask for it.
 FUNCTIONS = [
@@ -92,7 +93,7 @@ def main() -> None:
 
     def server(types: str) -> Result:
         keys, _, values = types.partition("/")
-        return Result(f"{args.command} -ctk {keys} -ctv {values or keys}", prefill=[], decode=[])
+        return Result(f"{args.command} -ctk {keys} -ctv {values or keys}")
 
     with serving(server("f16")) as url:
         cuts = histories(url, args.tokens, args.histories, args.seed)
