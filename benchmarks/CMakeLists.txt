@@ -12,3 +12,8 @@ quoll_warnings(kernels_benchmark)
 add_executable(head_benchmark head_benchmark.cc)
 target_link_libraries(head_benchmark PRIVATE quoll_engine)
 quoll_warnings(head_benchmark)
+
+add_executable(speculation_benchmark speculation_benchmark.cc)
+target_link_libraries(speculation_benchmark PRIVATE quoll_engine quoll_backend quoll_formats)
+target_include_directories(speculation_benchmark PRIVATE "${PROJECT_SOURCE_DIR}/tests/unit")
+quoll_warnings(speculation_benchmark)

@@ -5,7 +5,7 @@ find_library(YAML_LIBRARY yaml REQUIRED)
 add_executable(quoll
   arguments.cc bench.cc chat.cc flags.cc help.cc log.cc main.cc memory.cc models.cc perplexity.cc terminal.cc
   flags/command.cc flags/computation.cc flags/memory.cc flags/model.cc flags/replies.cc flags/sampling.cc
-  flags/server.cc flags/values.cc
+  flags/server.cc flags/speculation.cc flags/values.cc
   flags/foreign.cc flags/llama_server.cc flags/mlx.cc launch.cc)
 target_link_libraries(quoll PRIVATE
   quoll_server quoll_engine quoll_hub quoll_model quoll_text nlohmann_json::nlohmann_json spdlog::spdlog

@@ -8,6 +8,7 @@
 #include "base/error.h"
 #include "base/strings.h"
 #include "cli/flags.h"
+#include "cli/flags/groups.h"
 #include "cli/launch.h"
 #include "cli/memory.h"
 
@@ -239,6 +240,7 @@ class Parser {
 
   void read_variables() {
     override_together({"--model", "--hf-repo"}, {"--hf-file"});
+    override_together({"--spec-draft-model", "--spec-draft-hf"});
     override_together({"--chat-template", "--chat-template-file"});
     override_together({"--grammar", "--grammar-file", "--json-schema", "--json-schema-file"});
     override_together({"--cache-type-k", "--cache-type-v"});
@@ -302,6 +304,7 @@ void settle(Options& options) {
 
   ModelOptions& model = options.engine.model;
   model.kv_type = kv_types(options.key_type, options.value_type);
+  options.engine.speculation.draft_model.kv_type = kv_types(options.draft_key_type, options.draft_value_type);
   model.max_rows = std::min(model.max_rows, options.batch_limit.value_or(model.max_rows));
 }
 
@@ -310,6 +313,7 @@ void settle(Options& options) {
 Options parse_arguments(std::span<const std::string_view> arguments) {
   Options options = Parser(arguments).parse();
   settle(options);
+  flags::settle_speculation(options);
   settle_memory(options);
   return options;
 }

@@ -23,14 +23,20 @@ namespace {
 void serve(const Options& options) {
   Server server(options.server, options.engine);
   const LocatedModel model = locate_model(options.source);
-  Engine engine(model.path, options.engine);
+  Engine engine(model.path, with_drafter(options, model));
   server.run(engine, options.server.alias.empty() ? model.name : options.server.alias);
 }
 
 void chat(Options options) {
   options.engine.parallel = 1;
-  Engine engine(locate_model(options.source).path, options.engine);
+  const LocatedModel model = locate_model(options.source);
+  Engine engine(model.path, with_drafter(options, model));
   run_chat(engine, options.system_prompt);
+}
+
+void plan(const Options& options) {
+  const LocatedModel model = locate_model(options.source);
+  print(Engine::plan(model.path, with_drafter(options, model)).table());
 }
 
 void run(Options options) {
@@ -40,12 +46,13 @@ void run(Options options) {
   if (options.command != kServe) options.log.timestamps = false;
   start_log(options.log);
   for (const std::string& note : options.notes) spdlog::info("{}", note);
+  for (const std::string& warning : options.warnings) spdlog::warn("{}", warning);
   switch (options.command) {
     case kServe: return serve(options);
     case kChat: return chat(options);
     case kBench: return run_bench(locate_model(options.source).path, options);
     case kPerplexity: return run_perplexity(options);
-    case kPlan: return print(Engine::plan(locate_model(options.source).path, options.engine).table());
+    case kPlan: return plan(options);
     case kPull: return run_pull(options.source);
     case kList: return run_list();
     case kFlags: return print(reference_page());

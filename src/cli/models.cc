@@ -10,6 +10,7 @@
 #include "hub/default_model.h"
 #include "hub/hub.h"
 #include "model/config.h"
+#include "model/weights.h"
 
 namespace quoll {
 namespace {
@@ -42,6 +43,14 @@ CachedModel default_model(const HubSettings& settings) {
   return choose_default_model(settings, surroundings);
 }
 
+// The mtp-*.gguf file that goes with a model which has no head of its own; or nothing.
+std::filesystem::path companion_head(const ModelSource& source, const LocatedModel& model) {
+  const Checkpoint checkpoint(model.path);
+  if (!checkpoint.is_gguf() || has_mtp_head(checkpoint)) return {};
+  if (model.name.empty()) return find_mtp_head(checkpoint.path());
+  return get_mtp_head(hub_settings(source), ModelName::parse(model.name).repository, model.path);
+}
+
 }  // namespace
 
 LocatedModel locate_model(ModelSource source) {
@@ -60,6 +69,24 @@ LocatedModel locate_model(ModelSource source) {
   }
   const ModelName name = model_name(source);
   return {get_model(settings, name).path, name.text()};
+}
+
+EngineOptions with_drafter(const Options& options, const LocatedModel& model) {
+  EngineOptions engine = options.engine;
+  ModelSource source = options.draft_source;
+  source.token = options.source.token;
+  source.offline = options.source.offline;
+  if (source.path.empty() && source.repository.empty()) {
+    if (engine.speculation.mtp.value_or(false)) engine.speculation.draft_path = companion_head(source, model);
+    return engine;
+  }
+  try {
+    engine.speculation.draft_path = locate_model(source).path;
+  } catch (const Error& error) {
+    spdlog::warn("Going on without the drafter {}. {}", source.path.empty() ? source.repository : source.path,
+                 error.what());
+  }
+  return engine;
 }
 
 void run_pull(const ModelSource& source) {

@@ -16,6 +16,9 @@ struct LocatedModel {
 // Downloads the model if need be, and chooses one if none is named.
 LocatedModel locate_model(ModelSource source);
 
+// The engine's options, with the path of the drafter that the flags ask for, which is downloaded if need be.
+EngineOptions with_drafter(const Options& options, const LocatedModel& model);
+
 void run_pull(const ModelSource& source);
 void run_list();
 

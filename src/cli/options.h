@@ -65,7 +65,8 @@ struct Options {
   bool help_all = false;
   bool list_devices = false;
   bool version = false;
-  std::vector<std::string> notes;  // a log line for each flag that is accepted and has no effect
+  std::vector<std::string> notes;     // a log line for each flag that is accepted and has no effect
+  std::vector<std::string> warnings;  // and for each that asks for something it does not get
 
   // These depend on each other; parse_arguments() settles them into `engine`.
   std::string config_file;
@@ -73,6 +74,7 @@ struct Options {
   std::optional<KvType> key_type, value_type;
   std::optional<KvType> draft_key_type, draft_value_type;
   std::optional<std::vector<std::string>> speculation_types;
+  bool default_speculation = false;
 };
 
 }  // namespace quoll

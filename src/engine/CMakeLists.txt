@@ -16,3 +16,8 @@ target_sources(quoll_engine PRIVATE memory_plan.cc task.cc cache/disk_cache.cc c
                                     cache/landmarks.cc cache/prompt_cache.cc)
 target_include_directories(quoll_engine SYSTEM PRIVATE "${XXHASH_INCLUDE_DIR}")
 set_source_files_properties(cache/keys.cc PROPERTIES COMPILE_DEFINITIONS QUOLL_VERSION="${PROJECT_VERSION}")
+
+# Speculation.
+target_sources(quoll_engine PRIVATE
+  speculation/depth_controller.cc speculation/draft_source.cc speculation/lookup.cc speculation/model_drafter.cc
+  speculation/mtp_drafter.cc speculation/speculator.cc speculation/step_costs.cc)

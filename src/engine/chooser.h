@@ -30,6 +30,8 @@ class Chooser {
   // `history` is the prompt and the reply so far, and `logits` are the model's for what comes next.
   GeneratedToken choose(const Logits& logits, std::span<const Token> history);
 
+  const Sampler& sampler() const { return sampler_; }
+
  private:
   void limit_thinking(std::span<const Token> history);
   Token sample(const Logits& logits, std::span<const Token> history);

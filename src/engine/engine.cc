@@ -18,6 +18,10 @@
 #include "engine/published_sampling.h"
 #include "engine/request_defaults.h"
 #include "engine/scheduler.h"
+#include "engine/speculation/draft_source.h"
+#include "engine/speculation/model_drafter.h"
+#include "engine/speculation/mtp_drafter.h"
+#include "engine/speculation/speculator.h"
 #include "text/tokenizer.h"
 
 namespace quoll {
@@ -41,32 +45,75 @@ size_t allowed_context(const Config& config, size_t wanted) {
   return std::min(wanted, config.max_context);
 }
 
-ModelOptions model_options(const EngineOptions& options) {
-  if (options.parallel == 0 || options.model.max_rows == 0)
-    throw Error(Code::kInvalidInput, "--parallel and the batch size must be at least 1.");
-  ModelOptions model = options.model;
-  model.max_output_rows = std::min(options.parallel, model.max_rows);
-  return model;
-}
+// What is settled from the files' headers, before any weights are read.
+struct Setup {
+  Setup(const std::filesystem::path& path, EngineOptions asked)
+      : options(std::move(asked)),
+        cpu(with_shared_threads(options.cpu)),
+        checkpoint(path),
+        config(read_config(checkpoint, options.model.rope)),
+        context(allowed_context(config, options.context)),
+        drafter(find_draft_source(checkpoint, options.speculation, cpu)) {
+    if (options.parallel == 0 || options.model.max_rows == 0)
+      throw Error(Code::kInvalidInput, "--parallel and the batch size must be at least 1.");
+    options.speculation.draft_model.cheap_head = options.model.cheap_head;
+    try {
+      plan = make_plan();
+    } catch (const Error&) {
+      if (drafter.kind != DraftSource::Kind::kOwnHead || options.speculation.mtp) throw;
+      drafter = {};
+      plan = make_plan();
+      spdlog::warn("Going on without the model's MTP head, which does not fit in memory beside the rest.");
+    }
+    options.model.cheap_head = plan.cheap_head_bytes > 0;
+  }
 
-MemoryPlan make_plan(const Checkpoint& checkpoint, const Config& config, const EngineOptions& options) {
-  return plan_memory(
-      {.costs = measure_model(checkpoint, *make_cpu_backend(options.cpu), model_options(options)),
-       .vocabulary = config.vocabulary,
-       .max_context = config.max_context,
-       .context = allowed_context(config, options.context),
-       .parallel = options.parallel,
-       .memory = options.memory,
-       .cache = options.cache,
-       .kv_type = options.model.kv_type},
-      machine_memory());
-}
+  DraftRoom draft_room() const {
+    return {options.speculation, drafter.kind != DraftSource::Kind::kNone, options.parallel};
+  }
 
-std::unique_ptr<DiskCache> open_disk_cache(const Checkpoint& checkpoint, const Model& model,
-                                           const CacheOptions& options) {
+  ModelOptions model_options() const {
+    ModelOptions model = options.model;
+    model.max_output_rows = std::min(options.parallel + draft_room().total, model.max_rows);
+    return model;
+  }
+
+  ModelOptions draft_model_options() const {
+    return ModelDrafter::model_options(options.speculation.draft_model, options.parallel);
+  }
+
+  MemoryPlan make_plan() const {
+    MemoryNeeds needs{.costs = measure_model(checkpoint, *make_cpu_backend(cpu), model_options(),
+                                             drafter.mtp_head(checkpoint)),
+                      .vocabulary = config.vocabulary,
+                      .max_context = config.max_context,
+                      .context = context,
+                      .parallel = options.parallel,
+                      .memory = options.memory,
+                      .cache = options.cache,
+                      .kv_type = options.model.kv_type,
+                      .longest_draft = draft_room().each};
+    if (drafter.kind == DraftSource::Kind::kModel)
+      needs.draft = measure_model(*drafter.apart, *make_cpu_backend(cpu), draft_model_options());
+    return plan_memory(needs, machine_memory());
+  }
+
+  EngineOptions options;  // as planned
+  const CpuOptions cpu;
+  const Checkpoint checkpoint;
+  const Config config;
+  const size_t context;  // as asked for
+  DraftSource drafter;
+  MemoryPlan plan;
+};
+
+std::unique_ptr<DiskCache> open_disk_cache(const Setup& setup, const Model& model) {
+  const CacheOptions& options = setup.options.cache;
   if (options.folder.empty() || options.disk_bytes == 0) return nullptr;
   try {
-    auto disk = std::make_unique<DiskCache>(options.folder, options.disk_bytes, model_key(checkpoint, model));
+    auto disk = std::make_unique<DiskCache>(
+        options.folder, options.disk_bytes,
+        model_key(setup.checkpoint, model, setup.drafter.mtp_head(setup.checkpoint)));
     spdlog::info("Prompts are also cached in {}, up to {}.", options.folder.string(),
                  format_bytes(options.disk_bytes));
     return disk;
@@ -74,6 +121,31 @@ std::unique_ptr<DiskCache> open_disk_cache(const Checkpoint& checkpoint, const M
     spdlog::warn("Prompts are cached in memory only. {} See --cache-dir and --cache-disk.", error.what());
     return nullptr;
   }
+}
+
+// A draft model's snapshots go to the model's folder on disk, if that is in use.
+std::unique_ptr<Drafter> make_drafter(const Setup& setup, const PromptCache& cache) {
+  if (cache.model().has_mtp()) return std::make_unique<MtpDrafter>(cache.model());
+  if (setup.drafter.kind != DraftSource::Kind::kModel) return nullptr;
+  auto model =
+      std::make_unique<Model>(*setup.drafter.apart, make_cpu_backend(setup.cpu), setup.draft_model_options());
+  CacheStatus status;
+  cache.report_disk(status);
+  std::unique_ptr<DiskCache> disk;
+  if (status.disk_limit > 0)
+    disk = std::make_unique<DiskCache>(setup.options.cache.folder, status.disk_limit,
+                                       model_key(*setup.drafter.apart, *model));
+  const MemoryPlan& plan = setup.plan;
+  return std::make_unique<ModelDrafter>(
+      std::move(model), CacheLimits{plan.draft_bytes, plan.snapshots, plan.snapshot_tokens}, std::move(disk));
+}
+
+std::unique_ptr<Speculator> make_speculator(const Setup& setup, const PromptCache& cache,
+                                            const ReplyRules& rules) {
+  const SpeculationOptions& options = setup.options.speculation;
+  if (setup.draft_room().each == 0) return nullptr;
+  spdlog::info("Speculating with {}.", setup.drafter.describe(options));
+  return std::make_unique<Speculator>(options, make_drafter(setup, cache), rules, setup.options.parallel);
 }
 
 void check(const Request& request, size_t vocabulary, size_t context) {
@@ -120,24 +192,28 @@ std::optional<Update> Generation::next(std::chrono::milliseconds patience) {
 
 // In the order of construction: whatever is quick to check comes before the weights.
 struct Engine::Parts {
-  Parts(const Checkpoint& checkpoint, const Config& config, const MemoryPlan& plan,
-        const EngineOptions& options)
-      : path(checkpoint.path()),
+  Parts(const Setup& setup, const MemoryPlan& plan, const EngineOptions& options)
+      : path(setup.checkpoint.path()),
         parallel(options.parallel),
         request_memory(std::make_shared<RequestMemory>(plan.submitted_bytes)),
-        rules(Tokenizer(checkpoint), config.vocabulary, plan.context),
-        format(checkpoint, rules.tokenizer, options),
-        sampling(published_sampling(checkpoint, config, options.sampling)),
-        defaults(default_request(options, sampling.general, rules.tokenizer, config.vocabulary)),
-        model(checkpoint, make_cpu_backend(options.cpu), model_options(options)),
-        cache(model, {plan.context_bytes + plan.cache_bytes, plan.snapshots, plan.snapshot_tokens},
-              open_disk_cache(checkpoint, model, options.cache)),
+        rules(Tokenizer(setup.checkpoint), setup.config.vocabulary, plan.context),
+        format(setup.checkpoint, rules.tokenizer, options),
+        sampling(published_sampling(setup.checkpoint, setup.config, options.sampling)),
+        defaults(default_request(options, sampling.general, rules.tokenizer, setup.config.vocabulary)),
+        model(setup.checkpoint, make_cpu_backend(setup.cpu), setup.model_options(),
+              setup.drafter.mtp_head(setup.checkpoint)),
+        cache(
+            model,
+            {plan.context_bytes + plan.cache_bytes - plan.draft_bytes, plan.snapshots, plan.snapshot_tokens},
+            open_disk_cache(setup, model)),
+        speculator(make_speculator(setup, cache, rules)),
         scheduler(std::bind_front(&Model::forward, &model), cache,
                   {.parallel = parallel,
                    .max_queue = options.max_queue,
                    .max_rows = options.model.max_rows,
                    .pages = plan.pages,
-                   .max_queued_tokens = plan.queued_tokens}) {}
+                   .max_queued_tokens = plan.queued_tokens},
+                  speculator.get()) {}
 
   const std::filesystem::path path;
   const size_t parallel;
@@ -148,23 +224,19 @@ struct Engine::Parts {
   const Request defaults;
   Model model;
   PromptCache cache;
+  const std::unique_ptr<Speculator> speculator;
   Scheduler scheduler;
 };
 
 Engine::Engine(const std::filesystem::path& path, const EngineOptions& options) {
-  const Checkpoint checkpoint(path);
-  const Config config = read_config(checkpoint, options.model.rope);
-  const MemoryPlan plan = make_plan(checkpoint, config, options);
-  spdlog::info("{}", plan.summary());
-  EngineOptions planned = options;
-  planned.model.cheap_head = plan.cheap_head_bytes > 0;
-  parts_ = std::make_unique<Parts>(checkpoint, config, plan, planned);
+  const Setup setup(path, options);
+  spdlog::info("{}", setup.plan.summary());
+  parts_ = std::make_unique<Parts>(setup, setup.plan, setup.options);
   keep_heap_small();
 }
 
 MemoryPlan Engine::plan(const std::filesystem::path& path, const EngineOptions& options) {
-  const Checkpoint checkpoint(path);
-  return make_plan(checkpoint, read_config(checkpoint, options.model.rope), options);
+  return Setup(path, options).plan;
 }
 
 Engine::~Engine() = default;

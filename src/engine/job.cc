@@ -33,22 +33,45 @@ Segment Job::next_segment(size_t count) {
   return {.sequence = &sequence_, .rows = rows_};
 }
 
-void Job::advance(const Logits& logits) {
-  computed_ += rows_.size();
+size_t Job::tokens_left() const {
+  return std::min(request_.max_tokens.value_or(SIZE_MAX) - usage_.generated_tokens,
+                  rules_.context - tokens_.size());
+}
+
+Segment Job::segment_with(std::span<const Token> drafts) {
+  std::vector<Token> tokens = {tokens_.back()};
+  tokens.insert(tokens.end(), drafts.begin(), drafts.end());
+  rows_ = text_rows(tokens, computed_);
+  for (Row& row : rows_) {
+    row.wants_logits = true;
+    row.exact_logits = chooser_.exact_logits();
+  }
+  return {.sequence = &sequence_, .rows = rows_, .provisional = drafts.size()};
+}
+
+void Job::advance(std::span<const Logits> logits) {
+  const std::span<const Row> drafts = std::span(rows_).last(logits.empty() ? 0 : logits.size() - 1);
+  computed_ += rows_.size() - drafts.size();
+  usage_.drafted_tokens += drafts.size();
   const bool in_prompt = usage_.generated_tokens == 0;
   if (in_prompt) usage_.computed_tokens = computed_ - usage_.cached_tokens;
+  if (logits.empty())
+    return report({.stop = pending() == 0 ? std::optional(StopReason::kMaxTokens) : std::nullopt}, in_prompt);
 
-  Update update;
-  if (!logits.empty()) {
-    update = choose_token(logits);
-  } else if (pending() == 0) {
-    update.stop = StopReason::kMaxTokens;
+  for (size_t i = 0;; ++i, ++computed_) {
+    Update update = choose_token(logits[i]);
+    const bool guessed = i < drafts.size() && drafts[i].token == tokens_.back();
+    usage_.accepted_tokens += guessed ? 1 : 0;
+    report(std::move(update), in_prompt);
+    if (!guessed || over_) return;
   }
+}
 
+void Job::report(Update update, bool in_prompt) {
   const Clock::time_point now = Clock::now();
   (in_prompt ? usage_.prompt_seconds : usage_.generation_seconds) =
       std::chrono::duration<double>(now - phase_start_).count();
-  if (in_prompt && !logits.empty()) phase_start_ = now;
+  if (in_prompt && !update.tokens.empty()) phase_start_ = now;
 
   over_ = update.stop.has_value();
   update.usage = usage_;

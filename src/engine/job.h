@@ -34,6 +34,7 @@ class Job {
   Sequence& sequence() { return sequence_; }
   const Usage& usage() const { return usage_; }
   bool uses_cache() const { return request_.cache_prompt; }
+  const Sampler& sampler() const { return chooser_.sampler(); }
   std::optional<size_t> max_tokens() const { return request_.max_tokens; }
 
   // Tokens still to be computed before the next one can be chosen.
@@ -41,12 +42,19 @@ class Job {
   bool is_decoding() const { return usage_.generated_tokens > 0 && pending() == 1; }
   bool is_over() const { return over_ || channel_->cancelled(); }
 
+  // The most that the reply may still grow by.
+  size_t tokens_left() const;
+
   // The next `count` pending tokens, valid until the next call.
   Segment next_segment(size_t count);
 
-  // Records that the segment was computed, and reports to the reader. `logits` are empty unless its
-  // last row asked for them.
-  void advance(const Logits& logits);
+  // For a job that is decoding: its last token, and guesses at what follows as provisional rows.
+  Segment segment_with(std::span<const Token> drafts);
+
+  // Records that the segment was computed, and reports to the reader. There are `logits` for each row that
+  // asked. A draft counts as computed if it is the very token that the job chooses there and the reply goes
+  // on, so a reply is the same with any drafts and with none.
+  void advance(std::span<const Logits> logits);
 
   // Forgets what was computed, after a forward pass that failed half way. The reply is not affected.
   void start_again();
@@ -58,6 +66,7 @@ class Job {
  private:
   using Clock = std::chrono::steady_clock;
 
+  void report(Update update, bool in_prompt);
   Update choose_token(const Logits& logits);
   bool is_out_of_time() const;
 

@@ -18,6 +18,9 @@ constexpr uint64_t kBytesPerWord = 512;        // of the vocabulary: the tokeniz
 constexpr uint64_t kSlotBytes = 18 * kMiB;     // mostly the tables that a grammar's matcher may build
 constexpr uint64_t kSlotBytesPerWord = 48;     // a sampler's candidates and a grammar's masks
 
+constexpr uint64_t kDraftBytesPerWord = 12;   // a drafter's copy of the sampler
+constexpr uint64_t kDraftBytesPerToken = 16;  // its copy of the text, and the lookup's index
+
 // Beyond those of the requests: one that is being copied, and one that the disk's writer still holds.
 constexpr size_t kExtraBuffers = 2;
 
@@ -37,6 +40,32 @@ uint64_t default_cache(const MemoryNeeds& needs, size_t context) {
                               kMostDefaultCache);
 }
 
+uint64_t index_bytes(const MemoryPlan& plan) {
+  return sizeof(Token) * plan.snapshot_tokens +
+         sizeof(std::shared_ptr<Buffer>) * plan.snapshot_tokens / kPageTokens;
+}
+
+uint64_t page_footprint(const ModelCosts& costs) {
+  return BufferPool::footprint(costs.kv_bytes_per_token * kPageTokens);
+}
+
+// A draft model keeps two sequences for each request: with its guesses and without. It gets a share of the
+// cache that holds the same prompts as the model's share.
+void add_draft_model(const MemoryNeeds& needs, const ModelCosts& draft, MemoryPlan& plan) {
+  const uint64_t context =
+      (plan.pages + 2 * needs.parallel + kExtraBuffers) * page_footprint(draft) +
+      (2 * needs.parallel + kExtraBuffers) * BufferPool::footprint(draft.recurrent_bytes);
+  const auto typical = [](const ModelCosts& costs) {
+    return static_cast<double>(kUsefulContext * costs.kv_bytes_per_token + costs.recurrent_bytes);
+  };
+  const double share = typical(draft) / (typical(draft) + typical(needs.costs));
+  plan.draft_bytes = context + static_cast<uint64_t>(share * static_cast<double>(plan.cache_bytes));
+  plan.weight_bytes += draft.weight_bytes + draft.weight_bytes / 1000;
+  plan.context_bytes += context;
+  plan.scratch_bytes += draft.scratch_bytes;
+  plan.program_bytes += index_bytes(plan);
+}
+
 MemoryPlan plan_for(const MemoryNeeds& needs, size_t context, uint64_t cache_bytes) {
   const ModelCosts& costs = needs.costs;
   MemoryPlan plan{.context = context, .cache_bytes = cache_bytes};
@@ -48,19 +77,23 @@ MemoryPlan plan_for(const MemoryNeeds& needs, size_t context, uint64_t cache_byt
 
   plan.cheap_head_bytes = costs.cheap_head_bytes;
   plan.weight_bytes = costs.weight_bytes + costs.weight_bytes / 1000;  // with their alignment and index
-  plan.context_bytes =
-      (plan.pages + kExtraBuffers) * BufferPool::footprint(costs.kv_bytes_per_token * kPageTokens) +
-      (needs.parallel + kExtraBuffers) * BufferPool::footprint(costs.recurrent_bytes) +
-      needs.parallel * BufferPool::footprint(costs.journal_bytes);
+  plan.context_bytes = (plan.pages + kExtraBuffers) * page_footprint(costs) +
+                       (needs.parallel + kExtraBuffers) * BufferPool::footprint(costs.recurrent_bytes) +
+                       needs.parallel * BufferPool::footprint(
+                                            costs.journal_bytes *
+                                            ceil_div(std::max<size_t>(needs.longest_draft, 1), kJournalRows));
   plan.scratch_bytes =
       costs.scratch_bytes + needs.parallel * (kSlotBytes + kSlotBytesPerWord * needs.vocabulary);
   plan.submitted_bytes = needs.memory.request_bytes / 2;
   // A vector may hold twice what it needs.
   plan.request_bytes =
       needs.memory.request_bytes + plan.submitted_bytes + sizeof(Token) * (plan.queued_tokens + 2 * tokens);
-  plan.program_bytes = kProgramBytes + kBytesPerWord * needs.vocabulary +
-                       sizeof(Token) * plan.snapshot_tokens +
-                       sizeof(std::shared_ptr<Buffer>) * plan.snapshot_tokens / kPageTokens;
+  plan.program_bytes = kProgramBytes + kBytesPerWord * needs.vocabulary + index_bytes(plan);
+  if (needs.longest_draft > 0) {
+    plan.scratch_bytes += needs.parallel * kDraftBytesPerWord * needs.vocabulary;
+    plan.request_bytes += kDraftBytesPerToken * tokens;
+  }
+  if (needs.draft) add_draft_model(needs, *needs.draft, plan);
   return plan;
 }
 

@@ -3,6 +3,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <optional>
 #include <string>
 
 #include "base/available_memory.h"
@@ -20,6 +21,8 @@ struct MemoryNeeds {
   MemoryOptions memory;
   CacheOptions cache;
   KvTypes kv_type;
+  size_t longest_draft = 0;         // 0 without speculation
+  std::optional<ModelCosts> draft;  // of a separate draft model
 };
 
 struct MemoryPlan {
@@ -38,6 +41,8 @@ struct MemoryPlan {
   uint64_t scratch_bytes = 0;
   uint64_t request_bytes = 0;
   uint64_t program_bytes = 0;
+
+  uint64_t draft_bytes = 0;  // the part of the context and the cache that is a draft model's
 
   uint64_t available = 0;
   std::string available_from;  // "under --memory-limit"

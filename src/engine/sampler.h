@@ -32,6 +32,9 @@ class Sampler {
   std::optional<Token> sample(const Logits& logits, std::span<const Token> history, const TokenSet& allowed,
                               TokenMatcher* grammar = nullptr);
 
+  // Of those that the last token was drawn from.
+  Token likeliest() const { return best_of(candidates_).token; }
+
   // The token just sampled, with the `count` best, by the probabilities that it was drawn with.
   GeneratedToken with_final_logprobs(Token token, size_t count);
 

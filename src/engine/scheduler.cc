@@ -8,6 +8,7 @@
 
 #include "base/error.h"
 #include "base/units.h"
+#include "engine/speculation/speculator.h"
 
 namespace quoll {
 namespace {
@@ -45,6 +46,15 @@ void count_ended(const Job& job, EngineCounters& counters) {
   counters.longest_sequence = std::max(counters.longest_sequence, job.tokens().size());
 }
 
+void count_draft(size_t drafted, size_t accepted, EngineCounters& counters) {
+  if (drafted == 0) return;
+  ++counters.drafts;
+  counters.drafted_tokens += drafted;
+  counters.accepted_tokens += accepted;
+  counters.accepted_by_position.resize(std::max(counters.accepted_by_position.size(), drafted));
+  for (size_t i = 0; i < accepted; ++i) ++counters.accepted_by_position[i];
+}
+
 SlotStatus* slot_of(const Task& task, std::vector<SlotStatus>& slots) {
   const auto slot = std::ranges::find_if(
       slots, [&](const SlotStatus& one) { return one.busy && one.request == task.id(); });
@@ -53,11 +63,15 @@ SlotStatus* slot_of(const Task& task, std::vector<SlotStatus>& slots) {
 
 }  // namespace
 
-Scheduler::Scheduler(Forward forward, PromptCache& cache, const SchedulerLimits& limits)
+Scheduler::Scheduler(Forward forward, PromptCache& cache, const SchedulerLimits& limits,
+                     Speculator* speculator)
     : forward_(std::move(forward)),
       cache_(cache),
       limits_(limits),
-      status_{.slots = std::vector<SlotStatus>(limits.parallel), .cache = cache.status()},
+      speculator_(speculator),
+      status_{.speculates = speculator != nullptr,
+              .slots = std::vector<SlotStatus>(limits.parallel),
+              .cache = cache.status()},
       thread_([this] { run(); }) {}
 
 Scheduler::~Scheduler() {
@@ -67,7 +81,7 @@ Scheduler::~Scheduler() {
   }
   changed_.notify_one();
   thread_.join();
-  for (Task& task : active_) task.stop();
+  for (Task& task : active_) stop(task);
   active_.splice(active_.end(), waiting_);
   for (Task& task : active_)
     task.job.fail(std::make_exception_ptr(Error(Code::kUnavailable, "Quoll is stopping.")));
@@ -106,6 +120,7 @@ void Scheduler::run() {
       admit();
       for (Task& task : active_) guarded(task.job, [&] { task.check_reading(); });
       plan_batch();
+      add_drafts();
       compute_batch();
     } catch (const PassAbandoned&) {
       for (Task* task : batch_tasks_) guarded(task->job, [&] { task->resume(); });
@@ -151,7 +166,7 @@ size_t Scheduler::pages_in_use() const {
 void Scheduler::preempt() {
   while (active_.size() > 1 && pages_in_use() > limits_.pages) {
     Task& task = active_.back();
-    task.stop();
+    stop(task);
     const std::scoped_lock lock(status_mutex_, mutex_);
     if (SlotStatus* slot = slot_of(task, status_.slots)) slot->busy = false;
     ++status_.counters.preemptions;
@@ -177,8 +192,16 @@ void Scheduler::admit() {
     *std::ranges::find(status_.slots, false, &SlotStatus::busy) = {true, task.id(), task.job.max_tokens()};
     publish();
     status_lock.unlock();
-    guarded(task.job, [&] { task.start(); });
+    guarded(task.job, [&] {
+      task.start();
+      if (speculator_ != nullptr) speculator_->start(task.job, task.landmarks());
+    });
   }
+}
+
+void Scheduler::stop(Task& task) {
+  task.stop();
+  if (speculator_ != nullptr) speculator_->stop(task.job);
 }
 
 // A row for each job that is decoding, then the prompts that can end in this pass, then the others.
@@ -204,6 +227,22 @@ void Scheduler::plan_batch() {
   for (Task& task : active_) add(task);
 }
 
+// The jobs that are decoding come first in the batch. One that was in a failed pass gets no drafts.
+void Scheduler::add_drafts() {
+  if (speculator_ == nullptr) return;
+  std::vector<Job*> jobs;
+  size_t rows = 0;
+  for (size_t i = 0; i < batch_.size(); ++i) {
+    Job& job = batch_tasks_[i]->job;
+    if (job.is_decoding() && !job.started_again()) jobs.push_back(&job);
+    rows += batch_[i].rows.size();
+  }
+  const auto drafts = speculator_->propose(jobs, {.rows = limits_.max_rows - rows,
+                                                  .new_pages = pages_in_use() + jobs.size() <= limits_.pages,
+                                                  .with_prompts = jobs.size() < batch_.size()});
+  for (size_t i = 0; i < jobs.size(); ++i) batch_[i] = jobs[i]->segment_with(drafts[i]);
+}
+
 // Whether more of the pass is wasted than stopping it would throw away.
 bool Scheduler::should_abandon() const {
   size_t wasted = 0;
@@ -225,19 +264,31 @@ void Scheduler::compute_batch() {
   const bool may_be_abandoned = rows >= kLeastRowsToAbandon && !batch_tasks_.front()->job.is_decoding();
   for (Task* task : batch_tasks_) task->before_pass(may_be_abandoned);
 
-  auto logits = forward_(batch_, [&] { return may_be_abandoned && should_abandon(); }).logits.begin();
-  {
-    const std::lock_guard lock(status_mutex_);
-    for (size_t i = 0; i < batch_.size(); ++i) {
-      const Logits own = batch_[i].rows.back().wants_logits ? *logits++ : Logits();
-      guarded(batch_tasks_[i]->job, [&] { batch_tasks_[i]->job.advance(own); });
-    }
-    ++status_.counters.forward_passes;
-    status_.counters.batched_requests += batch_.size();
-    status_.fault.clear();
-    publish();
-  }
+  const auto prompts = static_cast<size_t>(
+      std::ranges::count_if(batch_tasks_, [](const Task* task) { return !task->job.is_decoding(); }));
+  advance(forward_(batch_, [&] { return may_be_abandoned && should_abandon(); }).logits);
   for (Task* task : batch_tasks_) guarded(task->job, [&] { task->after_pass(); });
+  if (speculator_ == nullptr) return;
+  speculator_->learn();
+  for (size_t i = batch_.size() - prompts; i < batch_.size(); ++i)
+    speculator_->follow_prompt(batch_tasks_[i]->job, batch_[i].rows.size());
+}
+
+void Scheduler::advance(std::span<const Logits> logits) {
+  const std::lock_guard lock(status_mutex_);
+  for (size_t i = 0; i < batch_.size(); ++i) {
+    Job& job = batch_tasks_[i]->job;
+    const auto own = static_cast<size_t>(std::ranges::count(batch_[i].rows, true, &Row::wants_logits));
+    const Usage before = job.usage();
+    guarded(job, [&] { job.advance(logits.first(own)); });
+    logits = logits.subspan(own);
+    count_draft(job.usage().drafted_tokens - before.drafted_tokens,
+                job.usage().accepted_tokens - before.accepted_tokens, status_.counters);
+  }
+  ++status_.counters.forward_passes;
+  status_.counters.batched_requests += batch_.size();
+  status_.fault.clear();
+  publish();
 }
 
 // A failed pass does not say whose fault it was, and leaves its sequences in no known state. So each
@@ -280,7 +331,7 @@ void Scheduler::retire() {
     }
   }
   if (ended.empty()) return;
-  for (Task& task : ended) task.stop();
+  for (Task& task : ended) stop(task);
   const std::lock_guard lock(status_mutex_);
   publish();
 }

@@ -19,6 +19,8 @@
 
 namespace quoll {
 
+class Speculator;
+
 struct SchedulerLimits {
   size_t parallel = 1;
   size_t max_queue = 1;
@@ -36,7 +38,9 @@ class Scheduler {
   // As Model::forward().
   using Forward = std::function<const Outputs&(std::span<const Segment>, const std::function<bool()>&)>;
 
-  Scheduler(Forward forward, PromptCache& cache, const SchedulerLimits& limits);
+  // `speculator` may be null.
+  Scheduler(Forward forward, PromptCache& cache, const SchedulerLimits& limits,
+            Speculator* speculator = nullptr);
 
   // Stops the forward pass in progress, and fails the jobs that remain.
   ~Scheduler();
@@ -52,7 +56,10 @@ class Scheduler {
   void preempt();
   void admit();
   void plan_batch();
+  void add_drafts();
   void compute_batch();
+  void advance(std::span<const Logits> logits);
+  void stop(Task& task);
   bool should_abandon() const;
   void recover(const std::exception_ptr& failure);
   void check_health();
@@ -62,6 +69,7 @@ class Scheduler {
   const Forward forward_;
   PromptCache& cache_;
   const SchedulerLimits limits_;
+  Speculator* const speculator_;
 
   mutable std::mutex mutex_;  // guards the next two, and changes to stopping_
   std::list<Task> waiting_;

@@ -100,7 +100,7 @@ void Task::after_pass() {
   if (temporary_snapshot_ > 0) cache_.forget(job.tokens().first(std::exchange(temporary_snapshot_, 0)));
   Sequence& sequence = job.sequence();
   const size_t settled = sequence.length();
-  const size_t end = settled + sequence.provisional();
+  const size_t end = std::min(settled + sequence.provisional(), job.computed());
   auto landmark = landmarks_.lower_bound(settled);
   for (; landmark != landmarks_.end() && landmark->first < end; ++landmark) {
     attempt([&] {
@@ -110,7 +110,7 @@ void Task::after_pass() {
     });
     last_snapshot_ = landmark->first;
   }
-  if (sequence.provisional() > 0) cache_.model().commit(sequence, sequence.provisional());
+  if (sequence.provisional() > 0) cache_.model().commit(sequence, end - settled);
   if (landmark != landmarks_.end() && landmark->first == end) {
     keep(sequence, landmark->second);
     last_snapshot_ = end;

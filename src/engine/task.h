@@ -20,6 +20,8 @@ class Task {
 
   uint64_t id() const { return origin_.request; }
 
+  const Landmarks& landmarks() const { return landmarks_; }
+
   // Whether this had better wait for `leader`, which is computing a long start that the two share. If so,
   // the leader will leave a snapshot there.
   bool follows(Task& leader) const;
@@ -35,7 +37,7 @@ class Task {
   // Before a pass over its prompt. One that may be abandoned needs a snapshot to return to.
   void before_pass(bool may_be_abandoned);
 
-  // After Job::advance(): takes the snapshots that the pass has reached.
+  // After Job::advance(): settles the provisional rows, and takes the snapshots that the pass has reached.
   void after_pass();
 
   // Goes on from the best snapshot in memory.

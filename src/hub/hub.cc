@@ -2,6 +2,8 @@
 
 #include <spdlog/spdlog.h>
 
+#include <algorithm>
+
 #include "base/error.h"
 #include "base/units.h"
 #include "hub/client.h"
@@ -77,6 +79,17 @@ void add_to_snapshot(const HubSettings& settings, const CachedRepository& cache,
   cache.link(remote.commit, file);
 }
 
+template <class Iterator>
+fs::path find_mtp_head_in(const fs::path& root, const fs::path& entry) {
+  std::vector<RepositoryFile> files;
+  std::error_code error;
+  for (Iterator file(root, error), end; !error && file != end; file.increment(error))
+    if (size_on_disk(file->path())) files.push_back({file->path().lexically_relative(root).string()});
+  std::ranges::sort(files, {}, &RepositoryFile::path);
+  const RepositoryFile* head = select_mtp_head(files, entry.string());
+  return head == nullptr ? fs::path() : root / head->path;
+}
+
 }  // namespace
 
 RemoteModel look_up_model(const HubSettings& settings, const ModelName& name) {
@@ -115,6 +128,31 @@ CachedModel get_model(const HubSettings& settings, const ModelName& name) {
     spdlog::warn("{}", error.what());
     spdlog::warn("Using the copy of {} in the cache.", cached->name.text());
     return *cached;
+  }
+}
+
+fs::path find_mtp_head(const fs::path& path) {
+  return find_mtp_head_in<fs::directory_iterator>(path.has_parent_path() ? path.parent_path() : ".",
+                                                  path.filename());
+}
+
+fs::path get_mtp_head(const HubSettings& settings, const std::string& repository, const fs::path& path) {
+  const CachedRepository cache(settings.cache, repository);
+  const fs::path snapshot = cache.snapshot(path.lexically_relative(cache.snapshot("")).begin()->string());
+  const fs::path entry = path.lexically_relative(snapshot);
+  fs::path cached = find_mtp_head_in<fs::recursive_directory_iterator>(snapshot, entry);
+  if (!cached.empty() || settings.offline) return cached;
+  try {
+    const Listing listing = list_repository(settings, repository, /*retries=*/0);
+    const RepositoryFile* head = select_mtp_head(listing.files, entry.string());
+    if (head == nullptr || head->id.empty()) return {};
+    return download_model(
+               settings,
+               {{.repository = repository, .file = head->path}, listing.commit, {head->path, {*head}}})
+        .path;
+  } catch (const Error& error) {
+    spdlog::warn("{}", error.what());
+    return {};
   }
 }
 

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <filesystem>
 #include <string>
 #include <vector>
 
@@ -26,5 +27,11 @@ CachedModel download_model(const HubSettings& settings, const RemoteModel& remot
 
 // The newest version from the hub; offline, or if the hub fails, the one in the cache.
 CachedModel get_model(const HubSettings& settings, const ModelName& name);
+
+// The mtp-*.gguf file for the GGUF model at `path`, or an empty path. The first looks in the model's folder.
+// The second is for a model in the cache: it looks there, and then asks the hub.
+std::filesystem::path find_mtp_head(const std::filesystem::path& path);
+std::filesystem::path get_mtp_head(const HubSettings& settings, const std::string& repository,
+                                   const std::filesystem::path& path);
 
 }  // namespace quoll

@@ -2,8 +2,10 @@
 
 #include <algorithm>
 #include <cctype>
+#include <cstdlib>
 #include <map>
 #include <optional>
+#include <tuple>
 
 #include "base/error.h"
 #include "base/strings.h"
@@ -124,6 +126,19 @@ const ModelFiles* with_quant(std::span<const ModelFiles> models, std::string_vie
   return nullptr;
 }
 
+// The last word of a file's name: "Q4_K_M".
+std::string_view quant_of(std::string_view path) {
+  const std::string_view stem = file_name(part_of(path).stem);
+  return stem.substr(stem.find_last_of("-.") + 1);
+}
+
+// 4 for "Q4_K_M", and 16 for "BF16".
+int bits_of(std::string_view quant) {
+  constexpr std::string_view kDigits = "0123456789";
+  quant.remove_prefix(std::min(quant.find_first_of(kDigits), quant.size()));
+  return parse_integer<uint8_t>(quant.substr(0, quant.find_first_not_of(kDigits))).value_or(0);
+}
+
 }  // namespace
 
 bool is_repository_name(std::string_view text) {
@@ -199,6 +214,21 @@ const ModelFiles* select_model(std::span<const ModelFiles> models, const ModelNa
   for (const std::string_view quant : {"Q4_K_M", "Q4_0"})
     if (const ModelFiles* model = with_quant(models, quant)) return model;
   return models.empty() ? nullptr : &models.front();
+}
+
+const RepositoryFile* select_mtp_head(std::span<const RepositoryFile> files, std::string_view entry) {
+  const auto rank = [&](const RepositoryFile& file) {
+    const auto shared_folders = std::count(entry.begin(), std::ranges::mismatch(entry, file.path).in1, '/');
+    return std::tuple(shared_folders, has_quant(file.path, quant_of(entry)),
+                      -std::abs(bits_of(quant_of(file.path)) - bits_of(quant_of(entry))));
+  };
+  const RepositoryFile* best = nullptr;
+  for (const RepositoryFile& file : files) {
+    const std::string name = ascii_lowercase(file_name(file.path));
+    if (name.starts_with("mtp-") && name.ends_with(".gguf") && (best == nullptr || rank(file) > rank(*best)))
+      best = &file;
+  }
+  return best;
 }
 
 ModelName name_of(const std::string& repository, std::span<const ModelFiles> models,

@@ -51,6 +51,10 @@ std::vector<ModelFiles> models_among(std::vector<RepositoryFile> files);
 // The model that llama-server would take for `name`, or null.
 const ModelFiles* select_model(std::span<const ModelFiles> models, const ModelName& name);
 
+// The mtp-*.gguf file that llama-server would take for the model at `entry`, or null: the one in the deepest
+// shared folder, then with the same quant, then with the nearest number of bits.
+const RepositoryFile* select_mtp_head(std::span<const RepositoryFile> files, std::string_view entry);
+
 // The shortest name that always selects `model` from `models`.
 ModelName name_of(const std::string& repository, std::span<const ModelFiles> models, const ModelFiles& model);
 

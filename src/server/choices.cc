@@ -81,6 +81,8 @@ void Choices::account(size_t index, const Usage& usage) {
   }
   usage_.generated_tokens += usage.generated_tokens;
   usage_.generation_seconds += usage.generation_seconds;
+  usage_.drafted_tokens += usage.drafted_tokens;
+  usage_.accepted_tokens += usage.accepted_tokens;
 }
 
 }  // namespace quoll

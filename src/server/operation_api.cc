@@ -48,6 +48,17 @@ void health(const Api& api, Exchange& exchange) {
   exchange.respond(200, to_text(body));
 }
 
+std::string accepted_by_position(const EngineCounters& total) {
+  constexpr std::string_view kName = "llamacpp:spec_decode_num_accepted_tokens_per_pos_total";
+  std::string text =
+      fmt::format("# HELP {0} Right tokens at each position of a draft.\n# TYPE {0} counter\n", kName);
+  std::vector<uint64_t> counts = total.accepted_by_position;
+  if (counts.empty()) counts = {0};
+  for (size_t i = 0; i < counts.size(); ++i)
+    text += fmt::format("{}{{position=\"{}\"}} {}\n", kName, i, counts[i]);
+  return text;
+}
+
 // Prometheus's text format. Names that llama-server has keep its prefix, for the dashboards made for it.
 void metrics(const Api& api, Exchange& exchange) {
   require_route(api.options.metrics, "metrics");
@@ -74,8 +85,10 @@ void metrics(const Api& api, Exchange& exchange) {
   add("llamacpp:n_decode_total", total.forward_passes, "Forward passes.");
   add("llamacpp:n_busy_slots_per_decode", ratio(total.batched_requests, total.forward_passes),
       "Requests in the average pass.");
-  for (const char* what : {"draft_tokens", "accepted_tokens", "drafts", "accepted_tokens_per_pos"})
-    add(fmt::format("llamacpp:spec_decode_num_{}_total", what), 0, "Quoll does not speculate.");
+  add("llamacpp:spec_decode_num_drafts_total", total.drafts, "Drafts checked: one for a request in a pass.");
+  add("llamacpp:spec_decode_num_draft_tokens_total", total.drafted_tokens, "Tokens in those drafts.");
+  add("llamacpp:spec_decode_num_accepted_tokens_total", total.accepted_tokens, "Of those, the right ones.");
+  text += accepted_by_position(total);
   add("quoll:healthy", status.fault.empty() ? 1 : 0, "1 if generation can run.");
   add("quoll:requests_total", total.requests, "Generations that have ended.");
   add("quoll:requests_failed_total", total.failed_requests, "Generations that ended with an error.");
@@ -95,8 +108,8 @@ void metrics(const Api& api, Exchange& exchange) {
 }
 
 // No text of a prompt or reply appears here, as every client may ask.
-Json slot_json(size_t id, const SlotStatus& slot, size_t context) {
-  Json json{{"id", id}, {"n_ctx", context}, {"speculative", false}, {"is_processing", slot.busy}};
+Json slot_json(size_t id, const SlotStatus& slot, size_t context, bool speculates) {
+  Json json{{"id", id}, {"n_ctx", context}, {"speculative", speculates}, {"is_processing", slot.busy}};
   if (!slot.request) return json;
   const int64_t limit = slot.max_tokens ? static_cast<int64_t>(*slot.max_tokens) : -1;
   const auto generated = static_cast<int64_t>(slot.usage.generated_tokens);
@@ -116,8 +129,9 @@ void slots(const Api& api, Exchange& exchange) {
   require_route(api.options.slots, "slots");
   Json list = Json::array();
   bool all_busy = true;
-  for (const SlotStatus& slot : api.engine.status().slots) {
-    list.push_back(slot_json(list.size(), slot, api.engine.context()));
+  const EngineStatus status = api.engine.status();
+  for (const SlotStatus& slot : status.slots) {
+    list.push_back(slot_json(list.size(), slot, api.engine.context(), status.speculates));
     all_busy &= slot.busy;
   }
   const std::string query = "&" + exchange.request().query + "&";

@@ -111,6 +111,8 @@ Json timings_json(const Usage& usage) {
   Json timings{{"cache_n", usage.cached_tokens}};
   add_phase(timings, "prompt", usage.computed_tokens, usage.prompt_seconds);
   add_phase(timings, "predicted", usage.generated_tokens, usage.generation_seconds);
+  if (usage.drafted_tokens > 0)
+    timings.update({{"draft_n", usage.drafted_tokens}, {"draft_n_accepted", usage.accepted_tokens}});
   return timings;
 }
 

@@ -26,7 +26,11 @@ HONOURED = """
 --log-file logs/app.log, --model-type lm, --served-model-name mine, --context-length 512, --queue-size 100,
 --no-log-file, --log-level INFO, --debug, --max-bytes 12884901888, --prompt-cache-dir prompts,
 --decode-concurrency 32, --prefill-step-size 256, --disable-batching, --max-tokens 1000000,
---repetition-penalty 1.05, --repetition-context-size 20, --kv-bits 8
+--repetition-penalty 1.05, --repetition-context-size 20, --kv-bits 8,
+--spec-type draft-mtp, --spec-default, --draft/--draft-max/--spec-draft-n-max 3, --spec-draft-p-min 0,
+--draft-min/--spec-draft-n-min 0, --spec-draft-sampling greedy, --spec-ngram-mod-n-match 24,
+--spec-ngram-mod-n-min 48, --spec-ngram-mod-n-max 64, -md/--model-draft/--spec-draft-model d.gguf, -hfd a/b,
+-ctkd q8_0, -ctvd q8_0, --draft-model-path a/b, --num-draft-tokens 4
 """
 IGNORED_LLAMA = """
 --tags a, --keep 0, -kvu/--kv-unified, --kv-unified-per-slot, -cb/--cont-batching, -tb/--threads-batch 4,
@@ -38,9 +42,7 @@ IGNORED_LLAMA = """
 -ctxcp/--swa-checkpoints/--ctx-checkpoints 32, -cms/--checkpoint-min-step 8192, --cache-reuse 256,
 -sps/--slot-prompt-similarity 0.1, --slot-save-path slots, -mm/--mmproj p.gguf, -mmu/--mmproj-url u,
 --mmproj-offload, --image-min-tokens 512, --image-max-tokens 1024, --video-fps 4, --media-path media,
---spec-type draft-mtp, --spec-default, --spec-draft-n-max 3, --spec-draft-n-min 0, --spec-draft-p-min 0,
---spec-draft-sampling greedy, --spec-ngram-mod-n-match 24, --spec-ngram-mod-n-min 48,
---spec-ngram-mod-n-max 64, -md/--model-draft/--spec-draft-model d.gguf, --sse-ping-interval 30,
+--sse-ping-interval 30,
 --threads-http 4, --ui, --webui, --path public, --props, --embedding/--embeddings, --pooling mean,
 --rerank/--reranking, --tools all, --agent, --mcp-servers-config m.json, --sleep-idle-seconds 60,
 --models-max 2, --models-memory-margin 0, --models-autoload, --yarn-ext-factor -1, --yarn-attn-factor 1.0,
@@ -48,11 +50,11 @@ IGNORED_LLAMA = """
 """
 IGNORED_WITHOUT_VARIABLES = """
 --no-mmap, -nr/--no-repack, --no-warmup, -nkvo/--no-kv-offload, --no-context-shift, --no-mmproj,
---no-mmproj-offload, --no-webui, --checkpoint-every-n-tokens 1, -hfd a/b, -ngld 99, -ctkd q8_0, -ctvd q8_0,
---draft/--draft-max 16, --draft-min 0, --model-type multimodal, --trust-remote-code, --disable-auto-resize,
+--no-mmproj-offload, --no-webui, --checkpoint-every-n-tokens 1, -ngld 99,
+--model-type multimodal, --trust-remote-code, --disable-auto-resize,
 --queue-timeout 300, --tool-call-parser qwen3_coder, --reasoning-parser qwen3_5, --enable-auto-tool-choice,
 --prompt-cache-size 3, --kv-group-size 64, --quantized-kv-start 0, --prompt-concurrency 8,
---draft-model-path a/b, --num-draft-tokens 4, --quantize 8, --config-name c, --lora-paths l, --lora-scales 1
+--quantize 8, --config-name c, --lora-paths l, --lora-scales 1
 """
 REFUSED = """
 -mu/--model-url u, -dr/--docker-repo r, --lora l.gguf, --override-kv a=int:1, --context-shift,
@@ -210,10 +212,12 @@ def test_flash_attention_may_stand_without_a_value(cli, puppet_file):
 def test_a_launch_line_that_people_use_starts_a_server(cli, puppet_file, line, expected):
     weights = puppet_file.read_bytes()
     cli.hub.publish("mlx-community/Qwen3.6-35B-A3B-4bit", {"model.gguf": weights})
+    cli.hub.publish("mlx-community/Qwen3.5-0.8B-MLX-4bit", {"model.gguf": weights})
     cli.hub.publish("unsloth/Qwen3.6-35B-A3B-MTP-GGUF", {"Qwen3.6-35B-A3B-UD-Q4_K_XL.gguf": weights})
     cli.hub.publish("unsloth/Qwen3.5-35B-A3B-GGUF", {"Qwen3.5-35B-A3B-UD-IQ3_XXS.gguf": weights})
     server = Launched(cli, *shlex.split(LINES[line]))
     assert expected.items() <= server.settings().items()
+    assert ("Speculating with the draft model" in server.running.output) == (line == "opencode")
     kv_type = re.search(r"--cache-type-k (\w+)|$", LINES[line])[1] or "f16"
     assert f"keys as {kv_type} and values as {kv_type}" in server.running.output
     reply = server.ask(

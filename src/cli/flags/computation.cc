@@ -45,6 +45,12 @@ Groups computation_flags() {
       {{"-ctv", "--cache-type-v"}, "TYPE", "LLAMA_ARG_CACHE_TYPE_V",
        "The same for values. A float type that is given for only one of the two serves both.",
        [](O o, V v) { o.value_type = kv_type(o, v); }},
+      {{"-ctkd", "--cache-type-k-draft", "--spec-draft-type-k"}, "TYPE", "LLAMA_ARG_SPEC_DRAFT_CACHE_TYPE_K",
+       "As -ctk, for a draft model. The MTP head follows -ctk.",
+       [](O o, V v) { o.draft_key_type = kv_type(o, v); }},
+      {{"-ctvd", "--cache-type-v-draft", "--spec-draft-type-v"}, "TYPE", "LLAMA_ARG_SPEC_DRAFT_CACHE_TYPE_V",
+       "As -ctv, for a draft model.",
+       [](O o, V v) { o.draft_value_type = kv_type(o, v); }},
       {{"--codebooks"}, "MODE", "QUOLL_CODEBOOKS",
        "IQ1 to IQ3 weights: compact, or fast, which takes about a third more memory for them and gives the same "
        "results. Default: auto, which is fast where that costs no context.",

@@ -50,7 +50,6 @@ void note_ignored(Options& options, const Value& value, std::string_view reason)
 [[noreturn]] void refuse_flag(const Value& value, std::string_view reason);
 
 // Reasons that both servers' flags share.
-constexpr std::string_view kNoSpeculation = "Quoll does not speculate, which changes speed and not results";
 constexpr std::string_view kNoVision =
     "Quoll does not read images or video, and refuses requests that have them";
 

@@ -26,8 +26,12 @@ Groups replies_flags();
 Groups sampling_flags();
 Groups memory_flags();
 Groups computation_flags();
+Groups speculation_flags();
 Groups command_flags();
 Groups llama_server_flags();
 Groups mlx_flags();
+
+// Once every flag is read.
+void settle_speculation(Options& options);
 
 }  // namespace quoll::flags

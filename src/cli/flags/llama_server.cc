@@ -75,26 +75,10 @@ FlagGroup contexts() {
   return group.take();
 }
 
-void accept_speculation(Options& options, const Value& value) {
-  for (const std::string& type : list(value)) {
-    if (type == "none") continue;
-    if (!type.starts_with("draft-") && !type.starts_with("ngram-") && type != "mtp")
-      refuse(value, "none, or a list of types such as draft-mtp");
-    note_ignored(options, value, kNoSpeculation);
-  }
-}
-
 FlagGroup speculation() {
   ForeignGroup group(kLlama, "llama-server: speculation");
-  group.honour("--spec-type TYPES", fmt::format("No effect: {}.", kNoSpeculation), accept_speculation);
-  group.ignore(kNoSpeculation,
-               {"--spec-default", "--draft --draft-max --spec-draft-n-max N", "--draft-min --spec-draft-n-min N",
-                "--draft-p-min --spec-draft-p-min X", "--spec-draft-sampling MODE", "--spec-ngram-mod-n-match N",
-                "--spec-ngram-mod-n-min N", "--spec-ngram-mod-n-max N", "-md --model-draft --spec-draft-model PATH",
-                {"-hfd -hfrd --hf-repo-draft --spec-draft-hf NAME", "LLAMA_ARG_SPEC_DRAFT_HF_REPO"},
-                "-ngld --spec-draft-ngl --gpu-layers-draft --n-gpu-layers-draft N",
-                {"-ctkd --cache-type-k-draft --spec-draft-type-k TYPE", "LLAMA_ARG_SPEC_DRAFT_CACHE_TYPE_K"},
-                {"-ctvd --cache-type-v-draft --spec-draft-type-v TYPE", "LLAMA_ARG_SPEC_DRAFT_CACHE_TYPE_V"},
+  group.ignore("a draft model runs on the CPU, with the model's threads",
+               {"-ngld --spec-draft-ngl --gpu-layers-draft --n-gpu-layers-draft N",
                 "-devd --device-draft --spec-draft-device LIST", "-td --threads-draft --spec-draft-threads N"});
   return group.take();
 }

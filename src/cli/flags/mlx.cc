@@ -61,7 +61,8 @@ Groups mlx_flags() {
   group.honour("--kv-bits N", "Keys and values as q4_0 for up to 4 bits, q8_0 for up to 8, and else f16.", set_kv_bits);
   group.ignore("keys and values are stored in one way from the first token on",
                {"--kv-group-size N", "--quantized-kv-start TOKENS"});
-  group.ignore(kNoSpeculation, {"--draft-model --draft-model-path PATH", "--num-draft-tokens N"});
+  group.alias("--draft-model --draft-model-path PATH", "--spec-draft-model");
+  group.alias("--num-draft-tokens N", "--spec-draft-n-max");
   group.ignore(kNoVision, {"--disable-auto-resize"});
   group.ignore("it is for models that make images",
                {"--quantize N", "--config-name NAME", "--lora-paths LIST", "--lora-scales LIST"});

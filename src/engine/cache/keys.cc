@@ -40,18 +40,7 @@ Key link(const Key& before, std::string_view kind, std::span<const Token> tokens
   return Message().add<uint8_t>(before).add(kind).add(tokens).hash();
 }
 
-}  // namespace
-
-Key model_key(const Checkpoint& checkpoint, const Model& model) {
-  const Rope& rope = model.config().attention.rope;
-  Message message;
-  message.add(fmt::format("{} {} {} {} {} {}", kArithmeticVersion, QUOLL_VERSION,
-                          model.backend().arithmetic(), name_of(model.options().kv_type.keys),
-                          name_of(model.options().kv_type.values), rope.magnitude));
-  message.add<double>(rope.frequencies);
-  if (!checkpoint.is_gguf()) message.add(read_text_file(checkpoint.path() / "config.json"));
-
-  Key key = message.hash();
+Key link_tensors(Key key, const Checkpoint& checkpoint) {
   std::vector<uint8_t> sample;
   for (const auto& [name, tensor] : checkpoint.tensors()) {
     const uint64_t offset = std::min(tensor.offset, tensor.file->size());
@@ -60,6 +49,22 @@ Key model_key(const Checkpoint& checkpoint, const Model& model) {
     key = Message().add<uint8_t>(key).add(name).add(tensor.file->stamp()).add<uint8_t>(sample).hash();
   }
   return key;
+}
+
+}  // namespace
+
+Key model_key(const Checkpoint& checkpoint, const Model& model, const Checkpoint* mtp) {
+  const Rope& rope = model.config().attention.rope;
+  Message message;
+  message.add(fmt::format("{} {} {} {} {} {}", kArithmeticVersion, QUOLL_VERSION,
+                          model.backend().arithmetic(), name_of(model.options().kv_type.keys),
+                          name_of(model.options().kv_type.values), rope.magnitude));
+  message.add<double>(rope.frequencies);
+  if (!checkpoint.is_gguf()) message.add(read_text_file(checkpoint.path() / "config.json"));
+
+  const Key key = link_tensors(message.hash(), checkpoint);
+  if (mtp == nullptr) return key;
+  return mtp == &checkpoint ? link(key, "mtp", {}) : link_tensors(key, *mtp);
 }
 
 KeyChain::KeyChain(const Key& model, std::span<const Token> tokens) : tokens_(tokens), links_{model} {

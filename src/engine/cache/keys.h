@@ -17,8 +17,8 @@ class Model;
 using Key = std::array<uint8_t, 32>;  // SHA-256
 
 // Of the weights, the settings that change results, the back end and the version of the arithmetic.
-// It reads a few kB of each tensor, and for the rest relies on the files' stamps.
-Key model_key(const Checkpoint& checkpoint, const Model& model);
+// It reads a few kB of each tensor, and for the rest relies on the files' stamps. `mtp` is as for the model.
+Key model_key(const Checkpoint& checkpoint, const Model& model, const Checkpoint* mtp = nullptr);
 
 // The keys of every start of `tokens`, which must outlive this.
 class KeyChain {

@@ -1,10 +1,10 @@
 quoll_test(engine
-  SOURCES chooser_test.cc json_test.cc reply_parser_test.cc sampler_test.cc stop_strings_test.cc
+  SOURCES chooser_test.cc depth_test.cc json_test.cc reply_parser_test.cc sampler_test.cc stop_strings_test.cc
   LIBRARIES quoll_engine)
 
 # Everything with threads is here, for the tsan preset.
 quoll_test(scheduler
-  SOURCES memory_plan_test.cc prompt_cache_test.cc scheduler_test.cc
+  SOURCES memory_plan_test.cc prompt_cache_test.cc scheduler_test.cc speculation_test.cc
   LIBRARIES quoll_engine quoll_backend quoll_test_support)
 
 quoll_test(cheap_head SOURCES cheap_head_test.cc LIBRARIES quoll_engine quoll_backend quoll_test_support)

@@ -1,1 +1,5 @@
 quoll_test(model SOURCES model_test.cc LIBRARIES quoll_model quoll_test_support)
+
+add_executable(print_mtp_logits print_mtp_logits.cc)
+target_link_libraries(print_mtp_logits PRIVATE quoll_model quoll_backend quoll_formats)
+add_dependencies(unit_tests print_mtp_logits)

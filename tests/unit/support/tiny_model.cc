@@ -94,12 +94,13 @@ struct Recipe {
   Type wide, narrow;  // for rows of `hidden` weights, and for the others
 };
 
-void write_keys(Writer& out, const Recipe& recipe) {
+void write_keys(Writer& out, const Recipe& recipe, size_t mtp_layers) {
   const std::string prefix = recipe.architecture + ".";
   out.key("general.architecture", recipe.architecture);
   out.key(prefix + "attention.layer_norm_rms_epsilon", 1e-6F);
   out.key(prefix + "rope.freq_base", 1e4F);
-  const std::pair<const char*, size_t> sizes[] = {{"block_count", recipe.layers},
+  const std::pair<const char*, size_t> sizes[] = {{"block_count", recipe.layers + mtp_layers},
+                                                  {"nextn_predict_layers", mtp_layers},
                                                   {"context_length", 16384},
                                                   {"embedding_length", recipe.hidden},
                                                   {"feed_forward_length", recipe.width},
@@ -156,19 +157,19 @@ void write_feed_forward(Writer& out, const Recipe& recipe, const std::string& in
 
 }  // namespace
 
-Checkpoint tiny_checkpoint(TinyKind kind, size_t vocabulary) {
+Checkpoint tiny_checkpoint(TinyKind kind, size_t vocabulary, bool mtp) {
   const Recipe recipe = kind == TinyKind::kMoe     ? Recipe{"qwen35moe", 256, 96, 4, kQ6_K, kQ8_0}
                         : kind == TinyKind::kDense ? Recipe{"qwen35", 48, 70, 4, kBF16, kF16}
                                                    : Recipe{"llama", 64, 96, 2, kQ8_0, kF32};
   const bool hybrid = kind != TinyKind::kPlain;
   Writer out;
-  write_keys(out, recipe);
+  write_keys(out, recipe, mtp ? 1 : 0);
   // Blocks come from a small pool, so many rows differ only if each has many blocks.
   const Type short_blocks = kind == TinyKind::kMoe ? kQ8_0 : kF16;
   out.matrix("token_embd", vocabulary > kTinyVocabulary ? short_blocks : recipe.wide,
              {vocabulary, recipe.hidden});
   out.vector("output_norm.weight", recipe.hidden, 1);
-  for (size_t layer = 0; layer < recipe.layers; ++layer) {
+  for (size_t layer = 0; layer < recipe.layers + (mtp ? 1 : 0); ++layer) {
     const std::string in = fmt::format("blk.{}.", layer);
     out.vector(in + "attn_norm.weight", recipe.hidden, 1);
     out.vector(in + (hybrid ? "post_attention_norm.weight" : "ffn_norm.weight"), recipe.hidden, 1);
@@ -177,6 +178,10 @@ Checkpoint tiny_checkpoint(TinyKind kind, size_t vocabulary) {
     else
       write_attention(out, recipe, in, hybrid);
     write_feed_forward(out, recipe, in, kind == TinyKind::kMoe);
+    if (layer < recipe.layers) continue;
+    out.matrix(in + "nextn.eh_proj", recipe.wide, {recipe.hidden, 2 * recipe.hidden});
+    for (const char* name : {"enorm", "hnorm", "shared_head_norm"})
+      out.vector(in + "nextn." + name + ".weight", recipe.hidden, 1);
   }
   const auto path = std::filesystem::temp_directory_path() / fmt::format("quoll-tiny-{}.gguf", ::getpid());
   out.save(path);

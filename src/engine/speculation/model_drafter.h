@@ -1,0 +1,54 @@
+#pragma once
+
+#include <cstdint>
+#include <future>
+#include <memory>
+#include <optional>
+#include <unordered_map>
+#include <vector>
+
+#include "engine/cache/prompt_cache.h"
+#include "engine/speculation/drafter.h"
+#include "model/model.h"
+
+namespace quoll {
+
+// Drafts with a second, smaller model, which has a prompt cache of its own.
+class ModelDrafter : public Drafter {
+ public:
+  // What such a model needs to draft for `parallel` jobs.
+  static ModelOptions model_options(ModelOptions options, size_t parallel);
+
+  // `disk` may be null.
+  ModelDrafter(std::unique_ptr<Model> model, const CacheLimits& limits, std::unique_ptr<DiskCache> disk);
+
+  void start(const Job& job, const Landmarks& landmarks) override;
+  void stop(const Job& job) override;
+  size_t backlog(const Job& job) override;
+  void catch_up(const Job& job, size_t most) override;
+  std::span<const Logits> guess(std::span<const Draft> drafts) override;
+
+ private:
+  // The draft model's view of one job.
+  struct Follower {
+    Origin origin;
+    Landmarks landmarks;
+    std::future<std::optional<Sequence>> reading;
+    Sequence sequence;
+    std::vector<Token> guessed;  // the last tokens of the sequence, which may prove wrong
+    Sequence before_guesses;     // only if DeltaNet's state keeps the sequence from being cut back
+    std::vector<Row> rows;
+  };
+
+  void resume(const Job& job, Follower& follower);
+  void keep(const Job& job, const Follower& follower, Worth worth);
+  static void drop_wrong_guesses(const Job& job, Follower& follower);
+  const Outputs& forward(std::span<Follower* const> followers);
+
+  std::unique_ptr<Model> model_;
+  PromptCache cache_;
+  std::unordered_map<const Job*, Follower> followers_;
+  uint64_t started_ = 0;
+};
+
+}  // namespace quoll
