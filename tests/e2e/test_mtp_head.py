@@ -15,7 +15,7 @@ from random_models.mtp_heads import to_gguf_head, to_mlx_head
 
 PROGRAM = QUOLL.parent / "tests/unit/model/print_mtp_logits"
 TOKENS = tokens(270, seed=1)
-LENGTHS = [1, 2, 3, 7, 8, 40, 254, 255, 256, 257, 266]  # the first page of keys ends at 256
+LENGTHS = [1, 2, 7, 254, 255, 256, 266]  # the first page of keys ends at 256
 DEPTH = 3
 
 

@@ -180,3 +180,10 @@ def test_the_plan_counts_a_drafter(files):
         return next(line for line in table.splitlines() if line.startswith("context"))
 
     assert len({total("--spec-type", "none"), total(), total("-md", files / "other.gguf")}) == 3
+
+
+def test_drafts_change_no_reply_with_quantised_keys_and_values(serve, files):
+    flags = ("-m", files / "with-head.gguf", *FIXED, "-ctk", "q8_0", "-ctv", "q4_0")
+    with_drafts, without = serve(*flags), serve(*flags, "--spec-type", "none")
+    prompt = PROMPT[:240]  # so that the reply crosses the end of a page
+    assert complete(with_drafts, prompt, n_predict=60) == complete(without, prompt, n_predict=60)

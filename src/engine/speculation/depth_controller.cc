@@ -115,6 +115,8 @@ void DepthController::after_round(double seconds, double preparing_seconds) {
   ++rounds_;
 }
 
+void DepthController::probe_again() { savings_ = std::max(savings_, costs_->of_round() / 2); }
+
 void DepthController::charge(double seconds) { credit_ -= costs_->of_seconds(seconds); }
 
 std::vector<size_t> DepthController::choose(std::span<const Offer> offers) {

@@ -42,6 +42,9 @@ class DepthController {
   bool can_afford_probe() const { return probing_; }
   void charge(double seconds);
 
+  // Lets an idle drafter guess in the next step, whatever probes have cost.
+  void probe_again();
+
   // How many tokens of each offer to check.
   std::vector<size_t> choose(std::span<const Offer> offers);
 

@@ -17,8 +17,12 @@ namespace {
 // How much of their weight a request's odds keep from one step to the next.
 constexpr double kMemory = 0.98;
 
-// A drafter that is further behind than this would stall the reply, so it catches up in slices, as probes.
+// A drafter that pays makes up a backlog at once, unless that would stall the reply. Otherwise it catches up
+// in slices, as probes.
 constexpr size_t kLongestBacklog = 1024, kBacklogSlice = 64;
+
+// Below these odds, a right guess is news: the text may have become easier.
+constexpr double kDoubtful = 0.65;
 
 // Among the ten best tokens, as llama-server's --spec-draft-p-min means it.
 double probability_of(Token token, std::span<const float> logits) {
@@ -99,15 +103,19 @@ Offer Speculator::open_offer(const Job& job, size_t room) {
   Offer drafted{.open_chance = request.odds.of_any_draft()};
   if (request.may_draft && room >= options_.drafts.least) {
     attempt(std::array{&job}, [&] {
-      if (drafter_->backlog(job) <= kLongestBacklog) {
-        drafted.open = std::min(room, options_.drafts.most);
-      } else if (controller_.can_afford_probe()) {
+      drafted.open = std::min(room, options_.drafts.most);
+      const size_t backlog = drafter_->backlog(job);
+      if (backlog <= kBacklogSlice || (backlog <= kLongestBacklog && controller_.prefers(drafted, {})))
+        return;
+      drafted.open = 0;
+      if (controller_.can_afford_probe()) {
         const double start = clock_();
         drafter_->catch_up(job, kBacklogSlice);
         controller_.charge(clock_() - start);
       }
     });
   }
+  if (!request.may_draft) drafted.open = 0;
   Offer found;
   for (size_t i = 0; i < request.match.after.size(); ++i)
     found.chances.push_back(request.odds.of_lookup(request.match.length + i));
@@ -195,6 +203,9 @@ void Speculator::learn() {
   for (const Job* job : std::exchange(jobs_, {})) {
     Request& request = requests_.at(job);
     const std::span<const Token> chosen = job->tokens().subspan(request.length);
+    compare(request.drafted(), chosen, [&](size_t /*index*/, bool right) {
+      if (right && request.odds.of_any_draft() < kDoubtful) controller_.probe_again();
+    });
     for (Odds* odds : {&request.odds, &odds_}) {
       odds->fade(kMemory);
       compare(request.match.after, chosen,

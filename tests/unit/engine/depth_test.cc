@@ -154,8 +154,8 @@ TEST(Depth, ADrafterThatIsAlwaysWrongCostsUnderFivePercent) {
 }
 
 TEST(Depth, HighAcceptanceIsNotEnoughWhereDraftsAreDear) {
-  for (const World& world :
-       {World{always(0.9), 1.1, 0.1}, World{always(0.9), 0.2, 1.2}, World{always(0.5), 0.6, 0.3}})
+  for (const World& world : {World{always(0.9), 1.1, 0.1}, World{always(0.9), 0.2, 1.2},
+                             World{always(0.5), 0.6, 0.3}, World{always(0.6), 0.3, 0.5, 0.08}})
     EXPECT_GT(speeds_in(world).least, 0.95) << world.row << ' ' << world.round;
 }
 
