@@ -14,7 +14,8 @@ import urllib.request
 from contextlib import ExitStack
 from typing import Any
 
-from compare_speed import DIRECT, Result, serving
+from compare_speed import Result, serving
+from loopback import DIRECT
 
 CODE = '''class Inventory:
     """Counts the items in a warehouse."""
@@ -77,7 +78,7 @@ def main() -> None:
 
     modes = ["--spec-type none", *args.flags]
     with ExitStack() as stack:
-        urls = [stack.enter_context(serving(Result(f"{args.command} {mode}", [], []))) for mode in modes]
+        urls = [stack.enter_context(serving(Result(f"{args.command} {mode}"))) for mode in modes]
         for task in args.tasks.split(","):
             replies: list[list[Any]] = [[] for _ in modes]
             for seed in range(args.rounds):
