@@ -11,6 +11,7 @@
 #include "base/error.h"
 #include "base/units.h"
 #include "cli/terminal.h"
+#include "engine/setup.h"
 #include "model/model.h"
 
 namespace quoll {
@@ -94,7 +95,8 @@ void run_bench(const std::filesystem::path& path, const Options& options) {
   // Before loading, while the memory that the measurement needs is still free.
   spdlog::info("Measuring this machine's limits.");
   const CpuLimits limits = measure_cpu_limits(options.engine.cpu);
-  Model model(checkpoint, make_cpu_backend(options.engine.cpu), options.engine.model);
+  const CpuOptions cpu = has_codebooks(checkpoint) ? Setup(path, options.engine).cpu : options.engine.cpu;
+  Model model(checkpoint, make_cpu_backend(cpu), options.engine.model);
   const ModelCosts& costs = model.costs();
 
   print(fmt::format("model    {}\n", terminal_safe(path.string())));

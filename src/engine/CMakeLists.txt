@@ -12,8 +12,8 @@ target_sources(quoll_engine PRIVATE candidates.cc chooser.cc penalties.cc reply_
                                     sampling.cc thinking_watch.cc)
 
 # The prompt cache and the memory plan.
-target_sources(quoll_engine PRIVATE memory_plan.cc task.cc cache/disk_cache.cc cache/folder.cc cache/keys.cc
-                                    cache/landmarks.cc cache/prompt_cache.cc)
+target_sources(quoll_engine PRIVATE memory_plan.cc setup.cc task.cc cache/disk_cache.cc cache/folder.cc
+                                    cache/keys.cc cache/landmarks.cc cache/prompt_cache.cc)
 target_include_directories(quoll_engine SYSTEM PRIVATE "${XXHASH_INCLUDE_DIR}")
 set_source_files_properties(cache/keys.cc PROPERTIES COMPILE_DEFINITIONS QUOLL_VERSION="${PROJECT_VERSION}")
 

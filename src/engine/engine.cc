@@ -18,7 +18,7 @@
 #include "engine/published_sampling.h"
 #include "engine/request_defaults.h"
 #include "engine/scheduler.h"
-#include "engine/speculation/draft_source.h"
+#include "engine/setup.h"
 #include "engine/speculation/model_drafter.h"
 #include "engine/speculation/mtp_drafter.h"
 #include "engine/speculation/speculator.h"
@@ -35,77 +35,6 @@ constexpr size_t kMaxStopBytes = 1024;
 // than a few alternatives must also limit its length.
 constexpr size_t kFewLogprobs = 100;
 constexpr size_t kMaxLogprobs = size_t{1} << 23;
-
-size_t allowed_context(const Config& config, size_t wanted) {
-  if (wanted > config.max_context)
-    spdlog::warn(
-        "The context is {} tokens, not {}: that is this model's limit. --rope-scaling yarn with "
-        "--rope-scale extends it.",
-        config.max_context, wanted);
-  return std::min(wanted, config.max_context);
-}
-
-// What is settled from the files' headers, before any weights are read.
-struct Setup {
-  Setup(const std::filesystem::path& path, EngineOptions asked)
-      : options(std::move(asked)),
-        cpu(with_shared_threads(options.cpu)),
-        checkpoint(path),
-        config(read_config(checkpoint, options.model.rope)),
-        context(allowed_context(config, options.context)),
-        drafter(find_draft_source(checkpoint, options.speculation, cpu)) {
-    if (options.parallel == 0 || options.model.max_rows == 0)
-      throw Error(Code::kInvalidInput, "--parallel and the batch size must be at least 1.");
-    options.speculation.draft_model.cheap_head = options.model.cheap_head;
-    try {
-      plan = make_plan();
-    } catch (const Error&) {
-      if (drafter.kind != DraftSource::Kind::kOwnHead || options.speculation.mtp) throw;
-      drafter = {};
-      plan = make_plan();
-      spdlog::warn("Going on without the model's MTP head, which does not fit in memory beside the rest.");
-    }
-    options.model.cheap_head = plan.cheap_head_bytes > 0;
-  }
-
-  DraftRoom draft_room() const {
-    return {options.speculation, drafter.kind != DraftSource::Kind::kNone, options.parallel};
-  }
-
-  ModelOptions model_options() const {
-    ModelOptions model = options.model;
-    model.max_output_rows = std::min(options.parallel + draft_room().total, model.max_rows);
-    return model;
-  }
-
-  ModelOptions draft_model_options() const {
-    return ModelDrafter::model_options(options.speculation.draft_model, options.parallel);
-  }
-
-  MemoryPlan make_plan() const {
-    MemoryNeeds needs{.costs = measure_model(checkpoint, *make_cpu_backend(cpu), model_options(),
-                                             drafter.mtp_head(checkpoint)),
-                      .vocabulary = config.vocabulary,
-                      .max_context = config.max_context,
-                      .context = context,
-                      .parallel = options.parallel,
-                      .memory = options.memory,
-                      .cache = options.cache,
-                      .kv_type = options.model.kv_type,
-                      .longest_draft = draft_room().each};
-    if (drafter.kind == DraftSource::Kind::kModel)
-      needs.draft = measure_model(*drafter.apart, *make_cpu_backend(cpu), draft_model_options());
-    return plan_memory(needs, machine_memory());
-  }
-
-  EngineOptions options;  // as planned
-  const CpuOptions cpu;
-  const Checkpoint checkpoint;
-  const Config config;
-  const size_t context;  // as asked for
-  DraftSource drafter;
-  MemoryPlan plan;
-};
 
 std::unique_ptr<DiskCache> open_disk_cache(const Setup& setup, const Model& model) {
   const CacheOptions& options = setup.options.cache;

@@ -12,6 +12,7 @@ import pytest
 from caching import complete, metric, tokens, write_model
 from command_line import wait_until
 from harness import run_quoll
+from random_models import Spec, random_model, small_vocabulary, to_gguf
 
 UNITS = {"kB": 1e3, "MB": 1e6, "GB": 1e9}
 
@@ -73,6 +74,29 @@ def test_the_kv_types_in_use_are_named_and_take_their_bytes(model, flags, keys, 
     assert ("runs as" in long.stderr) == substitute
     growth = size_after("context", long.stdout) - size_after("context", short.stdout)
     assert growth == pytest.approx(32768 * 4 * 256 * (bits[keys] + bits[values]) / 8, rel=0.03)
+
+
+def test_codebooks_are_fast_only_where_that_costs_no_context_and_give_the_same_results(serve, tmp_path):
+    spec = Spec(
+        hidden=256, ffn=256, experts=24, experts_used=2, expert_ffn=256, heads=4, kv_heads=4, context=65536
+    )
+    types = {"*down_exps.weight": "IQ3_XXS", "*_exps.weight": "IQ2_S"}
+    file = to_gguf(random_model(spec, small_vocabulary(template=None)), types=types).write(
+        tmp_path / "iq.gguf"
+    )
+
+    def weights(*flags):
+        return size_after("weights", plan("-m", file, *flags))
+
+    compact, fast = weights("--codebooks", "compact"), weights("--codebooks", "fast")
+    assert compact < fast == weights("--memory-limit", "4G")
+    assert weights("--memory-limit", "260M") == compact
+
+    def probabilities(mode):
+        body = {"prompt": tokens(40, 1), "n_predict": 4, "n_probs": 5, "temperature": 0}
+        return serve("-m", file, "--codebooks", mode).post("/completion", **body)["completion_probabilities"]
+
+    assert probabilities("compact") == probabilities("fast")
 
 
 def test_without_a_context_the_largest_that_fits_is_chosen(serve, model):
