@@ -102,6 +102,7 @@ class Benchmark {
       return guess(draft, draw < std::pow(chance, draft.tokens.size() + 1));
     };
     simulated_.speculator = speculator({.drafts = {0, kDrafts}, .lookups = {}}, replay);
+    fixed_.speculator = speculator({.drafts = {0, kDrafts}, .lookups = {}, .adaptive = false}, replay);
     wrong_.speculator = speculator({.lookups = {}},
                                    [this](const Draft& draft, const Logits&) { return guess(draft, false); });
   }
@@ -112,7 +113,8 @@ class Benchmark {
     for (size_t round = 0; round < settings_.rounds; ++round) {
       sampling_.seed = round;
       reply_ = decode(plain_, settings_.tokens);
-      for (Mode* mode : round % 2 == 0 ? std::array{&simulated_, &wrong_} : std::array{&wrong_, &simulated_})
+      for (Mode* mode : round % 2 == 0 ? std::array{&simulated_, &fixed_, &wrong_}
+                                       : std::array{&wrong_, &simulated_, &fixed_})
         if (decode(*mode, settings_.tokens) != reply_) throw std::logic_error("Drafts changed the reply.");
       time_checks();
     }
@@ -120,6 +122,7 @@ class Benchmark {
                model_.backend().description(), settings_.prompt, settings_.rounds, settings_.tokens);
     report("plain", plain_);
     report("MTP, simulated", simulated_);
+    report("the same, always 3", fixed_);
     report("MTP, always wrong", wrong_);
     fmt::print("checking {} drafts, with the commit: {:.2f} single steps\n", kDrafts, median(check_ratios_));
   }
@@ -207,7 +210,7 @@ class Benchmark {
   Sampling sampling_;
   PromptCache cache_;
   Tokens prompt_, reply_;
-  Mode plain_, simulated_, wrong_;
+  Mode plain_, simulated_, fixed_, wrong_;
   std::vector<double> check_ratios_;
 };
 

@@ -49,10 +49,15 @@ TASKS = {
     "code": "Write a Python class for a binary search tree, with insert, find and delete.",
     "prose": "Write a long story about a lighthouse keeper who finds a message in a bottle.",
 }
+# Left to itself a small model copies the code unchanged, so its reply starts with the first change made.
+EDIT_START = "```python\n" + CODE[: CODE.index("self.items")] + "self.stock = {}"
 
 
 def ask(url: str, task: str, fields: dict[str, Any]) -> Any:
-    body = json.dumps({"messages": [{"role": "user", "content": TASKS[task]}]} | fields).encode()
+    messages = [{"role": "user", "content": TASKS[task]}]
+    if task == "edit":
+        messages.append({"role": "assistant", "content": EDIT_START})
+    body = json.dumps({"messages": messages} | fields).encode()
     headers = {"Content-Type": "application/json"}
     with DIRECT.open(urllib.request.Request(f"{url}/v1/chat/completions", body, headers)) as reply:
         return json.load(reply)

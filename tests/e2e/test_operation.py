@@ -254,7 +254,7 @@ def test_a_prefix_moves_every_route(cli, puppet_file):
 def metrics(server):
     reply = server.send("GET", "/metrics")
     assert reply.headers["Content-Type"].startswith("text/plain")
-    entry = r"# HELP (\S+) .+\n# TYPE \1 (?:counter|gauge)\n\1 (\S+)\n"
+    entry = r"# HELP (\S+) .+\n# TYPE \1 (?:counter|gauge)\n(?:\1(?:\{\S+\})? (\S+)\n)+"
     assert re.fullmatch(f"(?:{entry})+", reply.body.decode())
     return {name: float(value) for name, value in re.findall(entry, reply.body.decode())}
 

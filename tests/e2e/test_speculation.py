@@ -98,13 +98,12 @@ def test_a_drafter_that_is_unsure_or_offers_too_little_is_passed_over(serve, fil
     assert generate(server, n_predict=5)[1] == 0 and generate(server, n_predict=6)[1] == 4
 
 
-def test_lookup_guesses_text_that_the_prompt_holds(serve, puppet_file):
+def test_lookup_guesses_a_repetition(serve, files):
     def ask(*flags):
-        server = serve("-m", puppet_file, *FIXED, "--reasoning", "off", "--temp", 0, *flags)
-        messages = [{"role": "user", "content": "Say: Hello there, friend."}]
-        reply = server.post("/v1/chat/completions", messages=messages)
-        assert reply["choices"][0]["message"]["content"] == "Hello there, friend."
-        return reply["timings"].get("draft_n_accepted", 0)
+        server = serve("-m", files / "bare.gguf", *FIXED, *flags)
+        tokens, _, accepted = generate(server, n_predict=20, logit_bias=[[7, 100]])
+        assert tokens == [7] * 20
+        return accepted
 
     assert ask() > 0 and ask("--spec-type", "draft-mtp", "--spec-default") > 0
     assert (
