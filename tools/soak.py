@@ -30,7 +30,7 @@ Json = dict[str, Any]
 
 ROOT = Path(__file__).resolve().parents[1]
 CHAT = "/v1/chat/completions"
-CONTEXT = 3072  # shared by the requests in progress
+CONTEXT = 2048  # shared by the requests in progress, and too small for four long ones
 UNITS = {"bytes": 1, "kB": 1e3, "MB": 1e6, "GB": 1e9}
 SCHEMA = {"type": "object", "properties": {"path": {"type": "string", "maxLength": 8}}, "required": ["path"]}
 TOOL = {"name": "read", "description": "Read a file."}
@@ -106,10 +106,15 @@ class Conversation:
         return [{"role": ("user", "assistant")[i % 2], "content": text} for i, text in enumerate(self.turns)]
 
 
+def reply_length(random: Random) -> int:
+    """Now and then long enough to outgrow the pages that the request started with, and so to preempt."""
+    return random.randint(100, 300) if random.random() < 0.1 else random.randint(1, 24)
+
+
 def chat_request(random: Random, conversation: Conversation) -> Json:
     request: Json = {
         "messages": [{"role": "system", "content": conversation.system}, *conversation.messages()],
-        "max_tokens": random.randint(1, 24),
+        "max_tokens": reply_length(random),
         "chat_template_kwargs": {"enable_thinking": random.random() < 0.3},
         "temperature": random.choice([0, 0, 0.8]),
         "seed": random.randrange(1000),
@@ -129,7 +134,7 @@ def responses_request(random: Random, conversation: Conversation) -> Json:
     return {
         "instructions": conversation.system,
         "input": conversation.messages(),
-        "max_output_tokens": random.randint(1, 24),
+        "max_output_tokens": reply_length(random),
         "tools": [TOOL | {"type": "function", "parameters": SCHEMA}] * conversation.tools,
     }
 
@@ -138,7 +143,7 @@ def messages_request(random: Random, conversation: Conversation) -> Json:
     return {
         "system": conversation.system,
         "messages": conversation.messages(),
-        "max_tokens": random.randint(1, 24),
+        "max_tokens": reply_length(random),
         "tools": [TOOL | {"input_schema": SCHEMA}] * conversation.tools,
     }
 
@@ -287,6 +292,8 @@ def main() -> None:
 
     if peak > warm.planned_bytes:
         record.faults.append("The server took more memory than it planned.")
+    if args.requests >= 1000 and args.clients >= 4 and metrics["preemptions_total"] == 0:
+        record.faults.append("No request was preempted, so the run did not test that.")
     quarters = [record.resident[(len(record.resident) - 1) * i // 4] / 1e6 for i in range(1, 5)]
     print(f"{args.requests} requests from {args.clients} clients in {seconds:.0f} s")
     print(", ".join(f"{name}: {count}" for name, count in sorted(record.counts.items())))
