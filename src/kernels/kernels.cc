@@ -3,7 +3,12 @@
 #include <string>
 
 #include "base/error.h"
+#include "base/system.h"
 #include "kernels/target.h"
+
+#ifdef __x86_64__
+#include <cpuid.h>
+#endif
 
 namespace quoll {
 
@@ -15,7 +20,15 @@ std::vector<const Kernels*> supported_kernels() {
   if (has_avx2 && __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512bw") &&
       __builtin_cpu_supports("avx512vl") && __builtin_cpu_supports("avx512vnni"))
     sets.push_back(&avx512::kKernels);
+  // Older versions of Clang have no name for this one.
+  if (unsigned a = 0, b = 0, c = 0, d = 0; has_avx2 && __get_cpuid_count(7, 1, &a, &b, &c, &d) != 0 && (a & 1U << 4) != 0)
+    sets.push_back(&avx_vnni::kKernels);
   if (has_avx2) sets.push_back(&avx2::kKernels);
+#elif defined(__aarch64__)
+  const ArmFeatures features = arm_features();
+  if (features.int8_matrices) sets.push_back(&neon_i8mm::kKernels);
+  if (features.dot_product) sets.push_back(&neon_dot::kKernels);
+  sets.push_back(&neon::kKernels);
 #endif
   sets.push_back(&portable::kKernels);
   return sets;

@@ -47,6 +47,18 @@ extern const Kernels kKernels;
 namespace avx2 {
 extern const Kernels kKernels;
 }
+namespace avx_vnni {
+extern const Kernels kKernels;
+}
+namespace neon_i8mm {
+extern const Kernels kKernels;
+}
+namespace neon_dot {
+extern const Kernels kKernels;
+}
+namespace neon {
+extern const Kernels kKernels;
+}
 namespace portable {
 extern const Kernels kKernels;
 }

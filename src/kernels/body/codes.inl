@@ -7,9 +7,16 @@ constexpr size_t kStepCols = 4;
 constexpr size_t kPanelGroups = kPanelCols / kGroupCols;
 constexpr size_t kExpandedGroupBytes = kSteps * kVectorBytes;
 
+// Each byte shifted down. A target that has an instruction for this overloads it.
+template <class Vector>
+QUOLL_INLINE Vector shift_bytes(Vector v, size_t from) {
+  return (v >> from) & splat_bits(0x01010101U * (0xFFU >> from));
+}
+
 // `width` bits of each byte of `v`, moved from bit `from` to bit `to`.
 QUOLL_INLINE I32 move_bits(I32 v, size_t from, size_t width, size_t to) {
   if (width == 8) return v;
+  if (from + width == 8 && to == 0) return shift_bytes(v, from);
   if (from != to) v = from > to ? v >> (from - to) : v << (to - from);
   return v & splat_bits(0x01010101U * (((1U << width) - 1) << to));
 }
@@ -118,16 +125,23 @@ struct ExpandedCodes {
   }
 };
 
-// Widths that the target treats alike share their kernels.
-template <unsigned kBits>
-using ExpandedFor = ExpandedCodes<kShortSums ? std::max(kBits, 4U) : 8>;
+template <class Codes>
+constexpr bool kPaired = (Codes::kLevelBits > 5) && kShortSums;
 
 template <class Codes>
+using GroupFor = std::conditional_t<kPaired<Codes>, PairedGroup, Q8Group>;
+
+template <class Codes, bool kArranged = false>
 void expand_codes(const uint8_t* from, size_t groups, const Levels* levels, uint8_t* __restrict to) {
   const Table table = table_of(levels);
   for (size_t group = 0; group < groups; ++group, from += Codes::kGroupBytes) {
     QUOLL_UNROLL
-    for (size_t step = 0; step < kSteps; ++step, to += kVectorBytes)
-      store_bits(to, Codes::levels(from, step, table));
+    for (size_t step = 0; step < kSteps; step += 2, to += 2 * kVectorBytes) {
+      auto even = Codes::levels(from, step, table);
+      auto odd = Codes::levels(from, step + 1, table);
+      if constexpr (kArranged) arrange(even, odd);
+      store_bits(to, even);
+      store_bits(to + kVectorBytes, odd);
+    }
   }
 }

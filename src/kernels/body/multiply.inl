@@ -16,12 +16,12 @@ inline const uint8_t* codes_of(const PackedMatrix& matrix, const uint8_t* panel,
   return room;
 }
 
-inline void expand_panel(const PackedMatrix& matrix, const CodeKernels& kernels, const uint8_t* panel,
+inline void expand_panel(const PackedMatrix& matrix, Expander expand, const uint8_t* panel,
                          size_t cols, ExpandedPanel& out) {
   const Scheme& scheme = matrix.encoding.scheme;
   alignas(kVectorBytes) ResolvedPanel room;
   decode_factors(scheme, panel, cols, out.factors);
-  kernels.expand(codes_of(matrix, panel, cols, room), cols / kGroupCols, scheme.levels, out.levels);
+  expand(codes_of(matrix, panel, cols, room), cols / kGroupCols, scheme.levels, out.levels);
 }
 
 // For few rows and a codebook, where the look-ups are the limit.
@@ -77,7 +77,7 @@ inline void multiply_expanded(const PackedMatrix& matrix, const uint8_t* tile,
   for (size_t first = 0; first < matrix.cols; first += kPanelCols) {
     const size_t cols = std::min(kPanelCols, matrix.cols - first);
     const uint8_t* panel = tile + first / kPanelCols * panel_bytes;
-    expand_panel(matrix, kernels, panel, cols, expanded);
+    expand_panel(matrix, kernels.expand, panel, cols, expanded);
     const Panels panels{expanded.levels, &expanded.factors, first / kGroupCols, cols / kGroupCols};
     size_t ahead = panel_bytes;  // the next panel is fetched bit by bit, while this one is in use
     for (size_t r = 0; r < count; r += kCodeBlock) {
@@ -150,7 +150,7 @@ void decode_row(const PackedMatrix& matrix, size_t row, float* out) {
   ExpandedPanel panel;
   for (size_t first = 0; first < matrix.cols; first += kPanelCols) {
     const size_t cols = std::min(kPanelCols, matrix.cols - first);
-    expand_panel(matrix, kernels, tile + first / kPanelCols * matrix.panel_bytes(kPanelCols), cols, panel);
+    expand_panel(matrix, kernels.expand_in_order, tile + first / kPanelCols * matrix.panel_bytes(kPanelCols), cols, panel);
     for (size_t col = 0; col < cols; ++col) {
       const uint8_t* at = panel.levels + col / kGroupCols * kExpandedGroupBytes +
                           col % kGroupCols / kStepCols * kVectorBytes + lane * kStepCols + col % kStepCols;

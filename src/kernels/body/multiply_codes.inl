@@ -18,46 +18,6 @@ struct Panels {
 
 using CodeKernel = void (*)(const Panels& panels, const Operand* operands, Sums* sums);
 
-template <class Codes>
-constexpr bool kPaired = kShortSums&& Codes::kLevelBits > 5;
-
-template <class Codes>
-using GroupFor = std::conditional_t<kPaired<Codes>, PairedGroup, Q8Group>;
-
-// How many steps a partial sum holds exactly. To 16 bits, one adds at most 2 * 127 times the highest level,
-// or 128 times it if the codes are paired.
-template <class Codes>
-constexpr size_t kStepsBeforeWidening = !kShortSums || Codes::kLevelBits <= 4 ? 8
-                                        : kPaired<Codes> ? size_t{1} << (8 - Codes::kLevelBits)
-                                                         : 4;
-
-// The dot products of one span, which starts at step `first` of a group.
-template <class Codes, size_t kSpanSteps, size_t kRows>
-QUOLL_INLINE void dot_span(const uint8_t* codes, Table table, size_t first,
-                           const GroupFor<Codes>* const (&rows)[kRows], size_t group, I32 (&dots)[kRows]) {
-  constexpr size_t kRun = std::min(kSpanSteps, kStepsBeforeWidening<Codes>);
-  I32 partials[kRows];
-  QUOLL_UNROLL
-  for (size_t i = 0; i < kSpanSteps; ++i) {
-    const size_t step = first + i;
-    I32 levels = Codes::levels(codes, step, table);
-    if constexpr (kRows > 1) pin(levels);
-    QUOLL_UNROLL
-    for (size_t r = 0; r < kRows; ++r) {
-      const GroupFor<Codes>& x = rows[r][group];
-      const I32 four = splat_bits(load_bytes<uint32_t>(x.codes + kStepCols * step));
-      partials[r] = i % kRun == 0 ? dot_start(levels, four) : dot_add(partials[r], levels, four);
-      pin(partials[r]);
-      if (i % kRun != kRun - 1) continue;
-      uint32_t factors = 0x00010001;
-      if constexpr (kPaired<Codes>) factors = load_bytes<uint32_t>(x.factors[step / 4]);
-      const I32 wide = widen(partials[r], splat_bits(factors));
-      dots[r] = i < kRun ? wide : dots[r] + wide;
-      if constexpr (kRun == 1) pin(dots[r]);
-    }
-  }
-}
-
 template <class Codes, size_t kSpan, size_t kRows>
 QUOLL_INLINE void multiply_group(const uint8_t* codes, Table table, const Factors& factors,
                                  const GroupFor<Codes>* const (&rows)[kRows], size_t group, Sums* sums) {
@@ -103,10 +63,12 @@ void multiply_panels(const Panels& given, const Operand* operands, Sums* sums) {
 // Up to this many rows are multiplied with the packed codes. For more, a panel is expanded first.
 constexpr size_t kDirectRows = std::min<size_t>(kCodeBlock, 4);
 
+using Expander = void (*)(const uint8_t* from, size_t groups, const Levels* levels, uint8_t* to);
+
 // The kernels for one kind of codes. Arrays are indexed by the number of rows, less one.
 struct CodeKernels {
   std::array<CodeKernel, kDirectRows> direct;
-  void (*expand)(const uint8_t* from, size_t groups, const Levels* levels, uint8_t* to);
+  Expander expand, expand_in_order;  // the first for the kernels below
   std::array<CodeKernel, kCodeBlock> expanded;
 };
 
@@ -118,8 +80,8 @@ constexpr std::array<CodeKernel, sizeof...(kIndex)> panel_kernels(std::index_seq
 template <size_t kSpan, unsigned kBits, unsigned kLevelBits = kBits,
           class Codes = PackedCodes<kBits, kLevelBits>>
 constexpr CodeKernels kPackedKernels = {
-    panel_kernels<Codes, kSpan>(std::make_index_sequence<kDirectRows>()), expand_codes<Codes>,
-    panel_kernels<ExpandedFor<kLevelBits>, kSpan>(std::make_index_sequence<kCodeBlock>())};
+    panel_kernels<Codes, kSpan>(std::make_index_sequence<kDirectRows>()), expand_codes<Codes, arranges(kLevelBits)>, expand_codes<Codes>,
+    panel_kernels<ExpandedCodes<kernel_bits(kLevelBits)>, kSpan>(std::make_index_sequence<kCodeBlock>())};
 
 template <unsigned kBits, unsigned kLevelBits = kBits>
 const CodeKernels& for_span(size_t span) {

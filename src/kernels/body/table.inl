@@ -5,6 +5,9 @@ namespace {
 #include "kernels/body/vector.inl"
 #include "kernels/body/quantize.inl"
 #include "kernels/body/codes.inl"
+#ifndef QUOLL_TARGET_HAS_DOT_SPAN
+#include "kernels/body/dot_span.inl"
+#endif
 #include "kernels/body/codebooks.inl"
 #include "kernels/body/factors.inl"
 #include "kernels/body/repack.inl"

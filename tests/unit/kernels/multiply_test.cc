@@ -3,6 +3,7 @@
 #include <gmock/gmock.h>
 
 #include <cmath>
+#include <cstdlib>
 
 #include "base/bytes.h"
 #include "formats/gguf_types.h"
@@ -207,6 +208,12 @@ TEST(Layout, TakesLittleMoreThanTheFile) {
               stored * (encoding.name == "IQ1_S" ? 108 : 104) / 100)
         << describe(encoding);
   }
+}
+
+TEST(Selection, PicksTheKernelsThatAnEmulatedCpuCallsFor) {
+  const char* expected = std::getenv("QUOLL_EXPECTED_KERNELS");
+  if (expected == nullptr) GTEST_SKIP() << "tools/check-ports names them";
+  EXPECT_EQ(select_kernels().name, expected);
 }
 
 TEST(Selection, NamesTheKernelsThatExistWhenAskedForOthers) {
