@@ -10,13 +10,18 @@ option(QUOLL_TESTS "Build the C++ tests" OFF)
 option(QUOLL_FUZZ "Build the libFuzzer targets; needs Clang" OFF)
 option(QUOLL_BENCHMARKS "Build the benchmarks, which need Google Benchmark" OFF)
 option(QUOLL_WERROR "Treat warnings in src/ as errors" OFF)
+option(QUOLL_HEADER_ONLY "Use fmt and spdlog as headers, where their libraries suit another compiler" OFF)
 set(QUOLL_SANITIZE "" CACHE STRING "Sanitizers to build with, such as address,undefined")
 
 include(cmake/targets.cmake)
 
 find_package(Threads REQUIRED)
-find_package(fmt REQUIRED)
-find_package(spdlog REQUIRED)
+if(QUOLL_HEADER_ONLY)
+  include(cmake/header_only.cmake)
+else()
+  find_package(fmt REQUIRED)
+  find_package(spdlog REQUIRED)
+endif()
 find_package(nlohmann_json 3.10 REQUIRED)
 
 # A folder includes only from folders above it in this list.

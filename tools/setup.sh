@@ -27,6 +27,12 @@ test  libsimde-dev         simde         -
 test  python3-venv         python3       -
 fuzz  clang                llvm          -
 fuzz  libclang-rt-dev      -             -
+port  clang-16             -             -
+port  libc++-16-dev        -             -
+port  libc++abi-16-dev     -             -
+port  g++-aarch64-linux-gnu -            -
+port  googletest           -             -
+port  qemu-user            -             -
 lint  clang-format         clang-format  clang-format
 lint  clang-tidy           llvm          clang-tidy
 lint  git                  -             git
