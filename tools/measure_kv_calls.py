@@ -62,7 +62,8 @@ def histories(url: str, tokens: int, count: int, seed: int) -> list[list[int]]:
     def encode(text: str) -> list[int]:
         return post(url, "/tokenize", content=text, parse_special=True)["tokens"]
 
-    rng, session, ends = random.Random(seed), encode(SYSTEM), []
+    rng, session = random.Random(seed), encode(SYSTEM)
+    ends: list[int] = []
     while True:
         request, rest = map(encode, turn(rng))
         if len(session) + len(request) > tokens:

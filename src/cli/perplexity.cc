@@ -130,19 +130,23 @@ class Reader {
   std::vector<Token> tokens_;  // whole chunks
 };
 
+// One token's term of KL(p ‖ q). The added q - p sums to nothing, and cancels the rounding of both totals.
+double divergence_term(double log_p, double log_q) {
+  return std::max(0.0, std::exp(log_p) * (log_p - log_q - 1) + std::exp(log_q));
+}
+
 // KL(reference ‖ model) in nats. `own` is the model's word on the same token as `reference`.
 double divergence(const GeneratedToken& reference, const GeneratedToken& own, std::span<const float> logits) {
   const double log_total = double{logits[own.token]} - own.logprob;
   double sum = 0, reference_rest = 1, own_rest = 1;
   for (const auto& [token, logprob] : reference.top) {
     const double own_logprob = logits[token] - log_total;
-    sum += std::exp(double{logprob}) * (logprob - own_logprob);
+    sum += divergence_term(logprob, own_logprob);
     reference_rest -= std::exp(double{logprob});
     own_rest -= std::exp(own_logprob);
   }
-  constexpr double kRounding = 1e-5;  // a smaller rest is lost in that of the floats
-  reference_rest = std::max(reference_rest, kRounding);
-  return std::max(0.0, sum + reference_rest * std::log(reference_rest / std::max(own_rest, kRounding)));
+  const auto log_of = [](double rest) { return std::log(std::max(rest, 1e-5)); };  // less is lost in rounding
+  return sum + divergence_term(log_of(reference_rest), log_of(own_rest));
 }
 
 std::string perplexity_of(const Mean& surprise) {
