@@ -160,6 +160,10 @@ struct Engine::Parts {
 Engine::Engine(const std::filesystem::path& path, const EngineOptions& options) {
   const Setup setup(path, options);
   spdlog::info("{}", setup.plan.summary());
+  if (options.model.kv_type.keys == KvType::kQ4)
+    spdlog::warn(
+        "Keys as q4_0 cost accuracy: with them SmolLM2 changes 3 of 20 tool calls. Prefer -ctk q8_0; -ctv "
+        "q4_0 beside it costs little.");
   parts_ = std::make_unique<Parts>(setup, setup.plan, setup.options);
   keep_heap_small();
 }
