@@ -35,7 +35,8 @@ class Server:
 def extend(server: Server, prompt: list[int], added: int, new_tokens: int) -> tuple[float, float]:
     """The rates of prefill and decode, for a prompt of which the server has seen all but `added` tokens."""
     request = completion_request(server.url, prompt, 1 + new_tokens, stream=True, cache_prompt=True)
-    sent, arrivals, timings = time.perf_counter(), [], {}
+    timings: dict[str, float] = {}
+    sent, arrivals = time.perf_counter(), []
     with DIRECT.open(request) as reply:
         for line in reply:
             if line.startswith(b"data: {"):

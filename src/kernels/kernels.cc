@@ -21,7 +21,8 @@ std::vector<const Kernels*> supported_kernels() {
       __builtin_cpu_supports("avx512vl") && __builtin_cpu_supports("avx512vnni"))
     sets.push_back(&avx512::kKernels);
   // Older versions of Clang have no name for this one.
-  if (unsigned a = 0, b = 0, c = 0, d = 0; has_avx2 && __get_cpuid_count(7, 1, &a, &b, &c, &d) != 0 && (a & 1U << 4) != 0)
+  if (unsigned a = 0, b = 0, c = 0, d = 0;
+      has_avx2 && __get_cpuid_count(7, 1, &a, &b, &c, &d) != 0 && (a & 1U << 4) != 0)
     sets.push_back(&avx_vnni::kKernels);
   if (has_avx2) sets.push_back(&avx2::kKernels);
 #elif defined(__aarch64__)

@@ -220,6 +220,7 @@ def test_a_launch_line_that_people_use_starts_a_server(cli, puppet_file, line, e
     assert ("Speculating with the draft model" in server.running.output) == (line == "opencode")
     kv_type = re.search(r"--cache-type-k (\w+)|$", LINES[line])[1] or "f16"
     assert f"keys as {kv_type} and values as {kv_type}" in server.running.output
+    assert ("Keys as q4_0 cost accuracy" in server.running.output) == (kv_type == "q4_0")
     reply = server.ask(
         "/v1/chat/completions",
         messages=[{"role": "user", "content": "Hi"}],

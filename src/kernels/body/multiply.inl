@@ -16,8 +16,8 @@ inline const uint8_t* codes_of(const PackedMatrix& matrix, const uint8_t* panel,
   return room;
 }
 
-inline void expand_panel(const PackedMatrix& matrix, Expander expand, const uint8_t* panel,
-                         size_t cols, ExpandedPanel& out) {
+inline void expand_panel(const PackedMatrix& matrix, Expander expand, const uint8_t* panel, size_t cols,
+                         ExpandedPanel& out) {
   const Scheme& scheme = matrix.encoding.scheme;
   alignas(kVectorBytes) ResolvedPanel room;
   decode_factors(scheme, panel, cols, out.factors);
@@ -150,7 +150,8 @@ void decode_row(const PackedMatrix& matrix, size_t row, float* out) {
   ExpandedPanel panel;
   for (size_t first = 0; first < matrix.cols; first += kPanelCols) {
     const size_t cols = std::min(kPanelCols, matrix.cols - first);
-    expand_panel(matrix, kernels.expand_in_order, tile + first / kPanelCols * matrix.panel_bytes(kPanelCols), cols, panel);
+    expand_panel(matrix, kernels.expand_in_order, tile + first / kPanelCols * matrix.panel_bytes(kPanelCols),
+                 cols, panel);
     for (size_t col = 0; col < cols; ++col) {
       const uint8_t* at = panel.levels + col / kGroupCols * kExpandedGroupBytes +
                           col % kGroupCols / kStepCols * kVectorBytes + lane * kStepCols + col % kStepCols;

@@ -80,7 +80,8 @@ constexpr std::array<CodeKernel, sizeof...(kIndex)> panel_kernels(std::index_seq
 template <size_t kSpan, unsigned kBits, unsigned kLevelBits = kBits,
           class Codes = PackedCodes<kBits, kLevelBits>>
 constexpr CodeKernels kPackedKernels = {
-    panel_kernels<Codes, kSpan>(std::make_index_sequence<kDirectRows>()), expand_codes<Codes, arranges(kLevelBits)>, expand_codes<Codes>,
+    panel_kernels<Codes, kSpan>(std::make_index_sequence<kDirectRows>()),
+    expand_codes<Codes, arranges(kLevelBits)>, expand_codes<Codes>,
     panel_kernels<ExpandedCodes<kernel_bits(kLevelBits)>, kSpan>(std::make_index_sequence<kCodeBlock>())};
 
 template <unsigned kBits, unsigned kLevelBits = kBits>

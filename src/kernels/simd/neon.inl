@@ -14,7 +14,8 @@ QUOLL_INLINE Unzipped unzip(uint32x4_t a, uint32x4_t b) {
   return {vuzp1q_s8(as_i8(a), as_i8(b)), vuzp2q_s8(as_i8(a), as_i8(b))};
 }
 QUOLL_INLINE int16x8_t add_low(int16x8_t sum, Unzipped a, Unzipped b) {
-  return vmlal_s8(vmlal_s8(sum, vget_low_s8(a.even), vget_low_s8(b.even)), vget_low_s8(a.odd), vget_low_s8(b.odd));
+  return vmlal_s8(vmlal_s8(sum, vget_low_s8(a.even), vget_low_s8(b.even)), vget_low_s8(a.odd),
+                  vget_low_s8(b.odd));
 }
 QUOLL_INLINE int16x8_t add_high(int16x8_t sum, Unzipped a, Unzipped b) {
   return vmlal_high_s8(vmlal_high_s8(sum, a.even, b.even), a.odd, b.odd);
@@ -28,14 +29,15 @@ QUOLL_INLINE I32 dot_add(I32 partial, I32 levels, I32 codes) {
               add_low(as_i16(partial.q2), a[1], b[1]), add_high(as_i16(partial.q3), a[1], b[1]));
 }
 QUOLL_INLINE I32 add_widened(I32 sum, I32 partial) {
-  return join(vpadalq_s16(as_i32(sum.q0), as_i16(partial.q0)), vpadalq_s16(as_i32(sum.q1), as_i16(partial.q1)),
-              vpadalq_s16(as_i32(sum.q2), as_i16(partial.q2)), vpadalq_s16(as_i32(sum.q3), as_i16(partial.q3)));
+  return join(
+      vpadalq_s16(as_i32(sum.q0), as_i16(partial.q0)), vpadalq_s16(as_i32(sum.q1), as_i16(partial.q1)),
+      vpadalq_s16(as_i32(sum.q2), as_i16(partial.q2)), vpadalq_s16(as_i32(sum.q3), as_i16(partial.q3)));
 }
 
 // Adds a span's products to `dots`. With kFlip, levels lose 128 first.
 template <class Codes, size_t kSpanSteps, bool kFlip, size_t kRows>
-QUOLL_INLINE void add_span(const uint8_t* codes, Table table, size_t first, const Q8Group* const (&rows)[kRows],
-                           size_t group, I32 (&dots)[kRows]) {
+QUOLL_INLINE void add_span(const uint8_t* codes, Table table, size_t first,
+                           const Q8Group* const (&rows)[kRows], size_t group, I32 (&dots)[kRows]) {
   // A step adds at most 2 * 127 times the highest level to 16 bits.
   constexpr size_t kRun = std::min<size_t>(kSpanSteps, 1U << (7 - std::min(Codes::kLevelBits, 7U)));
   I32 partials[kRows];

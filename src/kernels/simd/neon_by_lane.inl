@@ -14,8 +14,8 @@ QUOLL_INLINE I32 dot_add(I32 sum, I32 levels, I32 codes) { return dot_lane<0>(su
 
 // Adds a span's products to `dots`. With kFlip, levels lose 128 first.
 template <class Codes, size_t kSpanSteps, bool kFlip, size_t kRows>
-QUOLL_INLINE void add_span(const uint8_t* codes, Table table, size_t first, const Q8Group* const (&rows)[kRows],
-                              size_t group, I32 (&dots)[kRows]) {
+QUOLL_INLINE void add_span(const uint8_t* codes, Table table, size_t first,
+                           const Q8Group* const (&rows)[kRows], size_t group, I32 (&dots)[kRows]) {
   int8x16_t sixteen[kRows];
   QUOLL_UNROLL
   for (size_t i = 0; i < kSpanSteps; ++i) {

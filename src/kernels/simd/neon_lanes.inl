@@ -24,8 +24,8 @@ QUOLL_INLINE int16x8_t as_i16(uint32x4_t v) { return vreinterpretq_s16_u32(v); }
 QUOLL_INLINE int32x4_t as_i32(uint32x4_t v) { return vreinterpretq_s32_u32(v); }
 template <class Vector>
 QUOLL_INLINE I32 join(Vector q0, Vector q1, Vector q2, Vector q3) {
-  return {reinterpret_cast<uint32x4_t>(q0), reinterpret_cast<uint32x4_t>(q1), reinterpret_cast<uint32x4_t>(q2),
-          reinterpret_cast<uint32x4_t>(q3)};
+  return {reinterpret_cast<uint32x4_t>(q0), reinterpret_cast<uint32x4_t>(q1),
+          reinterpret_cast<uint32x4_t>(q2), reinterpret_cast<uint32x4_t>(q3)};
 }
 
 // The same value in every lane. It is spread only where it must be, as multiplications can take it from one.
@@ -94,8 +94,8 @@ QUOLL_INLINE F32 fma(F32 a, F32 b, F32 c) {
           vfmaq_f32(c.q3, a.q3, b.q3)};
 }
 QUOLL_INLINE F32 fma(F32 a, EveryFloat b, F32 c) {
-  return {fma_by_lane(a.q0, b.value, c.q0), fma_by_lane(a.q1, b.value, c.q1), fma_by_lane(a.q2, b.value, c.q2),
-          fma_by_lane(a.q3, b.value, c.q3)};
+  return {fma_by_lane(a.q0, b.value, c.q0), fma_by_lane(a.q1, b.value, c.q1),
+          fma_by_lane(a.q2, b.value, c.q2), fma_by_lane(a.q3, b.value, c.q3)};
 }
 QUOLL_INLINE F32 fma(EveryFloat a, F32 b, F32 c) { return fma(b, a, c); }
 
@@ -104,10 +104,13 @@ QUOLL_INLINE float sum_lanes(F32 v) {
   const float32x4_t four = (v.q0 + v.q2) + (v.q1 + v.q3);
   return vpadds_f32(vget_low_f32(four) + vget_high_f32(four));
 }
-QUOLL_INLINE float max_lane(F32 v) { return vmaxvq_f32(vmaxq_f32(vmaxq_f32(v.q0, v.q1), vmaxq_f32(v.q2, v.q3))); }
+QUOLL_INLINE float max_lane(F32 v) {
+  return vmaxvq_f32(vmaxq_f32(vmaxq_f32(v.q0, v.q1), vmaxq_f32(v.q2, v.q3)));
+}
 
 QUOLL_INLINE I32 extend(uint16x8_t low, uint16x8_t high) {
-  return {vmovl_u16(vget_low_u16(low)), vmovl_high_u16(low), vmovl_u16(vget_low_u16(high)), vmovl_high_u16(high)};
+  return {vmovl_u16(vget_low_u16(low)), vmovl_high_u16(low), vmovl_u16(vget_low_u16(high)),
+          vmovl_high_u16(high)};
 }
 // The low or the high 16 bits of eight lanes.
 QUOLL_INLINE int16x8_t low_shorts(uint32x4_t a, uint32x4_t b) { return vuzp1q_s16(as_i16(a), as_i16(b)); }
@@ -125,7 +128,8 @@ QUOLL_INLINE I32 load_i8(const uint8_t* from) {
   const int8x16_t v = vreinterpretq_s8_u8(vld1q_u8(from));
   const int16x8_t low = vmovl_s8(vget_low_s8(v));
   const int16x8_t high = vmovl_high_s8(v);
-  return join(vmovl_s16(vget_low_s16(low)), vmovl_high_s16(low), vmovl_s16(vget_low_s16(high)), vmovl_high_s16(high));
+  return join(vmovl_s16(vget_low_s16(low)), vmovl_high_s16(low), vmovl_s16(vget_low_s16(high)),
+              vmovl_high_s16(high));
 }
 QUOLL_INLINE I32 load_u16(const uint8_t* from) {
   return extend(vreinterpretq_u16_u8(vld1q_u8(from)), vreinterpretq_u16_u8(vld1q_u8(from + 16)));
@@ -137,7 +141,8 @@ QUOLL_INLINE void store_bits(uint8_t* to, I32 v) {
   vst1q_u8(to + 48, as_u8(v.q3));
 }
 QUOLL_INLINE void store_i8(int8_t* to, I32 v) {
-  vst1q_s8(to, vuzp1q_s8(vreinterpretq_s8_s16(low_shorts(v.q0, v.q1)), vreinterpretq_s8_s16(low_shorts(v.q2, v.q3))));
+  vst1q_s8(to, vuzp1q_s8(vreinterpretq_s8_s16(low_shorts(v.q0, v.q1)),
+                         vreinterpretq_s8_s16(low_shorts(v.q2, v.q3))));
 }
 QUOLL_INLINE void store_i16(int16_t* to, I32 v) {
   vst1q_s16(to, low_shorts(v.q0, v.q1));
@@ -199,8 +204,8 @@ QUOLL_INLINE int16x8_t signed_field(uint32x4_t v, size_t from, size_t width) {
   return vreinterpretq_s16_u16(top) >> static_cast<int16_t>(16 - width);
 }
 QUOLL_INLINE I32 signed_field(I32 v, size_t from, size_t width) {
-  return join(signed_field(v.q0, from, width), signed_field(v.q1, from, width), signed_field(v.q2, from, width),
-              signed_field(v.q3, from, width));
+  return join(signed_field(v.q0, from, width), signed_field(v.q1, from, width),
+              signed_field(v.q2, from, width), signed_field(v.q3, from, width));
 }
 QUOLL_INLINE I32 multiply_shorts(I32 a, I32 b) {
   return join(vmulq_s16(as_i16(a.q0), as_i16(b.q0)), vmulq_s16(as_i16(a.q1), as_i16(b.q1)),
@@ -208,10 +213,12 @@ QUOLL_INLINE I32 multiply_shorts(I32 a, I32 b) {
 }
 
 // No instruction adds neighbouring products, so `a` is taken apart. The compiler does that once for all rows.
-QUOLL_INLINE void dot_8_shorts(uint32x4_t& sum0, uint32x4_t& sum1, uint32x4_t a0, uint32x4_t a1, int16x4_t b) {
+QUOLL_INLINE void dot_8_shorts(uint32x4_t& sum0, uint32x4_t& sum1, uint32x4_t a0, uint32x4_t a1,
+                               int16x4_t b) {
   const int16x8_t low = low_shorts(a0, a1);
   const int16x8_t high = high_shorts(a0, a1);
-  sum0 = vreinterpretq_u32_s32(vmlal_lane_s16(vmlal_lane_s16(as_i32(sum0), vget_low_s16(low), b, 0), vget_low_s16(high), b, 1));
+  sum0 = vreinterpretq_u32_s32(
+      vmlal_lane_s16(vmlal_lane_s16(as_i32(sum0), vget_low_s16(low), b, 0), vget_low_s16(high), b, 1));
   sum1 = vreinterpretq_u32_s32(vmlal_high_lane_s16(vmlal_high_lane_s16(as_i32(sum1), low, b, 0), high, b, 1));
 }
 QUOLL_INLINE I32 dot_shorts(I32 sum, I32 a, EveryWord b) {
@@ -239,8 +246,10 @@ QUOLL_INLINE void interleave_group(const uint8_t* rows, size_t stride, uint8_t* 
     const size_t first_row = 4 * (block / 2);
     const size_t first_step = 4 * (block % 2);
     const uint8_t* from = rows + first_row * stride + 4 * first_step;
-    const I32 in = join(vld1q_u8(from), vld1q_u8(from + stride), vld1q_u8(from + 2 * stride), vld1q_u8(from + 3 * stride));
-    const I32 mixed = {vzip1q_u32(in.q0, in.q2), vzip1q_u32(in.q1, in.q3), vzip2q_u32(in.q0, in.q2), vzip2q_u32(in.q1, in.q3)};
+    const I32 in = join(vld1q_u8(from), vld1q_u8(from + stride), vld1q_u8(from + 2 * stride),
+                        vld1q_u8(from + 3 * stride));
+    const I32 mixed = {vzip1q_u32(in.q0, in.q2), vzip1q_u32(in.q1, in.q3), vzip2q_u32(in.q0, in.q2),
+                       vzip2q_u32(in.q1, in.q3)};
     uint8_t* to = steps + 64 * first_step + 4 * first_row;
     vst1q_u8(to, as_u8(vzip1q_u32(mixed.q0, mixed.q1)));
     vst1q_u8(to + 64, as_u8(vzip2q_u32(mixed.q0, mixed.q1)));

@@ -10,8 +10,8 @@ QUOLL_INLINE void arrange(I32& even_step, I32& odd_step) {
 }
 
 template <class Codes, size_t kSpanSteps, size_t kRows>
-QUOLL_INLINE void dot_span(const uint8_t* codes, Table table, size_t first, const Q8Group* const (&rows)[kRows],
-                           size_t group, I32 (&dots)[kRows]) {
+QUOLL_INLINE void dot_span(const uint8_t* codes, Table table, size_t first,
+                           const Q8Group* const (&rows)[kRows], size_t group, I32 (&dots)[kRows]) {
   constexpr bool kWide = Codes::kLevelBits == 8;
   QUOLL_UNROLL
   for (size_t r = 0; r < kRows; ++r)

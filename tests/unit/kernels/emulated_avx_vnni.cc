@@ -10,8 +10,12 @@ namespace quoll::emulated_avx_vnni {
 // NOLINTBEGIN
 #undef _mm256_dpbusd_avx_epi32
 #undef _mm256_dpwssd_avx_epi32
-__m256i _mm256_dpbusd_avx_epi32(__m256i sum, __m256i a, __m256i b) { return simde_mm256_dpbusd_epi32(sum, a, b); }
-__m256i _mm256_dpwssd_avx_epi32(__m256i sum, __m256i a, __m256i b) { return simde_mm256_dpwssd_epi32(sum, a, b); }
+__m256i _mm256_dpbusd_avx_epi32(__m256i sum, __m256i a, __m256i b) {
+  return simde_mm256_dpbusd_epi32(sum, a, b);
+}
+__m256i _mm256_dpwssd_avx_epi32(__m256i sum, __m256i a, __m256i b) {
+  return simde_mm256_dpwssd_epi32(sum, a, b);
+}
 // NOLINTEND
 
 #include "kernels/simd/avx_vnni.inl"
