@@ -49,6 +49,8 @@ struct Scheme {
   float unit = 1;
   const Levels* levels = nullptr;
 
+  constexpr bool has_offsets() const { return scales >= Scales::kHalfPair; }
+
   // The fields in use for a panel of `cols` weights.
   constexpr size_t halves(size_t cols) const {
     switch (scales) {
@@ -128,11 +130,13 @@ struct Encoding {
 
   bool is_float() const { return unpack_block == nullptr; }
 
-  // The bytes of `from` that lie `weights` further on.
-  StoredBytes advance(const StoredBytes& from, size_t weights) const {
-    const size_t blocks = weights / block_weights;
+  // The bytes of `from` that lie so many blocks or weights further on.
+  StoredBytes skip(const StoredBytes& from, size_t blocks) const {
     return {from.blocks + blocks * block_bytes, from.scales + blocks * scale_bytes,
             from.biases + blocks * bias_bytes};
+  }
+  StoredBytes advance(const StoredBytes& from, size_t weights) const {
+    return skip(from, weights / block_weights);
   }
 
   // Unpacks the panel of `cols` weights that starts at `from`.

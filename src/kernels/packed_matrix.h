@@ -62,11 +62,14 @@ struct PackedMatrix {
   size_t bytes() const { return tiles() * tile_bytes(); }
 };
 
+// The level that stands for 0 in a byte. Where weights have it, their offset costs one subtraction.
+constexpr float kSumFactor = 128;
+
 // 32 activations rounded to 8 bits: value = scale * code.
 struct Q8Group {
   int8_t codes[kGroupCols];
   float scale;
-  float sum;           // of the rounded values; multiplies the weights' offset
+  float sum;           // of the codes, times kSumFactor; for the weights' offset
   float half_sums[2];  // the same for each 16
 };
 
@@ -74,6 +77,7 @@ struct Q8Group {
 // Each even column and the next have codes that sum to at most 128 in magnitude, so that nothing saturates.
 // That alone would cost precision, which a factor for each eight columns wins back:
 //     value = scale * factors[column / 16][column / 2 % 2] * code
+// The sums are of the codes times their factors.
 struct PairedGroup : Q8Group {
   int16_t factors[2][2];
 };

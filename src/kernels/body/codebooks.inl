@@ -26,21 +26,24 @@ constexpr TopPlace top_place(size_t slots, size_t top_bits, size_t group, size_t
 }
 
 // `groups` holds the CodebookGroups of 16 rows, interleaved as steps are.
-inline void pack_indices(const Codebook& book, const uint8_t* groups, uint8_t* to) {
+template <size_t kSlots, size_t kTopBits>
+void pack_indices(const Codebook& book, const uint8_t* groups, uint8_t* __restrict to) {
   const IndexLayout layout(book);
   const auto field = [&](size_t group, size_t offset) {
     return groups + group * kExpandedGroupBytes + offset / kStepCols * kVectorBytes;
   };
-  std::memset(to + layout.tops, 0, layout.signs - layout.tops);
+  I32 packed_tops = splat_bits(0);
   I32 signs[kPanelGroups];
+  QUOLL_UNROLL
   for (size_t group = 0; group < kPanelGroups; ++group) {
-    std::memcpy(to + group * layout.slots * kTileRows, field(group, 0), layout.slots * kTileRows);
+    std::memcpy(to + group * kSlots * kTileRows, field(group, 0), kSlots * kTileRows);
     const I32 tops = load_bits(field(group, offsetof(CodebookGroup, tops)));
-    for (size_t slot = 0; slot < layout.slots && book.top_bits > 0; ++slot) {
-      const TopPlace place = top_place(layout.slots, book.top_bits, group, slot);
-      uint8_t* vector = to + layout.tops + place.vector * kVectorBytes;
-      const I32 top = (tops >> (slot * book.top_bits)) & splat_bits((1U << book.top_bits) - 1);
-      store_bits(vector, load_bits(vector) | top << place.bit);
+    QUOLL_UNROLL
+    for (size_t slot = 0; slot < (kTopBits > 0 ? kSlots : 0); ++slot) {
+      const TopPlace place = top_place(kSlots, kTopBits, group, slot);
+      const I32 top = (tops >> (slot * kTopBits)) & splat_bits((1U << kTopBits) - 1);
+      packed_tops = place.bit == 0 ? top : packed_tops | top << place.bit;
+      if (place.bit == 32 - kTopBits) store_bits(to + layout.tops + place.vector * kVectorBytes, packed_tops);
     }
     const I32 in_order = load_bits(field(group, offsetof(CodebookGroup, signs)));
     signs[group] = swap_bits(swap_bits(in_order, 0x00AA00AA, 7), 0x0000CCCC, 14);
@@ -91,13 +94,27 @@ void resolve_indices(const Codebook& book, const uint8_t* from, uint8_t* __restr
   }
 }
 
-inline void resolve_indices(const Codebook& book, const uint8_t* from, uint8_t* to) {
-  if (book.entry_weights == 4)
-    return (book.top_bits == 0 ? resolve_indices<8, 0> : resolve_indices<8, 1>)(book, from, to);
+struct IndexKernels {
+  void (*pack)(const Codebook& book, const uint8_t* groups, uint8_t* to);
+  void (*resolve)(const Codebook& book, const uint8_t* from, uint8_t* to);
+};
+
+template <size_t kSlots, size_t kTopBits>
+constexpr IndexKernels kIndexKernels = {pack_indices<kSlots, kTopBits>, resolve_indices<kSlots, kTopBits>};
+
+inline const IndexKernels& index_kernels(const Codebook& book) {
+  if (book.entry_weights == 4) return book.top_bits == 0 ? kIndexKernels<8, 0> : kIndexKernels<8, 1>;
   switch (book.top_bits) {
-    case 0: return resolve_indices<4, 0>(book, from, to);
-    case 1: return resolve_indices<4, 1>(book, from, to);
-    case 2: return resolve_indices<4, 2>(book, from, to);
-    default: return resolve_indices<4, 4>(book, from, to);
+    case 0: return kIndexKernels<4, 0>;
+    case 1: return kIndexKernels<4, 1>;
+    case 2: return kIndexKernels<4, 2>;
+    default: return kIndexKernels<4, 4>;
   }
+}
+
+inline void pack_indices(const Codebook& book, const uint8_t* groups, uint8_t* to) {
+  index_kernels(book).pack(book, groups, to);
+}
+inline void resolve_indices(const Codebook& book, const uint8_t* from, uint8_t* to) {
+  index_kernels(book).resolve(book, from, to);
 }

@@ -131,14 +131,21 @@ constexpr bool kPaired = (Codes::kLevelBits > 5) && kShortSums;
 template <class Codes>
 using GroupFor = std::conditional_t<kPaired<Codes>, PairedGroup, Q8Group>;
 
-template <class Codes, bool kArranged = false>
-void expand_codes(const uint8_t* from, size_t groups, const Levels* levels, uint8_t* __restrict to) {
+// If kRaised, each level is raised by `raise`.
+template <class Codes, bool kArranged = false, bool kRaised = false>
+void expand_codes(const uint8_t* from, size_t groups, const Levels* levels, uint32_t raise,
+                  uint8_t* __restrict to) {
+  const I32 raises = splat_bits(0x01010101U * raise);
   const Table table = table_of(levels);
   for (size_t group = 0; group < groups; ++group, from += Codes::kGroupBytes) {
     QUOLL_UNROLL
     for (size_t step = 0; step < kSteps; step += 2, to += 2 * kVectorBytes) {
       auto even = Codes::levels(from, step, table);
       auto odd = Codes::levels(from, step + 1, table);
+      if constexpr (kRaised) {
+        even = even + raises;
+        odd = odd + raises;
+      }
       if constexpr (kArranged) arrange(even, odd);
       store_bits(to, even);
       store_bits(to + kVectorBytes, odd);

@@ -4,6 +4,9 @@
 // Expanded levels of widths that the target treats alike share their kernels.
 constexpr unsigned kernel_bits(unsigned level_bits) { return kShortSums ? std::max(level_bits, 4U) : 8; }
 
+// Whether expanded levels may be raised to any byte at no cost.
+constexpr bool kTakesAnyByte = !kShortSums;
+
 // Whether each two steps pass through the target's arrange() as they are expanded.
 constexpr bool arranges(unsigned /*level_bits*/) { return false; }
 

@@ -3,7 +3,7 @@
 // For each 16 columns if the scheme's span is 16, and else for each 32.
 struct alignas(kVectorBytes) Factors {
   float scales[kPanelCols / 16][kTileRows];
-  float offsets[kPanelCols / 16][kTileRows];
+  float offsets[kPanelCols / 16][kTileRows];  // if the scheme has them, times decode_factors()'s `unit`
 };
 
 struct Affine {
@@ -41,9 +41,7 @@ class Header {
   QUOLL_INLINE I32 field(size_t i, size_t from, size_t width) const {
     return (byte(i) >> from) & splat_bits((1U << width) - 1);
   }
-  QUOLL_INLINE Affine centred(F32 scale) const {
-    return {scale * splat(scheme_.unit), scale * splat(-scheme_.zero * scheme_.unit)};
-  }
+  QUOLL_INLINE Affine centred(F32 scale) const { return {scale * splat(scheme_.unit), splat(0.0F)}; }
   QUOLL_INLINE Affine factored(I32 scale, I32 offset) const {
     return {f16(0) * to_float(scale), (splat(0.0F) - f16(1)) * to_float(offset)};
   }
@@ -54,29 +52,31 @@ class Header {
 };
 
 template <Scales kScales>
-void decode_spans(const Scheme& scheme, const uint8_t* fields, size_t cols, Factors& __restrict out) {
+void decode_spans(const Scheme& scheme, const uint8_t* fields, size_t cols, float unit,
+                  Factors& __restrict out) {
   const Header header(scheme, fields, cols);
   const size_t count = scheme.span == 16 ? cols / 16 : cols / kGroupCols;
   const size_t shift = scheme.span / 64;  // spans of 64 and 128 are repeated
   for (size_t i = 0; i < count; ++i) {
     const Affine affine = header.span<kScales>(i >> shift);
     store(out.scales[i], affine.scale);
-    store(out.offsets[i], affine.offset);
+    if constexpr (Scheme{.scales = kScales}.has_offsets()) store(out.offsets[i], affine.offset * splat(unit));
   }
 }
 
-inline void decode_factors(const Scheme& scheme, const uint8_t* fields, size_t cols, Factors& out) {
+inline void decode_factors(const Scheme& scheme, const uint8_t* fields, size_t cols, Factors& out,
+                           float unit = 1 / kSumFactor) {
   using enum Scales;
   switch (scheme.scales) {
-    case kHalf: return decode_spans<kHalf>(scheme, fields, cols, out);
-    case kSignedByte: return decode_spans<kSignedByte>(scheme, fields, cols, out);
-    case kOddNibble: return decode_spans<kOddNibble>(scheme, fields, cols, out);
-    case kExponent: return decode_spans<kExponent>(scheme, fields, cols, out);
-    case kE4M3: return decode_spans<kE4M3>(scheme, fields, cols, out);
-    case kHalfPair: return decode_spans<kHalfPair>(scheme, fields, cols, out);
-    case kBrainPair: return decode_spans<kBrainPair>(scheme, fields, cols, out);
-    case kFloatPair: return decode_spans<kFloatPair>(scheme, fields, cols, out);
-    case kNibblePair: return decode_spans<kNibblePair>(scheme, fields, cols, out);
-    case kSixBitPair: return decode_spans<kSixBitPair>(scheme, fields, cols, out);
+    case kHalf: return decode_spans<kHalf>(scheme, fields, cols, unit, out);
+    case kSignedByte: return decode_spans<kSignedByte>(scheme, fields, cols, unit, out);
+    case kOddNibble: return decode_spans<kOddNibble>(scheme, fields, cols, unit, out);
+    case kExponent: return decode_spans<kExponent>(scheme, fields, cols, unit, out);
+    case kE4M3: return decode_spans<kE4M3>(scheme, fields, cols, unit, out);
+    case kHalfPair: return decode_spans<kHalfPair>(scheme, fields, cols, unit, out);
+    case kBrainPair: return decode_spans<kBrainPair>(scheme, fields, cols, unit, out);
+    case kFloatPair: return decode_spans<kFloatPair>(scheme, fields, cols, unit, out);
+    case kNibblePair: return decode_spans<kNibblePair>(scheme, fields, cols, unit, out);
+    case kSixBitPair: return decode_spans<kSixBitPair>(scheme, fields, cols, unit, out);
   }
 }

@@ -17,11 +17,10 @@ inline const uint8_t* codes_of(const PackedMatrix& matrix, const uint8_t* panel,
 }
 
 inline void expand_panel(const PackedMatrix& matrix, Expander expand, const uint8_t* panel, size_t cols,
-                         ExpandedPanel& out) {
+                         uint32_t raise, uint8_t* levels) {
   const Scheme& scheme = matrix.encoding.scheme;
   alignas(kVectorBytes) ResolvedPanel room;
-  decode_factors(scheme, panel, cols, out.factors);
-  expand(codes_of(matrix, panel, cols, room), cols / kGroupCols, scheme.levels, out.levels);
+  expand(codes_of(matrix, panel, cols, room), cols / kGroupCols, scheme.levels, raise, levels);
 }
 
 // For few rows and a codebook, where the look-ups are the limit.
@@ -37,7 +36,7 @@ inline void multiply_resolved(const PackedMatrix& matrix, const uint8_t* panel,
     for (size_t line = 0; line < panel_bytes; line += kVectorBytes) prefetch(panel, panel_bytes + line);
     decode_factors(scheme, panel, kPanelCols, factors);
     kernel({codes_of(matrix, panel, kPanelCols, room), &factors, first / kGroupCols, kPanelGroups,
-            scheme.levels},
+            scheme.zero / kSumFactor, scheme.levels},
            operands.data(), sums);
   }
 }
@@ -59,8 +58,8 @@ inline void multiply_packed(const PackedMatrix& matrix, const uint8_t* first_til
         prefetch(panel, i * stride + kPrefetchBytes + line);
       decode_factors(matrix.encoding.scheme, panel + i * stride, cols, factors[i]);
     }
-    kernel({panel + header, factors, first / kGroupCols, cols / kGroupCols, matrix.encoding.scheme.levels,
-            count, stride},
+    kernel({panel + header, factors, first / kGroupCols, cols / kGroupCols,
+            matrix.encoding.scheme.zero / kSumFactor, matrix.encoding.scheme.levels, count, stride},
            operands.data(), sums);
   }
 }
@@ -72,17 +71,25 @@ inline void multiply_expanded(const PackedMatrix& matrix, const uint8_t* tile,
   const size_t count = operands.size();
   const size_t panel_bytes = matrix.panel_bytes(kPanelCols);
   const size_t lines_per_block = ceil_div(panel_bytes / kVectorBytes + 1, ceil_div(count, kCodeBlock));
+  const Scheme& scheme = matrix.encoding.scheme;
+  const float raise = kTakesAnyByte && !scheme.has_offsets() ? kSumFactor - scheme.zero : 0;
+  const size_t blocks = ceil_div(count, kCodeBlock);
+  const size_t fewest = count / blocks, fuller = count % blocks;  // rows in a block; blocks with one more
   ExpandedPanel expanded;
   for (size_t r = 0; r < count; ++r) store(sums[r], splat(0.0F));
   for (size_t first = 0; first < matrix.cols; first += kPanelCols) {
     const size_t cols = std::min(kPanelCols, matrix.cols - first);
     const uint8_t* panel = tile + first / kPanelCols * panel_bytes;
-    expand_panel(matrix, kernels.expand, panel, cols, expanded);
-    const Panels panels{expanded.levels, &expanded.factors, first / kGroupCols, cols / kGroupCols};
+    decode_factors(scheme, panel, cols, expanded.factors);
+    expand_panel(matrix, kernels.expand, panel, cols, static_cast<uint32_t>(raise), expanded.levels);
+    const Panels panels{expanded.levels, &expanded.factors, first / kGroupCols, cols / kGroupCols,
+                        (scheme.zero + raise) / kSumFactor};
     size_t ahead = panel_bytes;  // the next panel is fetched bit by bit, while this one is in use
-    for (size_t r = 0; r < count; r += kCodeBlock) {
+    for (size_t block = 0, r = 0; block < blocks; ++block) {
+      const size_t rows = fewest + (block < fuller ? 1 : 0);
       for (size_t line = 0; line < lines_per_block; ++line, ahead += kVectorBytes) prefetch(panel, ahead);
-      kernels.expanded[std::min(kCodeBlock, count - r) - 1](panels, &operands[r], sums + r);
+      kernels.expanded[rows - 1](panels, &operands[r], sums + r);
+      r += rows;
     }
   }
 }
@@ -150,14 +157,16 @@ void decode_row(const PackedMatrix& matrix, size_t row, float* out) {
   ExpandedPanel panel;
   for (size_t first = 0; first < matrix.cols; first += kPanelCols) {
     const size_t cols = std::min(kPanelCols, matrix.cols - first);
-    expand_panel(matrix, kernels.expand_in_order, tile + first / kPanelCols * matrix.panel_bytes(kPanelCols),
-                 cols, panel);
+    const uint8_t* from = tile + first / kPanelCols * matrix.panel_bytes(kPanelCols);
+    expand_panel(matrix, kernels.expand_in_order, from, cols, 0, panel.levels);
+    decode_factors(encoding.scheme, from, cols, panel.factors, 1);
     for (size_t col = 0; col < cols; ++col) {
       const uint8_t* at = panel.levels + col / kGroupCols * kExpandedGroupBytes +
                           col % kGroupCols / kStepCols * kVectorBytes + lane * kStepCols + col % kStepCols;
-      const double level = *at;
-      out[first + col] = static_cast<float>(panel.factors.scales[col / span][lane] * level +
-                                            panel.factors.offsets[col / span][lane]);
+      const float scale = panel.factors.scales[col / span][lane];
+      const float offset = encoding.scheme.has_offsets() ? panel.factors.offsets[col / span][lane]
+                                                         : scale * -encoding.scheme.zero;
+      out[first + col] = static_cast<float>(double{scale} * *at + offset);
     }
   }
 }

@@ -12,9 +12,9 @@ void quantize(const float* values, size_t count, Q8Group* out) {
       const I32 codes = to_nearest(halves[half] * inverse);
       store_i8(out->codes + half * kLanes, codes);
       sums[half] = sum_lanes(to_float(codes));
-      out->half_sums[half] = sums[half] * out->scale;
+      out->half_sums[half] = sums[half] * kSumFactor;
     }
-    out->sum = (sums[0] + sums[1]) * out->scale;
+    out->sum = (sums[0] + sums[1]) * kSumFactor;
   }
 }
 
@@ -48,9 +48,9 @@ void quantize_paired(const float* values, size_t count, PairedGroup* out) {
       out->factors[half][0] = lanes[0];
       out->factors[half][1] = lanes[2];
       sums[half] = sum_lanes(to_float(codes) * factors);
-      out->half_sums[half] = sums[half] * out->scale;
+      out->half_sums[half] = sums[half] * kSumFactor;
     }
-    out->sum = (sums[0] + sums[1]) * out->scale;
+    out->sum = (sums[0] + sums[1]) * kSumFactor;
   }
 }
 

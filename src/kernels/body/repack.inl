@@ -29,7 +29,7 @@ inline void resolve_for_good(const Encoding& stored, uint8_t* steps, uint8_t* to
   if (stored.scheme.bits == 4) return resolve_indices(*stored.codebook, indices, to);
   alignas(kVectorBytes) uint8_t nibbles[kPanelGroups * kResolvedGroupBytes];
   resolve_indices(*stored.codebook, indices, nibbles);
-  expand_codes<PackedCodes<4>>(nibbles, kPanelGroups, nullptr, steps);
+  expand_codes<PackedCodes<4>>(nibbles, kPanelGroups, nullptr, 0, steps);
   pack_codes(stored.scheme.bits, steps, kPanelGroups, to);
 }
 
@@ -37,10 +37,22 @@ inline void repack_codes(const Encoding& stored, const StoredBytes& from, size_t
                          const PackedMatrix& matrix, uint8_t* to) {
   TilePanels panels = {};
   alignas(kVectorBytes) uint8_t steps[kPanelGroups * kExpandedGroupBytes];
-  for (size_t first = 0; first < matrix.cols; first += kPanelCols, to += matrix.panel_bytes(kPanelCols)) {
+  const size_t panel_bytes = matrix.panel_bytes(kPanelCols);
+  const size_t row_blocks = matrix.cols / stored.block_weights;
+  const size_t panel_blocks = kPanelCols / stored.block_weights;
+  // Bytes that come straight from a disk are in no cache, so the next tile is fetched bit by bit.
+  size_t ahead = kTileRows * row_blocks * stored.block_bytes;
+  for (size_t first = 0; first < matrix.cols; first += kPanelCols, to += panel_bytes) {
     const size_t cols = std::min(kPanelCols, matrix.cols - first);
-    for (size_t row = 0; row < rows; ++row)
-      stored.unpack(stored.advance(from, row * matrix.cols + first), cols, panels[row]);
+    for (size_t row = 0; row < rows; ++row) {
+      for (size_t i = 0; i < panel_blocks * stored.block_bytes; i += kVectorBytes)
+        prefetch(from.blocks, ahead + i);
+      for (size_t i = 0; i < panel_bytes / kTileRows; i += kVectorBytes)
+        prefetch(to, panel_bytes + row * panel_bytes / kTileRows + i);
+      ahead += panel_blocks * stored.block_bytes;
+      stored.unpack(stored.skip(from, row * row_blocks + first / kPanelCols * panel_blocks), cols,
+                    panels[row]);
+    }
     write_header(stored.scheme, panels, cols, to);
     interleave_codes(panels, cols / kGroupCols, steps);
     uint8_t* body = to + matrix.header_bytes(cols);

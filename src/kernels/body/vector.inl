@@ -3,9 +3,7 @@
 constexpr size_t kLanes = 16;
 constexpr size_t kVectorBytes = 64;  // also a cache line
 
-// With few rows, a core multiplies weights from this many places at once, and asks for each this far ahead.
-// On Zen 3 that is 5 to 10 % faster than one place or four.
-constexpr size_t kStreams = 2;
+// With few rows, a core multiplies weights from kStreams places at once, and asks for each this far ahead.
 constexpr size_t kPrefetchBytes = 1280;
 
 // The address may lie past the end of the data, where a prefetch does nothing.

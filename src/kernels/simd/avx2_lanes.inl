@@ -2,6 +2,8 @@
 #include "kernels/simd/x86.inl"
 
 constexpr size_t kFloatBlock = 6;
+constexpr bool kSumsInRegisters = false;
+constexpr size_t kStreams = 2;  // 5 to 10 % faster on Zen 3 than one or four
 
 struct F32 {
   __m256 low, high;

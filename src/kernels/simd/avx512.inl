@@ -5,6 +5,8 @@ constexpr std::string_view kName = "avx512-vnni";
 
 // vpdpbusd takes four cycles and two start in each, so at least eight sums must be in flight.
 constexpr size_t kCodeBlock = 10;
+constexpr bool kSumsInRegisters = true;  // there are enough for a float sum beside each
+constexpr size_t kStreams = 1;           // up to 10 % faster on Zen 4 than two
 constexpr size_t kFloatBlock = 12;
 constexpr size_t kShortBlock = 8;
 

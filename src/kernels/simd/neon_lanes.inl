@@ -3,11 +3,14 @@
 
 // Of the 32 registers, a row's sums take four, and so do the weights.
 constexpr size_t kFloatBlock = 6;
+constexpr bool kSumsInRegisters = false;
+constexpr size_t kStreams = 2;
 constexpr size_t kShortBlock = 4;
 
 // Each Arm target multiplies in its own way, exactly, and with activations of full width.
 #define QUOLL_TARGET_HAS_DOT_SPAN
 constexpr bool kShortSums = false;
+constexpr bool kTakesAnyByte = false;  // see body/dot_span.inl
 
 struct FlushSubnormals {};  // Arm's cores take no longer over them
 

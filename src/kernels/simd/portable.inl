@@ -7,6 +7,8 @@ constexpr std::string_view kName = "portable";
 // quantised keys and values.
 constexpr size_t kCodeBlock = 2;
 constexpr size_t kFloatBlock = 2;
+constexpr bool kSumsInRegisters = false;  // of a block of codes, as floats
+constexpr size_t kStreams = 2;            // see body/vector.inl
 constexpr size_t kShortBlock = 2;
 
 // Whether partial sums have 16 bits, and so weights of over five bits need PairedGroups. If not, they have

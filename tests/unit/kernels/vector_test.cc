@@ -33,7 +33,7 @@ TEST_P(Vector, QuantizeRoundsToTheNearestOf255Levels) {
     for (size_t i = 0; i < 32; ++i) {
       const float rounded = groups[g].scale * static_cast<float>(groups[g].codes[i]);
       EXPECT_NEAR(rounded, values[32 * g + i], groups[g].scale * 0.5001);
-      sums[i / 16] += rounded;
+      sums[i / 16] += kSumFactor * static_cast<float>(groups[g].codes[i]);
     }
     EXPECT_THAT(groups[g].half_sums, testing::Pointwise(testing::FloatNear(1e-4F), sums));
     EXPECT_NEAR(groups[g].sum, sums[0] + sums[1], 1e-4);
@@ -61,7 +61,7 @@ TEST_P(Vector, PairedCodesCannotSaturateAndAreAsCloseAsPlainOnes) {
       const double value = values[g * kGroupCols + i];
       ASSERT_NEAR(step * group.codes[i], value, step * 0.5001);
       ASSERT_LE(std::abs(group.codes[i] + group.codes[i ^ 1]), 128);
-      sums[i / 16] += step * group.codes[i];
+      sums[i / 16] += double{kSumFactor} * group.factors[i / 16][i / 2 % 2] * group.codes[i];
       paired_error += std::pow(step * group.codes[i] - value, 2);
       plain_error += std::pow(double{plain[g].scale} * plain[g].codes[i] - value, 2);
     }
