@@ -11,6 +11,7 @@ option(QUOLL_FUZZ "Build the libFuzzer targets; needs Clang" OFF)
 option(QUOLL_BENCHMARKS "Build the benchmarks, which need Google Benchmark" OFF)
 option(QUOLL_WERROR "Treat warnings in src/ as errors" OFF)
 option(QUOLL_HEADER_ONLY "Use fmt and spdlog as headers, where their libraries suit another compiler" OFF)
+set(QUOLL_GGML "" CACHE PATH "The prefix of a ggml 0.12 or later, for GPUs; empty for the CPU alone")
 set(QUOLL_SANITIZE "" CACHE STRING "Sanitizers to build with, such as address,undefined")
 
 include(cmake/targets.cmake)

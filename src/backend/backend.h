@@ -1,6 +1,7 @@
 // The operations of the forward pass, coarse enough that a device can fuse each one.
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <cstddef>
 #include <cstdint>
@@ -12,10 +13,9 @@
 
 #include "backend/shapes.h"
 #include "base/token.h"
+#include "formats/stored_matrix.h"
 
 namespace quoll {
-
-struct StoredMatrix;
 
 // Handles to things that a back end owns.
 enum class MatrixId : uint32_t {};
@@ -24,7 +24,9 @@ enum class RowsId : uint32_t {};  // activations, [rows of the batch, hidden]
 
 // Saved states are used only by the version that computed them. Raise this with any change that moves
 // one bit of a result, or the layout of a page or of DeltaNet's state.
-constexpr uint32_t kArithmeticVersion = 2;
+constexpr uint32_t kArithmeticVersion = 3;
+
+enum class Holds { kPage, kState, kJournal };
 
 // Device memory that holds part of a sequence's state. It may outlive its back end.
 class Buffer {
@@ -62,8 +64,8 @@ struct AttentionWeights {
 struct DeltaNetWeights {
   size_t slot = 0;  // index among the DeltaNet layers
   MatrixId qkv{}, gate{}, alpha{}, beta{}, output{};
-  VectorId convolution{};  // [taps, channels]; the last tap is the current token's
-  VectorId decay_rate{};   // -exp(A_log)
+  VectorId convolution{};
+  VectorId decay_rate{};  // -exp(A_log)
   VectorId decay_bias{}, output_norm{};
 };
 
@@ -87,15 +89,18 @@ struct Plan {
   size_t hidden = 0;
   size_t vocabulary = 0;
   float norm_epsilon = 0;
-  size_t attention_layers = 0;
-  size_t delta_net_layers = 0;
+  std::vector<bool> recurrent;  // for each layer: DeltaNet, not attention
   AttentionShape attention;
   DeltaNetShape delta_net;
   FeedForwardShape feed_forward;
   KvTypes kv_type;
   size_t max_rows = 0;
   size_t max_output_rows = 0;
-  bool mtp = false;  // its layer is among the attention layers, and `recurrent` holds the last hidden state
+  bool mtp =
+      false;  // its layer is among the attention layers, and a Run's `recurrent` holds the last hidden state
+
+  size_t delta_net_layers() const { return static_cast<size_t>(std::ranges::count(recurrent, true)); }
+  size_t attention_layers() const { return recurrent.size() - delta_net_layers() + (mtp ? 1 : 0); }
 };
 
 // The rows of a batch that belong to one sequence, and that sequence's memory.
@@ -128,6 +133,17 @@ struct StateSizes {
   size_t journal_bytes_per_row = 0;
 };
 
+// Of a cache of experts, since the start. An expert counts once in a pass, however many rows chose it.
+struct CacheTraffic {
+  uint64_t hits = 0;
+  uint64_t misses = 0;
+  uint64_t bytes = 0;  // brought into it, or read for it in vain
+};
+
+struct ExpertTraffic {
+  CacheTraffic disk, gpu;
+};
+
 // A device may run each operation at once or record them all; results exist only after finish().
 class Backend {
  public:
@@ -139,19 +155,29 @@ class Backend {
   // The same for any two back ends whose results and buffers are equal bit for bit: "cpu avx2".
   virtual std::string arithmetic() const = 0;
 
+  virtual ExpertTraffic traffic() const = 0;
+
+  // The calls that follow, in loading or in a pass, are for this layer. The output head and the MTP head
+  // count as one past the last.
+  virtual void enter_layer(size_t /*index*/) {}
+
   // Loading, in this order. Nothing large is read or takes up memory before finish_loading().
   virtual StateSizes configure(const Plan& plan) = 0;
   virtual MatrixId add_matrix(const StoredMatrix& matrix) = 0;
+  virtual MatrixId add_embedding(const StoredMatrix& table, bool is_also_head) = 0;
+  virtual std::vector<MlpWeights> add_routed(std::span<const StoredMlp> experts) = 0;  // of one layer
   virtual VectorId add_vector(std::vector<float> values) = 0;
+  virtual VectorId add_convolution(
+      std::vector<float> taps) = 0;  // [channels, taps], the current token's last
   // Lets head() estimate logits from a low-bit copy. Returns the copy's bytes, or 0 if it would not pay.
   virtual uint64_t add_cheap_head(MatrixId head) = 0;
   virtual RowsId add_rows() = 0;
   virtual uint64_t reserve_scratch() = 0;  // returns its bytes, those of the rows included
   virtual void finish_loading() = 0;
-  virtual uint64_t bytes_of(MatrixId matrix) const = 0;
+  virtual uint64_t bytes_of(MatrixId matrix) const = 0;  // an expert's, whenever it is held
 
   // Zeroed memory for a sequence.
-  virtual std::unique_ptr<Buffer> allocate(size_t bytes) = 0;
+  virtual std::unique_ptr<Buffer> allocate(Holds holds, size_t bytes) = 0;
 
   // One forward pass. `batch` stays alive until finish(), which may come early if the results are no
   // longer wanted. An add_ operation adds its result to `sum`.
@@ -167,6 +193,14 @@ class Backend {
   virtual void head(MatrixId weights, RowsId in) = 0;  // makes logits and keeps hidden states
   virtual void finish() = 0;
 
+  // A hint before a layer's mixer: its router will see about norm(x).
+  virtual void expect_experts(const RouterWeights& /*router*/, std::span<const MlpWeights> /*routed*/,
+                              RowsId /*x*/, VectorId /*norm*/) {}
+
+  // For a pass that moves from one back end to another.
+  virtual void read_rows(RowsId rows, std::span<float> out) = 0;
+  virtual void write_rows(RowsId rows, std::span<const float> in) = 0;
+
   // For the MTP head. store_keys() is the part of add_attention() that later rows depend on.
   virtual void join_hidden(const MtpInputWeights& weights, RowsId embedded, RowsId hidden, RowsId out) = 0;
   virtual void store_keys(const AttentionWeights& weights, RowsId in) = 0;
@@ -180,7 +214,8 @@ class Backend {
   virtual bool has_estimates(size_t index) const = 0;
   virtual void make_exact(size_t index, size_t count, std::span<const uint64_t> among) = 0;
 
-  // Advances one layer of `recurrent` by the first `rows` rows of `journal`.
+  // Advances one layer of `recurrent` by the first `rows` rows of `journal`. These take the place of a
+  // pass, and end with finish().
   virtual void replay_delta_net(const DeltaNetWeights& weights, const Buffer& journal, size_t rows,
                                 Buffer& recurrent) = 0;
   virtual void replay_hidden(const Buffer& journal, size_t rows, Buffer& recurrent) = 0;  // and for MTP

@@ -57,9 +57,13 @@ constexpr std::string_view name_of(KvType type) {
   return kNames[static_cast<size_t>(type)];
 }
 
+constexpr bool is_quantised(KvType type) { return type == KvType::kQ8 || type == KvType::kQ4; }
+
 struct KvTypes {
   constexpr KvTypes(KvType both = KvType::kF16) : keys(both), values(both) {}  // NOLINT(*-explicit-*)
   constexpr KvTypes(KvType key_type, KvType value_type) : keys(key_type), values(value_type) {}
+
+  bool operator==(const KvTypes&) const = default;
 
   KvType keys, values;
 };

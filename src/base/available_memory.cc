@@ -51,6 +51,10 @@ void apply_group(const fs::path& folder, const Hierarchy& hierarchy, uint64_t ow
 
 }  // namespace
 
+MachineMemory usual_memory(uint64_t ram) {
+  return {.total = ram, .available = ram - std::min(ram / 4, uint64_t{4} << 30)};
+}
+
 MachineMemory linux_memory(const fs::path& root, uint64_t ram) {
   const uint64_t own = 1024 * field(root / "proc/self/status", "RssAnon:").value_or(0);
   const uint64_t unused = 1024 * field(root / "proc/meminfo", "MemAvailable:").value_or(ram / 1024);

@@ -13,7 +13,10 @@ struct MachineMemory {
 
 MachineMemory machine_memory();
 
-// The same for a Linux system with `ram` bytes, whose /proc and /sys lie under `root`.
+// Where other programs' use is not known: they get a quarter, or 4 GiB if that is less.
+MachineMemory usual_memory(uint64_t ram);
+
+// Of a Linux system with `ram` bytes, whose /proc and /sys lie under `root`.
 MachineMemory linux_memory(const std::filesystem::path& root, uint64_t ram);
 
 }  // namespace quoll

@@ -31,11 +31,15 @@ File::File(std::filesystem::path path) : path_(std::move(path)) {
   }
   size_ = static_cast<uint64_t>(status.st_size);
   const auto [written, changed] = file_times(status);
+  written_ = written;
   stamp_ = fmt::format("{} {} {}.{} {}.{}", status.st_ino, size_, written.tv_sec, written.tv_nsec,
                        changed.tv_sec, changed.tv_nsec);
 }
 
-File::~File() { ::close(descriptor_); }
+File::~File() {
+  ::close(descriptor_);
+  if (uncached_ >= 0) ::close(uncached_);
+}
 
 void File::read(uint64_t offset, std::span<uint8_t> out) const {
   constexpr size_t kLargestRead = size_t{1} << 30;  // macOS refuses 2 GiB at once
@@ -52,6 +56,31 @@ void File::read(uint64_t offset, std::span<uint8_t> out) const {
     out = out.subspan(static_cast<size_t>(got));
     offset += static_cast<uint64_t>(got);
   }
+}
+
+const uint8_t* File::read_uncached(uint64_t offset, size_t count, uint8_t* room) const {
+  std::call_once(reopened_, [&] { uncached_ = reopen_uncached(descriptor_); });
+  const size_t lead = offset % kBlock;
+  const size_t blocks = round_up(lead + count, kBlock);
+  if (uncached_ >= 0 && ::pread(uncached_, room, blocks, static_cast<off_t>(offset - lead)) >=
+                            static_cast<ssize_t>(lead + count))
+    return room + lead;
+  // Some file systems refuse such reads. If the fault is another, the plain read names it.
+  read(offset, {room + lead, count});
+  forget_cached(descriptor_, offset - lead, blocks);
+  return room + lead;
+}
+
+void File::require_unchanged() const {
+  struct stat status {};
+  if (::fstat(descriptor_, &status) != 0)
+    throw Error(Code::kSystem, "Cannot read {}: {}. Check the disk.", path_.string(), std::strerror(errno));
+  const std::timespec written = file_times(status).written;
+  if (static_cast<uint64_t>(status.st_size) != size_ || written.tv_sec != written_.tv_sec ||
+      written.tv_nsec != written_.tv_nsec)
+    throw Error(Code::kSystem,
+                "{} has changed since Quoll opened it, and is still being read. Restart Quoll.",
+                path_.string());
 }
 
 std::string read_text_file(const std::filesystem::path& path, uint64_t max_bytes) {

@@ -2,7 +2,9 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <ctime>
 #include <filesystem>
+#include <mutex>
 #include <span>
 #include <string>
 
@@ -26,11 +28,23 @@ class File {
   // Fills `out` whole, or throws.
   void read(uint64_t offset, std::span<uint8_t> out) const;
 
+  // Reads `count` bytes without leaving them in the page cache, and returns where in `room` they lie. That
+  // starts at a multiple of kBlock and has room_for(count) bytes.
+  static constexpr size_t kBlock = 4096;
+  static constexpr size_t room_for(size_t count) { return (count / kBlock + 2) * kBlock; }
+  const uint8_t* read_uncached(uint64_t offset, size_t count, uint8_t* room) const;
+
+  // Throws if the file has been written since it was opened. Renaming, replacing or deleting it does no harm.
+  void require_unchanged() const;
+
  private:
   std::filesystem::path path_;
   int descriptor_ = -1;
   uint64_t size_ = 0;
+  std::timespec written_{};
   std::string stamp_;
+  mutable std::once_flag reopened_;
+  mutable int uncached_ = -1;
 };
 
 // A whole text file, without the byte-order mark that some editors put first.

@@ -1,10 +1,12 @@
 #include "base/system.h"
 
+#include <fcntl.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
 #include <algorithm>
+#include <string>
 #include <thread>
 
 #include "base/available_memory.h"
@@ -67,12 +69,17 @@ ArmFeatures arm_features() {
 }
 
 // macOS keeps little memory free and compresses other programs on demand, so a fixed share is left.
-MachineMemory machine_memory() {
-  const uint64_t ram = installed_ram();
-  return {.total = ram, .available = ram - std::min(ram / 4, uint64_t{4} << 30)};
-}
+MachineMemory machine_memory() { return usual_memory(installed_ram()); }
 
 FileTimes file_times(const struct stat& status) { return {status.st_mtimespec, status.st_ctimespec}; }
+
+int reopen_uncached(int descriptor) {
+  const int copy = ::fcntl(descriptor, F_DUPFD_CLOEXEC, 0);
+  if (copy >= 0) ::fcntl(copy, F_NOCACHE, 1);
+  return copy;
+}
+
+void forget_cached(int /*descriptor*/, uint64_t /*offset*/, size_t /*bytes*/) {}  // F_NOCACHE always works
 
 void lower_thread_priority() { ::pthread_set_qos_class_self_np(QOS_CLASS_UTILITY, 0); }
 
@@ -101,6 +108,15 @@ ArmFeatures arm_features() {
 MachineMemory machine_memory() { return linux_memory("/", installed_ram()); }
 
 FileTimes file_times(const struct stat& status) { return {status.st_mtim, status.st_ctim}; }
+
+// Not by its path, which may name another file by now.
+int reopen_uncached(int descriptor) {
+  return ::open(("/proc/self/fd/" + std::to_string(descriptor)).c_str(), O_RDONLY | O_CLOEXEC | O_DIRECT);
+}
+
+void forget_cached(int descriptor, uint64_t offset, size_t bytes) {
+  ::posix_fadvise(descriptor, static_cast<off_t>(offset), static_cast<off_t>(bytes), POSIX_FADV_DONTNEED);
+}
 
 // On Linux each thread has a nice value of its own.
 void lower_thread_priority() { [[maybe_unused]] const int value = ::nice(10); }

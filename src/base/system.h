@@ -27,6 +27,12 @@ struct FileTimes {
 };
 FileTimes file_times(const struct ::stat& status);
 
+// A second descriptor for an open file, whose reads bypass the page cache; -1 if the file system has none.
+int reopen_uncached(int descriptor);
+
+// Asks the system to drop part of a file from the page cache.
+void forget_cached(int descriptor, uint64_t offset, size_t bytes);
+
 // Returns freed memory to the system, now and from now on. Left alone, glibc keeps up to 64 MB of it in
 // each of eight heaps for each core.
 void keep_heap_small();

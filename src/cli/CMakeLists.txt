@@ -3,12 +3,13 @@ find_path(YAML_INCLUDE_DIR yaml.h REQUIRED)
 find_library(YAML_LIBRARY yaml REQUIRED)
 
 add_executable(quoll
-  arguments.cc bench.cc chat.cc flags.cc help.cc log.cc main.cc memory.cc models.cc perplexity.cc terminal.cc
-  flags/command.cc flags/computation.cc flags/memory.cc flags/model.cc flags/replies.cc flags/sampling.cc
-  flags/server.cc flags/speculation.cc flags/values.cc
+  arguments.cc bench.cc chat.cc devices.cc flags.cc help.cc log.cc main.cc memory.cc models.cc perplexity.cc
+  terminal.cc
+  flags/command.cc flags/computation.cc flags/gpu.cc flags/memory.cc flags/model.cc flags/replies.cc
+  flags/sampling.cc flags/server.cc flags/speculation.cc flags/values.cc
   flags/foreign.cc flags/llama_server.cc flags/mlx.cc launch.cc)
 target_link_libraries(quoll PRIVATE
-  quoll_server quoll_engine quoll_hub quoll_model quoll_text nlohmann_json::nlohmann_json spdlog::spdlog
+  quoll_server quoll_engine quoll_gpu quoll_hub quoll_model quoll_text nlohmann_json::nlohmann_json spdlog::spdlog
   ${YAML_LIBRARY})
 target_include_directories(quoll SYSTEM PRIVATE ${YAML_INCLUDE_DIR})
 target_compile_definitions(quoll PRIVATE QUOLL_VERSION="${PROJECT_VERSION}")

@@ -289,7 +289,7 @@ class Parser {
 
 KvTypes kv_types(std::optional<KvType> keys, std::optional<KvType> values) {
   const KvType given = keys.value_or(values.value_or(KvType::kF16));
-  const KvType other = given == KvType::kQ8 || given == KvType::kQ4 ? KvType::kF16 : given;
+  const KvType other = is_quantised(given) ? KvType::kF16 : given;
   return {keys.value_or(other), values.value_or(other)};
 }
 

@@ -11,7 +11,7 @@
 #include "base/error.h"
 #include "base/units.h"
 #include "cli/terminal.h"
-#include "engine/setup.h"
+#include "engine/loading.h"
 #include "model/model.h"
 
 namespace quoll {
@@ -46,7 +46,14 @@ double feed(Model& model, Sequence& sequence, std::span<const Token> tokens, boo
 // Tokens a second in each repetition.
 struct Rates {
   std::vector<double> prefill, decode;
+  ExpertTraffic traffic;  // of all the decoding
 };
+
+void add_change(CacheTraffic& total, const CacheTraffic& before, const CacheTraffic& after) {
+  total.hits += after.hits - before.hits;
+  total.misses += after.misses - before.misses;
+  total.bytes += after.bytes - before.bytes;
+}
 
 Rates measure(Model& model, const BenchOptions& bench) {
   std::mt19937 random(1);
@@ -57,20 +64,31 @@ Rates measure(Model& model, const BenchOptions& bench) {
       return feed(model, sequence, varied_tokens(count, model.config().vocabulary, random), decoding);
     };
     if (bench.prompt_tokens > 0) rates.prefill.push_back(rate(bench.prompt_tokens, false));
+    const ExpertTraffic before = model.backend().traffic();
     if (bench.decode_tokens > 0) rates.decode.push_back(rate(bench.decode_tokens, true));
+    add_change(rates.traffic.disk, before.disk, model.backend().traffic().disk);
+    add_change(rates.traffic.gpu, before.gpu, model.backend().traffic().gpu);
   }
   return rates;
 }
 
-// Prints the median rate, and the share of the machine's `limit` that it takes at `cost` a token.
+// Prints the median rate, and the share of the machine's `limit` (0 if none) that it takes at `cost` a token.
 void report(std::string_view phase, size_t tokens, std::vector<double> rates, double cost, double limit,
             std::string_view unit) {
   if (rates.empty()) return;
   std::sort(rates.begin(), rates.end());
   const double median = (rates[(rates.size() - 1) / 2] + rates[rates.size() / 2]) / 2;
-  print(fmt::format("{:8} {} tokens: {:.2f} tok/s ({:.2f} to {:.2f}), {:.2f} {}, {:.1f}% of the limit\n",
-                    phase, tokens, median, rates.front(), rates.back(), median * cost / 1e9, unit,
-                    100 * median * cost / limit));
+  print(fmt::format("{:8} {} tokens: {:.2f} tok/s ({:.2f} to {:.2f}), {:.2f} {}{}\n", phase, tokens, median,
+                    rates.front(), rates.back(), median * cost / 1e9, unit,
+                    limit > 0 ? fmt::format(", {:.1f}% of the limit", 100 * median * cost / limit) : ""));
+}
+
+void report(std::string_view cache, const CacheTraffic& traffic, size_t tokens) {
+  if (traffic.hits + traffic.misses == 0) return;
+  print(fmt::format(
+      "{:8} in decode, its cache had {:.1f}% of the experts and took in {} a token\n", cache,
+      100 * static_cast<double>(traffic.hits) / static_cast<double>(traffic.hits + traffic.misses),
+      format_bytes(traffic.bytes / tokens)));
 }
 
 // The weights, DeltaNet's state read and written, and the keys and values at the middle of the run.
@@ -95,8 +113,9 @@ void run_bench(const std::filesystem::path& path, const Options& options) {
   // Before loading, while the memory that the measurement needs is still free.
   spdlog::info("Measuring this machine's limits.");
   const CpuLimits limits = measure_cpu_limits(options.engine.cpu);
-  const CpuOptions cpu = has_codebooks(checkpoint) ? Setup(path, options.engine).cpu : options.engine.cpu;
-  Model model(checkpoint, make_cpu_backend(cpu), options.engine.model);
+  const Setup setup = Setup::bare(path, options.engine, tokens, 1, 1);
+  const std::unique_ptr<Model> loaded = load_model(setup);
+  Model& model = *loaded;
   const ModelCosts& costs = model.costs();
 
   print(fmt::format("model    {}\n", terminal_safe(path.string())));
@@ -111,10 +130,13 @@ void run_bench(const std::filesystem::path& path, const Options& options) {
                              std::min<size_t>(bench.decode_tokens, 2), 1};
   measure(model, warm_up);
   const Rates rates = measure(model, bench);
+  const bool at_limits = !setup.plan.gpu && setup.plan.streamed_bytes == 0;  // else others bind it
   report("prefill", bench.prompt_tokens, rates.prefill, static_cast<double>(costs.multiply_adds_per_token),
-         limits.int8_multiply_adds_per_second, "G multiply-adds/s");
+         at_limits ? limits.int8_multiply_adds_per_second : 0, "G multiply-adds/s");
   report("decode", bench.decode_tokens, rates.decode, bytes_per_decoded_token(costs, bench),
-         limits.read_bytes_per_second, "GB/s");
+         at_limits ? limits.read_bytes_per_second : 0, "GB/s");
+  report("disk", rates.traffic.disk, rates.decode.size() * bench.decode_tokens);
+  report("GPU", rates.traffic.gpu, rates.decode.size() * bench.decode_tokens);
 }
 
 }  // namespace quoll

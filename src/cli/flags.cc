@@ -14,6 +14,7 @@ constexpr CommandInfo kCommands[] = {
     {kPerplexity, "perplexity", "",
      "Measure perplexity on a text, and the distance from another model or setting."},
     {kPlan, "plan", "", "Print the memory that `serve` would take with the same flags, without loading."},
+    {kCheckGpu, "check-gpu", "", "Compare a model's results on the GPU with the CPU's."},
     {kPull, "pull", "OWNER/NAME[:QUANT]", "Download a model into the cache and print its path."},
     {kList, "list", "", "List the models in the cache."},
     {kFlags, "flags", "", "Print the reference for every flag, in Markdown."},
@@ -23,7 +24,7 @@ std::vector<FlagGroup> make_groups() {
   using namespace flags;
   std::vector<FlagGroup> all;
   for (const auto topic :
-       {model_flags, server_flags, replies_flags, sampling_flags, memory_flags, computation_flags,
+       {model_flags, server_flags, replies_flags, sampling_flags, memory_flags, computation_flags, gpu_flags,
         speculation_flags, command_flags, llama_server_flags, mlx_flags})
     for (FlagGroup& group : topic()) all.push_back(std::move(group));
   return all;

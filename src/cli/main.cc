@@ -9,6 +9,7 @@
 #include "cli/arguments.h"
 #include "cli/bench.h"
 #include "cli/chat.h"
+#include "cli/devices.h"
 #include "cli/help.h"
 #include "cli/log.h"
 #include "cli/models.h"
@@ -42,7 +43,7 @@ void plan(const Options& options) {
 void run(Options options) {
   if (options.help) return print(help_text(options.command, options.help_all));
   if (options.version) return print("quoll " QUOLL_VERSION "\n");
-  if (options.list_devices) return print("Available devices:\n  CPU\n");
+  if (options.list_devices) return print_devices();
   if (options.command != kServe) options.log.timestamps = false;
   start_log(options.log);
   for (const std::string& note : options.notes) spdlog::info("{}", note);
@@ -53,6 +54,7 @@ void run(Options options) {
     case kBench: return run_bench(locate_model(options.source).path, options);
     case kPerplexity: return run_perplexity(options);
     case kPlan: return plan(options);
+    case kCheckGpu: return run_check_gpu(locate_model(options.source).path, options.engine);
     case kPull: return run_pull(options.source);
     case kList: return run_list();
     case kFlags: return print(reference_page());

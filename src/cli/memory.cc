@@ -10,8 +10,10 @@ namespace quoll {
 void settle_memory(Options& options) {
   constexpr uint64_t kLeastForRequests = uint64_t{16} << 20;
   MemoryOptions& memory = options.engine.memory;
-  const uint64_t share = std::min(memory.limit.value_or(UINT64_MAX), total_memory()) / 16;
+  const uint64_t share =
+      std::min(memory.limit.value_or(UINT64_MAX), memory.assumed_ram.value_or(total_memory())) / 16;
   memory.request_bytes = std::min(memory.request_bytes, std::max(share, kLeastForRequests));
+  if (memory.assumed_ram && !options.engine.gpu.assumed) options.engine.gpu.device = "none";
 
   CacheOptions& cache = options.engine.cache;
   if (options.command == kServe && cache.folder.empty())

@@ -22,7 +22,8 @@ enum Command : unsigned {
   kList = 16,
   kFlags = 32,
   kPlan = 64,
-  kPerplexity = 128
+  kPerplexity = 128,
+  kCheckGpu = 256
 };
 
 struct ModelSource {

@@ -12,6 +12,7 @@
 #include "base/file.h"
 #include "cli/models.h"
 #include "cli/terminal.h"
+#include "engine/loading.h"
 #include "engine/sampler.h"
 #include "model/model.h"
 #include "text/tokenizer.h"
@@ -76,17 +77,17 @@ class Reader {
   // Visits the second half of each chunk, as llama-perplexity does, with `top` of the likeliest tokens.
   // Returns the surprise at the text's tokens, in nats.
   Mean read(size_t top, const Visit& visit) const {
-    ModelOptions options = engine_.model;
-    options.max_rows = std::min(options.max_rows, chunk_);
-    options.max_output_rows = std::min(options.max_rows, kLogitRows);
-    options.cheap_head = false;
-    Model model(checkpoint_, make_cpu_backend(engine_.cpu), options);
+    EngineOptions options = engine_;
+    options.model.max_rows = std::min(options.model.max_rows, chunk_);
+    options.model.cheap_head = false;
+    const std::unique_ptr<Model> model =
+        load_model(Setup::bare(checkpoint_.path(), options, chunk_, 1, kLogitRows));
 
     Mean surprise;
     auto reported = std::chrono::steady_clock::now();
     for (size_t index = 0; index < chunks(); ++index) {
       read_chunk(
-          model, std::span(tokens_).subspan(index * chunk_, chunk_), [&](Token next, const Logits& logits) {
+          *model, std::span(tokens_).subspan(index * chunk_, chunk_), [&](Token next, const Logits& logits) {
             if (!std::ranges::all_of(logits, [](float logit) { return std::isfinite(logit); }))
               throw Error(
                   Code::kBadFile,

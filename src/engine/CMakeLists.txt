@@ -5,15 +5,16 @@ quoll_library(engine
   SOURCES channel.cc chat_format.cc engine.cc job.cc json.cc published_sampling.cc
           reply_parser.cc tool_types.cc history.cc sampler.cc scheduler.cc stop_strings.cc
   PUBLIC quoll_grammar quoll_base quoll_model quoll_text nlohmann_json::nlohmann_json
-  PRIVATE quoll_backend quoll_formats spdlog::spdlog OpenSSL::Crypto)
+  PRIVATE quoll_backend quoll_gpu quoll_formats spdlog::spdlog OpenSSL::Crypto)
 
 # Choosing tokens.
 target_sources(quoll_engine PRIVATE candidates.cc chooser.cc penalties.cc reply_rules.cc request_defaults.cc
                                     sampling.cc thinking_watch.cc)
 
 # The prompt cache and the memory plan.
-target_sources(quoll_engine PRIVATE memory_plan.cc setup.cc task.cc cache/disk_cache.cc cache/folder.cc
-                                    cache/keys.cc cache/landmarks.cc cache/prompt_cache.cc)
+target_sources(quoll_engine PRIVATE gpu_plan.cc loading.cc memory_plan.cc memory_report.cc setup.cc task.cc
+                                    cache/disk_cache.cc cache/folder.cc cache/keys.cc cache/landmarks.cc
+                                    cache/prompt_cache.cc)
 target_include_directories(quoll_engine SYSTEM PRIVATE "${XXHASH_INCLUDE_DIR}")
 set_source_files_properties(cache/keys.cc PROPERTIES COMPILE_DEFINITIONS QUOLL_VERSION="${PROJECT_VERSION}")
 

@@ -15,6 +15,7 @@
 #include "engine/channel.h"
 #include "engine/chat_format.h"
 #include "engine/job.h"
+#include "engine/loading.h"
 #include "engine/published_sampling.h"
 #include "engine/request_defaults.h"
 #include "engine/scheduler.h"
@@ -129,14 +130,13 @@ struct Engine::Parts {
         format(setup.checkpoint, rules.tokenizer, options),
         sampling(published_sampling(setup.checkpoint, setup.config, options.sampling)),
         defaults(default_request(options, sampling.general, rules.tokenizer, setup.config.vocabulary)),
-        model(setup.checkpoint, make_cpu_backend(setup.cpu), setup.model_options(),
-              setup.drafter.mtp_head(setup.checkpoint)),
+        model(load_model(setup)),
         cache(
-            model,
+            *model,
             {plan.context_bytes + plan.cache_bytes - plan.draft_bytes, plan.snapshots, plan.snapshot_tokens},
-            open_disk_cache(setup, model)),
+            open_disk_cache(setup, *model)),
         speculator(make_speculator(setup, cache, rules)),
-        scheduler(std::bind_front(&Model::forward, &model), cache,
+        scheduler(std::bind_front(&Model::forward, model.get()), cache,
                   {.parallel = parallel,
                    .max_queue = options.max_queue,
                    .max_rows = options.model.max_rows,
@@ -151,20 +151,30 @@ struct Engine::Parts {
   const ChatFormat format;
   const SamplingByMode sampling;
   const Request defaults;
-  Model model;
+  const std::unique_ptr<Model> model;
   PromptCache cache;
   const std::unique_ptr<Speculator> speculator;
   Scheduler scheduler;
 };
 
 Engine::Engine(const std::filesystem::path& path, const EngineOptions& options) {
-  const Setup setup(path, options);
-  spdlog::info("{}", setup.plan.summary());
-  if (options.model.kv_type.keys == KvType::kQ4)
-    spdlog::warn(
-        "Keys as q4_0 cost accuracy: with them SmolLM2 changes 3 of 20 tool calls. Prefer -ctk q8_0; -ctv "
-        "q4_0 beside it costs little.");
-  parts_ = std::make_unique<Parts>(setup, setup.plan, setup.options);
+  const auto start = [&](const EngineOptions& asked) {
+    const Setup setup(path, asked);
+    for (const std::string& line : setup.plan.summary()) spdlog::info("{}", line);
+    if (setup.plan.kv_type.keys == KvType::kQ4)
+      spdlog::warn(
+          "Keys as q4_0 cost accuracy: with them SmolLM2 changes 3 of 20 tool calls. Prefer -ctk q8_0; -ctv "
+          "q4_0 beside it costs little.");
+    parts_ = std::make_unique<Parts>(setup, setup.plan, setup.options);
+  };
+  try {
+    start(options);
+  } catch (const GpuFailure& failure) {
+    spdlog::warn("Going on with the CPU alone. {}", failure.what());
+    EngineOptions on_cpu = options;
+    on_cpu.gpu.device = "none";
+    start(on_cpu);
+  }
   keep_heap_small();
 }
 
@@ -175,8 +185,8 @@ MemoryPlan Engine::plan(const std::filesystem::path& path, const EngineOptions& 
 Engine::~Engine() = default;
 
 const std::filesystem::path& Engine::path() const { return parts_->path; }
-const Config& Engine::config() const { return parts_->model.config(); }
-const ModelCosts& Engine::costs() const { return parts_->model.costs(); }
+const Config& Engine::config() const { return parts_->model->config(); }
+const ModelCosts& Engine::costs() const { return parts_->model->costs(); }
 const Tokenizer& Engine::tokenizer() const { return parts_->rules.tokenizer; }
 const std::string& Engine::chat_template() const { return parts_->format.source(); }
 size_t Engine::context() const { return parts_->rules.context; }

@@ -29,6 +29,7 @@ struct EngineOptions {
   size_t parallel = 4;      // requests computed together; the others wait
   size_t max_queue = 1024;  // requests that may wait
   MemoryOptions memory;
+  GpuOptions gpu;
   CacheOptions cache;
   SpeculationOptions speculation;
 

@@ -4,6 +4,9 @@
 #include <cstdint>
 #include <filesystem>
 #include <optional>
+#include <string>
+
+#include "backend/gpu/gpu_backend.h"
 
 namespace quoll {
 
@@ -12,6 +15,20 @@ struct MemoryOptions {
   // Bytes that the server may hold for requests being read, parsed, queued and answered. The plan
   // sets them aside, and the server keeps within them.
   uint64_t request_bytes = uint64_t{256} << 20;
+  std::optional<uint64_t> expert_cache;  // if given, experts are read from disk even where they would fit
+  std::optional<uint64_t> assumed_ram;   // of another machine, which is only planned for
+};
+
+struct GpuOptions {
+  std::string device;            // empty: the best; "none"
+  std::optional<size_t> layers;  // at most so many on the GPU
+  size_t cpu_expert_layers = 0;  // at least so many layers, from the first, leave their experts to the CPU
+  std::optional<uint64_t> expert_cache;  // bytes; none: what is spare
+  std::optional<uint64_t> limit;         // bytes; none: what is free, less the margin
+  uint64_t margin = uint64_t{512} << 20;
+  bool fit = true;                // else nothing moves to the CPU unless it is asked to
+  size_t least_context = 32768;   // with no context given, weights move to the CPU rather than go below this
+  std::optional<Device> assumed;  // of another machine
 };
 
 struct CacheOptions {

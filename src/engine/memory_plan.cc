@@ -1,7 +1,6 @@
 #include "engine/memory_plan.h"
 
 #include <algorithm>
-#include <array>
 #include <utility>
 
 #include "base/error.h"
@@ -24,10 +23,7 @@ constexpr uint64_t kDraftBytesPerToken = 16;  // its copy of the text, and the l
 // Beyond those of the requests: one that is being copied, and one that the disk's writer still holds.
 constexpr size_t kExtraBuffers = 2;
 
-// A context that a default is not cut below for the sake of the cache or of other programs.
-constexpr size_t kUsefulContext = 4096;
-
-// Nor below this one for the sake of the cheap head. Coding agents need as much.
+// A default context is not cut below this for the sake of the cheap head. Coding agents need as much.
 constexpr size_t kAgentContext = 32768;
 
 constexpr uint64_t kLeastDefaultCache = 256 * kMiB;
@@ -93,6 +89,11 @@ MemoryPlan plan_for(const MemoryNeeds& needs, size_t context, uint64_t cache_byt
     plan.scratch_bytes += needs.parallel * kDraftBytesPerWord * needs.vocabulary;
     plan.request_bytes += kDraftBytesPerToken * tokens;
   }
+  if (needs.streamed_bytes > 0) {
+    plan.streamed_bytes = needs.streamed_bytes;
+    plan.expert_cache_bytes = std::min(needs.memory.expert_cache.value_or(0), needs.streamed_bytes);
+  }
+  if (needs.gpu_bytes) plan.gpu_bytes = needs.gpu_bytes(context);
   if (needs.draft) add_draft_model(needs, *needs.draft, plan);
   return plan;
 }
@@ -122,15 +123,24 @@ class Planner {
     // What is free varies from one start to the next, so defaults and advice stay clear of it.
     available_ = needs.memory.limit ? machine.total : machine.available;
     comfortable_ = available_ - std::min(available_ / 16, 1024 * kMiB);
-    available_from_ = machine.in_container ? "in this container" : "on this machine";
+    available_from_ = needs.memory.assumed_ram ? "on that machine"
+                      : machine.in_container   ? "in this container"
+                                               : "on this machine";
   }
 
   MemoryPlan plan() const {
-    const size_t context = needs_.context > 0 ? needs_.context : default_context();
+    const size_t context = needs_.context > 0        ? needs_.context
+                           : experts_take_the_rest() ? modest_context()
+                                                     : default_context();
+    const uint64_t room = largest_cache(context, comfortable_);
     const uint64_t cache = needs_.cache.ram_bytes.value_or(
-        std::min(default_cache(needs_, context), largest_cache(context, comfortable_)));
+        experts_take_the_rest() ? std::min(kLeastDefaultCache, room / 8)
+                                : std::min(default_cache(needs_, context), room));
     if (context == 0 || cache > available_ || plan_for(needs_, context, cache).total() > available_) refuse();
     MemoryPlan plan = plan_for(needs_, context, cache);
+    if (experts_take_the_rest())
+      plan.expert_cache_bytes =
+          std::min(plan.streamed_bytes, comfortable_ - std::min(comfortable_, plan.total()));
     plan.available = available_;
     plan.available_from = available_from_;
     plan.kv_type = needs_.kv_type;
@@ -145,6 +155,14 @@ class Planner {
   }
 
  private:
+  bool experts_take_the_rest() const { return needs_.streamed_bytes > 0 && !needs_.memory.expert_cache; }
+
+  // Enough for a coding agent, if that leaves the experts three quarters of what is spare.
+  size_t modest_context() const {
+    const size_t quarter = largest_context(0, comfortable_ - largest_cache(1, comfortable_) / 4 * 3);
+    return std::min(default_context(), std::clamp(quarter, kUsefulContext, kAgentContext));
+  }
+
   // In whole pages, or the model's own limit.
   size_t largest_context(uint64_t cache, uint64_t budget) const {
     const auto tokens = [&](size_t pages) { return std::min(pages * kPageTokens, needs_.max_context); };
@@ -175,6 +193,14 @@ class Planner {
   [[noreturn]] void refuse() const {
     const std::string room = fmt::format("{} are available {}", format_bytes(available_), available_from_);
     const size_t least_context = std::min(kPageTokens, needs_.max_context);
+    if (advised_context(0) == 0 && needs_.streamed_bytes > 0 && needs_.memory.expert_cache > 0) {
+      const MemoryPlan least = plan_for(needs_, std::max(needs_.context, least_context), 0);
+      const uint64_t rest = least.total() - least.expert_cache_bytes;
+      if (rest <= comfortable_)
+        throw Error(Code::kInvalidInput,
+                    "A cache of {} for experts does not fit: {}. The largest that fits is --expert-cache {}.",
+                    format_bytes(least.expert_cache_bytes), room, (comfortable_ - rest) / kMiB);
+    }
     if (advised_context(0) == 0) {
       const MemoryPlan least = plan_for(needs_, least_context, 0);
       throw Error(Code::kSystem,
@@ -204,51 +230,7 @@ class Planner {
   std::string available_from_;
 };
 
-struct Line {
-  const char* name;
-  uint64_t bytes;
-  std::string note;
-};
-
-std::string describe(KvTypes types) {
-  return fmt::format("keys as {} and values as {}", name_of(types.keys), name_of(types.values));
-}
-
-std::array<Line, 6> lines_of(const MemoryPlan& plan) {
-  return {{{"weights", plan.weight_bytes,
-            plan.cheap_head_bytes > 0
-                ? fmt::format("{} of it for the cheap head", format_bytes(plan.cheap_head_bytes))
-                : ""},
-           {"context", plan.context_bytes,
-            fmt::format("{} tokens, shared by the requests; {}", plan.context, describe(plan.kv_type))},
-           {"prompt cache", plan.cache_bytes, "and whatever of the context is idle"},
-           {"scratch", plan.scratch_bytes, "activations, logits and samplers"},
-           {"requests", plan.request_bytes, "being read, queued and answered"},
-           {"program", plan.program_bytes, "code, tokenizer and bookkeeping"}}};
-}
-
 }  // namespace
-
-std::string MemoryPlan::summary() const {
-  std::string parts;
-  for (const Line& line : lines_of(*this))
-    parts += fmt::format("{}{} {}", parts.empty() ? "" : ", ", line.name, format_bytes(line.bytes));
-  return fmt::format(
-      "Memory: at most {} of the {} available {}, with a context of {} tokens ({}). It stores {}.",
-      format_bytes(total()), format_bytes(available), available_from, context, parts, describe(kv_type));
-}
-
-std::string MemoryPlan::table() const {
-  std::string text;
-  const auto add = [&](const Line& line) {
-    text += fmt::format("{:<13}{:>9}{}{}\n", line.name, format_bytes(line.bytes),
-                        line.note.empty() ? "" : "  ", line.note);
-  };
-  for (const Line& line : lines_of(*this)) add(line);
-  add({"total", total(), "at most"});
-  add({"available", available, available_from});
-  return text;
-}
 
 MemoryPlan plan_memory(const MemoryNeeds& needs, const MachineMemory& machine) {
   const Planner planner(needs, machine);

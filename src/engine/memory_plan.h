@@ -3,14 +3,19 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <functional>
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "base/available_memory.h"
 #include "engine/memory_options.h"
 #include "model/model.h"
 
 namespace quoll {
+
+// A context that a default is not cut below for the sake of the cache or of other programs.
+constexpr size_t kUsefulContext = 4096;
 
 struct MemoryNeeds {
   ModelCosts costs;
@@ -23,6 +28,27 @@ struct MemoryNeeds {
   KvTypes kv_type;
   size_t longest_draft = 0;         // 0 without speculation
   std::optional<ModelCosts> draft;  // of a separate draft model
+  uint64_t streamed_bytes = 0;      // of experts that stay on disk; not among the costs' weights
+  std::function<uint64_t(size_t context)> gpu_bytes;  // of a GPU that works in RAM; may be empty
+};
+
+// Where a model's parts go when it has a GPU, and what they take there.
+struct GpuPlan {
+  Device device;
+  size_t layers = 0;
+  size_t cpu_layers = 0;  // the first ones, whole
+  GpuRoom room;           // for the others
+  size_t context = 0;
+
+  uint64_t weight_bytes = 0;
+  uint64_t context_bytes = 0;
+  uint64_t expert_cache_bytes = 0;
+  uint64_t scratch_bytes = 0;
+  uint64_t available = 0;
+
+  uint64_t total() const { return weight_bytes + context_bytes + expert_cache_bytes + scratch_bytes; }
+  bool is_whole() const { return cpu_layers == 0 && room.host_expert_layers == 0; }
+  std::string placement() const;
 };
 
 struct MemoryPlan {
@@ -41,6 +67,11 @@ struct MemoryPlan {
   uint64_t scratch_bytes = 0;
   uint64_t request_bytes = 0;
   uint64_t program_bytes = 0;
+  uint64_t expert_cache_bytes = 0;
+  uint64_t gpu_bytes = 0;  // in RAM
+
+  uint64_t streamed_bytes = 0;  // of the experts that the cache draws on
+  std::optional<GpuPlan> gpu;
 
   uint64_t draft_bytes = 0;  // the part of the context and the cache that is a draft model's
 
@@ -48,10 +79,11 @@ struct MemoryPlan {
   std::string available_from;  // "under --memory-limit"
 
   uint64_t total() const {
-    return weight_bytes + context_bytes + cache_bytes + scratch_bytes + request_bytes + program_bytes;
+    return weight_bytes + context_bytes + cache_bytes + scratch_bytes + request_bytes + program_bytes +
+           expert_cache_bytes + gpu_bytes;
   }
 
-  std::string summary() const;  // one line
+  std::vector<std::string> summary() const;  // lines for the log
   std::string table() const;
 };
 

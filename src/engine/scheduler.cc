@@ -352,6 +352,7 @@ void Scheduler::publish() {
     }
   }
   status_.cache = cache_.status();
+  status_.experts = cache_.model().backend().traffic();
 }
 
 }  // namespace quoll

@@ -21,43 +21,67 @@ size_t allowed_context(const Config& config, size_t wanted) {
   return std::min(wanted, config.max_context);
 }
 
-}  // namespace
-
 bool has_codebooks(const Checkpoint& checkpoint) {
   return std::ranges::any_of(checkpoint.tensors(), [](const auto& named) {
     return named.second.encoding != nullptr && named.second.encoding->family == Family::kCodebook;
   });
 }
 
-Setup::Setup(const std::filesystem::path& path, EngineOptions asked)
+uint64_t routed_bytes(const ModelCosts& costs) {
+  uint64_t bytes = 0;
+  for (const LayerCosts& layer : costs.layers) bytes += layer.held.routed;
+  return bytes;
+}
+
+}  // namespace
+
+Setup::Setup(const std::filesystem::path& path, EngineOptions asked, size_t least_output_rows)
     : options(std::move(asked)),
       cpu(with_shared_threads(options.cpu)),
       checkpoint(path),
       config(read_config(checkpoint, options.model.rope)),
       context(allowed_context(config, options.context)),
-      drafter(find_draft_source(checkpoint, options.speculation, cpu)) {
+      drafter(find_draft_source(checkpoint, options.speculation, cpu)),
+      least_output_rows_(least_output_rows) {
   if (options.parallel == 0 || options.model.max_rows == 0)
     throw Error(Code::kInvalidInput, "--parallel and the batch size must be at least 1.");
   options.speculation.draft_model.cheap_head = options.model.cheap_head;
+  const std::optional<Device> device = choose_device(options.gpu);
   try {
-    plan = make_plan(cpu);
-  } catch (const Error&) {
-    if (drafter.kind != DraftSource::Kind::kOwnHead || options.speculation.mtp) throw;
-    drafter = {};
-    plan = make_plan(cpu);
-    spdlog::warn("Going on without the model's MTP head, which does not fit in memory beside the rest.");
+    fit(device);
+  } catch (const Error& error) {
+    if (!device || !options.gpu.fit) throw;
+    fit(std::nullopt);
+    spdlog::warn("Going on with the CPU alone. {}", error.what());
   }
+  prefer_f16();
   settle_codebooks();
+  report();
+
+  if (!choices_.has_drafter) drafter = {};
+  options.model.kv_type = choices_.kv_type;
   options.model.cheap_head = plan.cheap_head_bytes > 0;
+  cpu.resolve_codebooks = choices_.fast_codebooks;
 }
 
-DraftRoom Setup::draft_room() const {
-  return {options.speculation, drafter.kind != DraftSource::Kind::kNone, options.parallel};
+Setup Setup::bare(const std::filesystem::path& path, EngineOptions asked, size_t context, size_t sequences,
+                  size_t output_rows) {
+  asked.context = context;
+  asked.parallel = sequences;
+  asked.speculation = {.drafts = {}, .lookups = {}};
+  asked.cache.ram_bytes = asked.memory.request_bytes = 0;
+  return {path, std::move(asked), output_rows};
 }
 
-ModelOptions Setup::model_options() const {
+DraftRoom Setup::draft_room(const Choices& choices) const {
+  return {options.speculation, choices.has_drafter, options.parallel};
+}
+
+ModelOptions Setup::model_options(const Choices& choices) const {
   ModelOptions model = options.model;
-  model.max_output_rows = std::min(options.parallel + draft_room().total, model.max_rows);
+  model.kv_type = choices.kv_type;
+  model.max_output_rows =
+      std::min(std::max(options.parallel + draft_room(choices).total, least_output_rows_), model.max_rows);
   return model;
 }
 
@@ -65,34 +89,127 @@ ModelOptions Setup::draft_model_options() const {
   return ModelDrafter::model_options(options.speculation.draft_model, options.parallel);
 }
 
-MemoryPlan Setup::make_plan(const CpuOptions& with) const {
-  MemoryNeeds needs{.costs = measure_model(checkpoint, *make_cpu_backend(with), model_options(),
-                                           drafter.mtp_head(checkpoint)),
-                    .vocabulary = config.vocabulary,
+MachineMemory Setup::machine() const {
+  if (const std::optional<uint64_t> ram = options.memory.assumed_ram) return usual_memory(*ram);
+  return machine_memory();
+}
+
+MemoryNeeds Setup::needs_of(const Choices& choices) const {
+  CpuOptions with = cpu;
+  with.resolve_codebooks = choices.fast_codebooks;
+  MemoryNeeds needs{.vocabulary = config.vocabulary,
                     .max_context = config.max_context,
                     .context = context,
                     .parallel = options.parallel,
                     .memory = options.memory,
                     .cache = options.cache,
-                    .kv_type = options.model.kv_type,
-                    .longest_draft = draft_room().each};
+                    .kv_type = choices.kv_type,
+                    .longest_draft = draft_room(choices).each};
   if (drafter.kind == DraftSource::Kind::kModel)
     needs.draft = measure_model(*drafter.apart, *make_cpu_backend(with), draft_model_options());
-  return plan_memory(needs, machine_memory());
+  if (choices.from_disk) with.expert_share = 0;
+  needs.costs = measure_model(checkpoint, *make_cpu_backend(with), model_options(choices),
+                              choices.has_drafter ? drafter.mtp_head(checkpoint) : nullptr);
+  return needs;
+}
+
+GpuNeeds Setup::gpu_needs_of(const Choices& choices, const Device& device) const {
+  const bool mtp = choices.has_drafter && drafter.mtp_head(checkpoint) != nullptr;
+  return {device, options.gpu, quoll::make_plan(config, model_options(choices), mtp), needs_of(choices),
+          choices.from_disk};
+}
+
+MemoryPlan Setup::make_plan(const Choices& choices) const {
+  if (choices.device) return plan_with_gpu(gpu_needs_of(choices, *choices.device), machine());
+  MemoryNeeds needs = needs_of(choices);
+  if (choices.from_disk) needs.costs.weight_bytes -= needs.streamed_bytes = routed_bytes(needs.costs);
+  return plan_memory(needs, machine());
+}
+
+void Setup::adopt(const Choices& choices) {
+  plan = make_plan(choices);
+  choices_ = choices;
+}
+
+void Setup::adopt_with_or_without_head(Choices choices) {
+  try {
+    adopt(choices);
+  } catch (const Error&) {
+    if (drafter.kind != DraftSource::Kind::kOwnHead || options.speculation.mtp) throw;
+    choices.has_drafter = false;
+    adopt(choices);
+  }
+}
+
+// Not if the model is so small that the buffers for reading outweigh its experts. Nor for the sake of a
+// prompt cache, which is worth less than they are.
+bool Setup::disk_may_help(Choices choices) const {
+  if (config.feed_forward.experts == 0) return false;
+  choices.device.reset();
+  MemoryNeeds held = needs_of(choices);
+  choices.from_disk = true;
+  const ModelCosts read = needs_of(choices).costs;
+  if (read.scratch_bytes >= held.costs.scratch_bytes + routed_bytes(read)) return false;
+  if (held.cache.ram_bytes.value_or(0) == 0) return true;
+  held.cache.ram_bytes = 0;
+  try {
+    return plan_memory(held, machine()).context < std::min(kUsefulContext, config.max_context) &&
+           context == 0;
+  } catch (const Error&) {
+    return true;
+  }
+}
+
+void Setup::fit(const std::optional<Device>& device) {
+  Choices choices{.device = device,
+                  .kv_type = device ? kv_types_on(*device, options.model.kv_type) : options.model.kv_type,
+                  .has_drafter = drafter.kind != DraftSource::Kind::kNone,
+                  .fast_codebooks = cpu.resolve_codebooks.value_or(false)};
+  if (!options.memory.expert_cache || config.feed_forward.experts == 0) {
+    try {
+      adopt_with_or_without_head(choices);
+      if (context > 0 || plan.context >= std::min(kUsefulContext, config.max_context) ||
+          !disk_may_help(choices))
+        return;
+    } catch (const Error&) {
+      if ((device && !options.gpu.fit) || !disk_may_help(choices)) throw;
+    }
+  }
+  choices.from_disk = true;
+  adopt_with_or_without_head(choices);
+}
+
+// Metal's kernels for quantised keys and values are much slower in a long context.
+void Setup::prefer_f16() {
+  if (!plan.gpu || plan.gpu->device.kind != DeviceKind::kMetal || !options.gpu.fit ||
+      !is_quantised(choices_.kv_type.keys))
+    return;
+  Choices wide = choices_;
+  wide.kv_type = KvType::kF16;
+  try {
+    const MemoryPlan other = make_plan(wide);
+    if (other.gpu && other.gpu->weight_bytes == plan.gpu->weight_bytes && other.context == plan.context &&
+        !choices_.from_disk)
+      adopt(wide);
+  } catch (const Error& error) {
+    spdlog::debug("Keys and values stay quantised: {}", error.what());
+  }
 }
 
 // Faster weights may take memory that nothing else wants, and up to half of the prompt cache's default share.
 void Setup::settle_codebooks() {
-  if (cpu.resolve_codebooks || !has_codebooks(checkpoint)) return;
-  CpuOptions fast = cpu;
-  fast.resolve_codebooks = true;
+  if (cpu.resolve_codebooks || !has_codebooks(checkpoint) || choices_.from_disk ||
+      (plan.gpu && plan.gpu->is_whole()))
+    return;
+  Choices fast = choices_;
+  fast.fast_codebooks = true;
   try {
     const MemoryPlan larger = make_plan(fast);
     if (larger.context == plan.context && larger.cheap_head_bytes == plan.cheap_head_bytes &&
         larger.cache_bytes >= plan.cache_bytes / 2) {
       spdlog::info("IQ weights take {} more, to be faster. --codebooks compact spares that.",
                    format_bytes(larger.weight_bytes - plan.weight_bytes));
-      cpu = fast;
+      choices_ = fast;
       plan = larger;
       return;
     }
@@ -101,6 +218,26 @@ void Setup::settle_codebooks() {
   } catch (const Error&) {
     spdlog::info("IQ weights stay compact, as their faster form does not fit in memory.");
   }
+}
+
+void Setup::report() const {
+  if (drafter.kind != DraftSource::Kind::kNone && !choices_.has_drafter)
+    spdlog::warn("Going on without the model's MTP head, which does not fit in memory beside the rest.");
+  if (choices_.from_disk && !options.memory.expert_cache)
+    spdlog::warn(
+        "The model does not fit in memory, so its experts are read from disk as they are needed. A smaller "
+        "quant{} "
+        "would be faster.",
+        context > kUsefulContext ? " or -c" : "");
+  if (!choices_.device) return;
+  if (choices_.kv_type != options.model.kv_type)
+    spdlog::info("Keys and values are stored as {}, which {}.", name_of(choices_.kv_type.keys),
+                 choices_.kv_type == kv_types_on(*choices_.device, options.model.kv_type)
+                     ? "the GPU can compute with, unlike two different types"
+                     : "fits and is faster on Metal. --fit off keeps the types that were asked for");
+  if (choices_.device->kind != DeviceKind::kMetal) return;
+  const std::string advice = wired_limit_advice(gpu_needs_of(choices_, *choices_.device), plan, machine());
+  if (!advice.empty()) spdlog::info("{}", advice);
 }
 
 }  // namespace quoll

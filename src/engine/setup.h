@@ -3,6 +3,7 @@
 #include <filesystem>
 
 #include "engine/engine.h"
+#include "engine/gpu_plan.h"
 #include "engine/speculation/draft_source.h"
 #include "engine/speculation/speculator.h"
 
@@ -10,10 +11,14 @@ namespace quoll {
 
 // What is settled from the files' headers, before any weights are read. Throws if the model does not fit.
 struct Setup {
-  Setup(const std::filesystem::path& path, EngineOptions asked);
+  Setup(const std::filesystem::path& path, EngineOptions asked, size_t least_output_rows = 0);
 
-  DraftRoom draft_room() const;
-  ModelOptions model_options() const;
+  // For a program that drives the model itself: one with no requests, drafter or prompt cache.
+  static Setup bare(const std::filesystem::path& path, EngineOptions asked, size_t context, size_t sequences,
+                    size_t output_rows);
+
+  DraftRoom draft_room() const { return draft_room(choices_); }
+  ModelOptions model_options() const { return model_options(choices_); }
   ModelOptions draft_model_options() const;
 
   EngineOptions options;  // as planned
@@ -25,11 +30,32 @@ struct Setup {
   MemoryPlan plan;
 
  private:
-  MemoryPlan make_plan(const CpuOptions& with) const;
-  void settle_codebooks();
-};
+  // What the plan may change to make the model fit, or to make it faster.
+  struct Choices {
+    std::optional<Device> device;
+    KvTypes kv_type;
+    bool has_drafter = false;
+    bool from_disk = false;
+    bool fast_codebooks = false;
+  };
 
-// Whether any weights are of the types IQ1 to IQ3.
-bool has_codebooks(const Checkpoint& checkpoint);
+  DraftRoom draft_room(const Choices& choices) const;
+  ModelOptions model_options(const Choices& choices) const;
+  MachineMemory machine() const;
+  MemoryNeeds needs_of(const Choices& choices) const;
+  GpuNeeds gpu_needs_of(const Choices& choices, const Device& device) const;
+  MemoryPlan make_plan(const Choices& choices) const;
+
+  void adopt(const Choices& choices);  // throws, and changes nothing, if they do not fit
+  void adopt_with_or_without_head(Choices choices);
+  bool disk_may_help(Choices choices) const;
+  void fit(const std::optional<Device>& device);
+  void prefer_f16();
+  void settle_codebooks();
+  void report() const;
+
+  size_t least_output_rows_;
+  Choices choices_;
+};
 
 }  // namespace quoll

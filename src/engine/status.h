@@ -7,6 +7,7 @@
 #include <string>
 #include <vector>
 
+#include "backend/backend.h"
 #include "engine/request.h"
 
 namespace quoll {
@@ -59,6 +60,7 @@ struct EngineStatus {
   std::vector<SlotStatus> slots;
   EngineCounters counters;
   CacheStatus cache;
+  ExpertTraffic experts;
 };
 
 }  // namespace quoll

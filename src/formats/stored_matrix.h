@@ -30,6 +30,21 @@ struct StoredMatrix {
 
   // Reads and decodes the matrix.
   std::vector<float> values() const;
+
+  // For weights that stay in their files while the model runs. These throw if a file has changed.
+  size_t uncached_room() const;
+  StoredBytes read_uncached(uint8_t* room) const;  // as File::read_uncached()
+  void read_row(size_t row, float* out) const;
+  void require_unchanged() const;
+
+  size_t block_count() const { return rows * (cols / encoding.block_weights); }
+  size_t bytes() const {
+    return block_count() * (size_t{encoding.block_bytes} + encoding.scale_bytes + encoding.bias_bytes);
+  }
+};
+
+struct StoredMlp {
+  StoredMatrix gate, up, down;
 };
 
 }  // namespace quoll

@@ -16,11 +16,17 @@ namespace {
 // For another thread to finish with a buffer that it is reading.
 constexpr std::chrono::seconds kPatience{5};
 
-// Buffers move between lists by splicing, so releasing one cannot fail.
-using Buffers = std::list<std::unique_ptr<Buffer>>;
+struct Kept {
+  Holds holds;
+  std::unique_ptr<Buffer> buffer;
+};
 
-Buffers::iterator find_size(Buffers& buffers, size_t bytes) {
-  return std::ranges::find_if(buffers, [&](const auto& buffer) { return buffer->size() == bytes; });
+// Buffers move between lists by splicing, so releasing one cannot fail.
+using Buffers = std::list<Kept>;
+
+Buffers::iterator find_kind(Buffers& buffers, Holds holds, size_t bytes) {
+  return std::ranges::find_if(
+      buffers, [&](const Kept& kept) { return kept.holds == holds && kept.buffer->size() == bytes; });
 }
 
 }  // namespace
@@ -33,20 +39,20 @@ struct BufferPool::Shelf {
 
   void put_back(Buffers::iterator buffer) {
     const std::lock_guard lock(mutex);
-    lent_bytes -= footprint((*buffer)->size());
-    spare_bytes += footprint((*buffer)->size());
+    lent_bytes -= footprint(buffer->buffer->size());
+    spare_bytes += footprint(buffer->buffer->size());
     spare.splice(spare.begin(), lent, buffer);
     released.notify_one();
   }
 
-  void add_spare(std::unique_ptr<Buffer> buffer) {
-    spare.push_front(std::move(buffer));
-    spare_bytes += footprint(spare.front()->size());
+  void add_spare(Holds holds, std::unique_ptr<Buffer> buffer) {
+    spare.push_front({holds, std::move(buffer)});
+    spare_bytes += footprint(spare.front().buffer->size());
   }
 
   void drop_spares_above(uint64_t bytes) {
     for (; !spare.empty() && lent_bytes + spare_bytes > bytes; spare.pop_back())
-      spare_bytes -= footprint(spare.back()->size());
+      spare_bytes -= footprint(spare.back().buffer->size());
   }
 };
 
@@ -70,16 +76,16 @@ void BufferPool::make_room(uint64_t bytes) {
   }
 }
 
-std::shared_ptr<Buffer> BufferPool::take(size_t bytes, Contents contents) {
+std::shared_ptr<Buffer> BufferPool::take(Holds holds, size_t bytes, Contents contents) {
   const uint64_t cost = footprint(bytes);
   make_room(cost);
 
   std::unique_lock lock(shelf_->mutex);
-  auto buffer = find_size(shelf_->spare, bytes);
+  auto buffer = find_kind(shelf_->spare, holds, bytes);
   const bool fresh = buffer == shelf_->spare.end();
   if (fresh) {
     shelf_->drop_spares_above(limit_ - cost);
-    shelf_->add_spare(backend_.allocate(bytes));
+    shelf_->add_spare(holds, backend_.allocate(holds, bytes));
     buffer = shelf_->spare.begin();
   }
   shelf_->lent.splice(shelf_->lent.end(), shelf_->spare, buffer);
@@ -87,7 +93,8 @@ std::shared_ptr<Buffer> BufferPool::take(size_t bytes, Contents contents) {
   shelf_->lent_bytes += cost;
   lock.unlock();
 
-  std::shared_ptr<Buffer> loan(buffer->get(), [shelf = shelf_, buffer](Buffer*) { shelf->put_back(buffer); });
+  std::shared_ptr<Buffer> loan(buffer->buffer.get(),
+                               [shelf = shelf_, buffer](Buffer*) { shelf->put_back(buffer); });
   if (!fresh && contents == Contents::kZero) loan->clear();
   return loan;
 }
@@ -95,12 +102,12 @@ std::shared_ptr<Buffer> BufferPool::take(size_t bytes, Contents contents) {
 void BufferPool::prepare_spare(size_t bytes) {
   if (bytes == 0 || held() + footprint(bytes) > limit_) return;
   std::unique_lock lock(shelf_->mutex);
-  if (find_size(shelf_->spare, bytes) != shelf_->spare.end()) return;
+  if (find_kind(shelf_->spare, Holds::kState, bytes) != shelf_->spare.end()) return;
   lock.unlock();
-  std::unique_ptr<Buffer> buffer = backend_.allocate(bytes);
+  std::unique_ptr<Buffer> buffer = backend_.allocate(Holds::kState, bytes);
   buffer->clear();  // faults it in
   lock.lock();
-  shelf_->add_spare(std::move(buffer));
+  shelf_->add_spare(Holds::kState, std::move(buffer));
 }
 
 void BufferPool::drop_spares() {

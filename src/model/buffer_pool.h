@@ -31,9 +31,9 @@ class BufferPool {
   void set_limit(uint64_t bytes, Reclaim reclaim);
 
   // Throws if the limit would be passed with everything reclaimed.
-  std::shared_ptr<Buffer> take(size_t bytes, Contents contents);
+  std::shared_ptr<Buffer> take(Holds holds, size_t bytes, Contents contents);
 
-  // Has a spare buffer of this size ready, if the limit leaves room for one.
+  // Has a spare state of this size ready, if the limit leaves room for one.
   void prepare_spare(size_t bytes);
 
   // Returns the spare buffers to the system.

@@ -12,6 +12,7 @@ namespace {
 
 // x is the residual stream. Both halves of a layer add their result to it.
 void run_layer(Backend& ops, const Layer& layer, RowsId x, RowsId normed) {
+  if (!layer.experts.empty()) ops.expect_experts(layer.router, layer.experts, x, layer.ffn_norm);
   ops.rms_norm(x, layer.mixer_norm, normed);
   if (const auto* delta_net = std::get_if<DeltaNetWeights>(&layer.mixer))
     ops.add_delta_net(*delta_net, normed, x);
@@ -37,23 +38,6 @@ void feed_mtp(Backend& ops, MatrixId embedding, const MtpWeights& mtp, RowsId hi
   ops.rms_norm(x, mtp.layer.mixer_norm, x);
   ops.store_keys(std::get<AttentionWeights>(mtp.layer.mixer), x);
   ops.keep_hidden(hidden);
-}
-
-Plan make_plan(const Config& config, const ModelOptions& options, bool mtp) {
-  const auto recurrent =
-      static_cast<size_t>(std::count(config.recurrent.begin(), config.recurrent.end(), true));
-  return {.hidden = config.hidden,
-          .vocabulary = config.vocabulary,
-          .norm_epsilon = config.norm_epsilon,
-          .attention_layers = config.recurrent.size() - recurrent + (mtp ? 1 : 0),
-          .delta_net_layers = recurrent,
-          .attention = config.attention,
-          .delta_net = config.delta_net,
-          .feed_forward = config.feed_forward,
-          .kv_type = options.kv_type,
-          .max_rows = options.max_rows,
-          .max_output_rows = options.max_output_rows,
-          .mtp = mtp};
 }
 
 void require(bool condition, const char* rule) {
@@ -91,6 +75,20 @@ struct Model::Parts : Layout {
   using Layout::Layout;
   Batch batch;
 };
+
+Plan make_plan(const Config& config, const ModelOptions& options, bool mtp) {
+  return {.hidden = config.hidden,
+          .vocabulary = config.vocabulary,
+          .norm_epsilon = config.norm_epsilon,
+          .recurrent = config.recurrent,
+          .attention = config.attention,
+          .delta_net = config.delta_net,
+          .feed_forward = config.feed_forward,
+          .kv_type = options.kv_type,
+          .max_rows = options.max_rows,
+          .max_output_rows = options.max_output_rows,
+          .mtp = mtp};
+}
 
 ModelCosts measure_model(const Checkpoint& checkpoint, Backend& unused_backend, const ModelOptions& options,
                          const Checkpoint* mtp) {
@@ -143,21 +141,23 @@ void Model::check(std::span<const Segment> batch) const {
 }
 
 // Before a buffer is written, its other owners are left with the old contents.
-void Model::unshare(std::shared_ptr<Buffer>& buffer) {
+void Model::unshare(Holds holds, std::shared_ptr<Buffer>& buffer) {
   if (buffer.use_count() == 1) {
     // use_count() does not synchronise. Dropping a copy does, with a thread that was reading the buffer.
     std::shared_ptr<Buffer>(buffer).reset();
     return;
   }
-  std::shared_ptr<Buffer> copy = buffers_.take(buffer->size(), BufferPool::Contents::kAny);
+  std::shared_ptr<Buffer> copy = buffers_.take(holds, buffer->size(), BufferPool::Contents::kAny);
   copy->copy_from(*buffer);
   buffer = std::move(copy);
 }
 
 void Model::add_pages(Sequence& sequence, size_t rows) {
-  if (sequence.length_ % kPageTokens != 0) unshare(sequence.pages_[sequence.length_ / kPageTokens]);
+  if (sequence.length_ % kPageTokens != 0)
+    unshare(Holds::kPage, sequence.pages_[sequence.length_ / kPageTokens]);
   while (sequence.pages_.size() * kPageTokens < sequence.length_ + rows)
-    sequence.pages_.push_back(buffers_.take(parts_->sizes.page_bytes, BufferPool::Contents::kZero));
+    sequence.pages_.push_back(
+        buffers_.take(Holds::kPage, parts_->sizes.page_bytes, BufferPool::Contents::kZero));
 }
 
 // Gives the sequence memory of its own for everything that this segment will write.
@@ -170,11 +170,12 @@ void Model::make_room(const Segment& segment) {
     add_pages(sequence, segment.rows.size());
   }
   if (sizes.recurrent_bytes == 0) return;
-  if (sequence.recurrent_ == nullptr) sequence.recurrent_ = buffers_.take(sizes.recurrent_bytes, kZero);
-  unshare(sequence.recurrent_);
+  if (sequence.recurrent_ == nullptr)
+    sequence.recurrent_ = buffers_.take(Holds::kState, sizes.recurrent_bytes, kZero);
+  unshare(Holds::kState, sequence.recurrent_);
   if (segment.provisional > 0)
-    sequence.journal_ =
-        buffers_.take(round_up(segment.provisional, kJournalRows) * sizes.journal_bytes_per_row, kAny);
+    sequence.journal_ = buffers_.take(
+        Holds::kJournal, round_up(segment.provisional, kJournalRows) * sizes.journal_bytes_per_row, kAny);
 }
 
 void Model::describe(std::span<const Segment> batch) {
@@ -218,13 +219,15 @@ const Outputs& Model::forward(std::span<const Segment> batch, const std::functio
   Backend& ops = *backend_;
   const Parts& parts = *parts_;
   ops.begin(parts.batch);
+  ops.enter_layer(0);
   ops.embed(parts.weights.embedding, parts.x);
-  for (const Layer& layer : parts.weights.layers) {
+  for (size_t index = 0; index < parts.weights.layers.size();) {
     if (abandon && abandon()) {
       ops.finish();
       throw PassAbandoned();
     }
-    run_layer(ops, layer, parts.x, parts.normed);
+    run_layer(ops, parts.weights.layers[index], parts.x, parts.normed);
+    ops.enter_layer(++index);
   }
   ops.rms_norm(parts.x, parts.weights.final_norm, parts.normed);
   if (parts.mtp) feed_mtp(ops, parts.weights.embedding, *parts.mtp, parts.normed, parts.x);
@@ -259,6 +262,7 @@ const Outputs& Model::look_ahead(std::span<const Lookahead> batch) {
 
   Backend& ops = *backend_;
   ops.begin(parts.batch);
+  ops.enter_layer(parts.weights.layers.size());
   start_mtp(ops, parts.weights.embedding, *parts.mtp, parts.normed, parts.x);
   run_layer(ops, parts.mtp->layer, parts.x, parts.normed);
   ops.rms_norm(parts.x, parts.mtp->final_norm, parts.normed);
@@ -268,11 +272,14 @@ const Outputs& Model::look_ahead(std::span<const Lookahead> batch) {
 void Model::commit(Sequence& sequence, size_t accepted) {
   require(accepted <= sequence.provisional_, "more rows are accepted than were provisional");
   if (accepted > 0 && sequence.recurrent_ != nullptr) {
-    unshare(sequence.recurrent_);
-    for (const Layer& layer : parts_->weights.layers)
-      if (const auto* delta_net = std::get_if<DeltaNetWeights>(&layer.mixer))
+    unshare(Holds::kState, sequence.recurrent_);
+    for (size_t index = 0; index < parts_->weights.layers.size(); ++index) {
+      backend_->enter_layer(index);
+      if (const auto* delta_net = std::get_if<DeltaNetWeights>(&parts_->weights.layers[index].mixer))
         backend_->replay_delta_net(*delta_net, *sequence.journal_, accepted, *sequence.recurrent_);
+    }
     if (has_mtp()) backend_->replay_hidden(*sequence.journal_, accepted, *sequence.recurrent_);
+    backend_->finish();
   }
   // Keys and values past the new length are simply written over.
   sequence.length_ += accepted;

@@ -61,6 +61,16 @@ struct ModelOptions {
   bool cheap_head = true;      // where it pays
 };
 
+struct LayerBytes {
+  uint64_t dense = 0;
+  uint64_t routed = 0;
+};
+
+// Of one layer's weights: as the back end holds them, and as a GPU would.
+struct LayerCosts {
+  LayerBytes held, on_gpu;
+};
+
 // The size of a model, and what a token costs.
 struct ModelCosts {
   uint64_t parameters = 0;
@@ -72,6 +82,10 @@ struct ModelCosts {
   uint64_t recurrent_bytes = 0;  // DeltaNet's state, for each sequence and each saved copy
   uint64_t journal_bytes = 0;    // for each sequence with up to kJournalRows provisional rows
   uint64_t scratch_bytes = 0;    // of a forward pass, logits included
+
+  // Parts of weight_bytes, for placing them.
+  std::vector<LayerCosts> layers;  // and then one for the output head with the MTP head
+  uint64_t embedding_bytes = 0;    // in that last one too, if the table is also the head
 };
 
 // Journals grow in steps of this many rows, so that one can be used again for a different number.
@@ -79,6 +93,8 @@ constexpr size_t kJournalRows = 16;
 
 // Thrown by a forward pass that was told to stop. Its sequences are in no known state.
 struct PassAbandoned {};
+
+Plan make_plan(const Config& config, const ModelOptions& options, bool mtp);
 
 // The costs of a model, without loading its weights.
 ModelCosts measure_model(const Checkpoint& checkpoint, Backend& unused_backend, const ModelOptions& options,
@@ -115,7 +131,7 @@ class Model {
   struct Parts;
 
   void check(std::span<const Segment> batch) const;
-  void unshare(std::shared_ptr<Buffer>& buffer);
+  void unshare(Holds holds, std::shared_ptr<Buffer>& buffer);
   void add_pages(Sequence& sequence, size_t rows);
   void make_room(const Segment& segment);
   void describe(std::span<const Segment> batch);

@@ -4,6 +4,7 @@
 #include <cmath>
 #include <set>
 
+#include "backend/gpu/conversion.h"
 #include "base/error.h"
 
 namespace quoll {
@@ -40,6 +41,8 @@ class Binder {
         backend_(backend),
         costs_(costs),
         gguf_names_(checkpoint.is_gguf()) {
+    costs.layers.resize(config.recurrent.size() + 1);
+    enter_layer(config.recurrent.size());
     if (checkpoint.is_gguf()) return;
     for (const char* prefix : {"model.language_model.", "language_model.model."})
       if (checkpoint.find(std::string(prefix) + "embed_tokens.weight") != nullptr) root_.folder = prefix;
@@ -51,9 +54,15 @@ class Binder {
     const Name head = {"output", has({"", "lm_head.weight"}) ? "lm_head" : "language_model.lm_head"};
     const bool tied = config_.tied_head && !has(head + kWeight);
     const std::vector<size_t> shape = {config_.vocabulary, config_.hidden};
-    weights.embedding = matrix(root_ + Name{"token_embd", "embed_tokens"}, shape, {tied ? 1.0 : 0.0, 0});
-    for (size_t index = 0; index < config_.recurrent.size(); ++index)
+    const StoredMatrix table = stored(root_ + Name{"token_embd", "embed_tokens"}, shape);
+    weights.embedding = backend_.add_embedding(table, tied);
+    costs_.embedding_bytes = backend_.bytes_of(weights.embedding);
+    count(table, weights.embedding, {tied ? 1.0 : 0.0, 0}, tied ? &LayerBytes::dense : nullptr);
+    for (size_t index = 0; index < config_.recurrent.size(); ++index) {
+      enter_layer(index);
       weights.layers.push_back(layer(layer_name(index), config_.recurrent[index]));
+    }
+    enter_layer(config_.recurrent.size());
     weights.final_norm = norm(root_ + Name{"output_norm", "norm"}, config_.hidden);
     weights.head = tied ? weights.embedding
                         : matrix(has(head + kWeight) ? head : Name{"output", "lm_head"}, shape, {1, 0});
@@ -131,26 +140,40 @@ class Binder {
     return take(spell(module + kWeight), shape);
   }
 
-  MatrixId add(const StoredMatrix& matrix, Share share = {}) {
-    const MatrixId id = backend_.add_matrix(matrix);
-    const uint64_t count = matrix.rows * matrix.cols;
-    costs_.parameters += count;
-    costs_.weight_bytes += backend_.bytes_of(id);
-    costs_.bytes_per_token +=
-        static_cast<uint64_t>(share.decode * static_cast<double>(backend_.bytes_of(id)));
-    costs_.multiply_adds_per_token += static_cast<uint64_t>(share.prefill * static_cast<double>(count));
-    return id;
+  void enter_layer(size_t index) {
+    backend_.enter_layer(index);
+    layer_costs_ = &costs_.layers[index];
+  }
+
+  void count(const StoredMatrix& matrix, MatrixId id, Share share, uint64_t LayerBytes::*part_or_null) {
+    const uint64_t values = matrix.rows * matrix.cols;
+    const uint64_t bytes = backend_.bytes_of(id);
+    costs_.parameters += values;
+    costs_.weight_bytes += bytes;
+    costs_.bytes_per_token += static_cast<uint64_t>(share.decode * static_cast<double>(bytes));
+    costs_.multiply_adds_per_token += static_cast<uint64_t>(share.prefill * static_cast<double>(values));
+    if (part_or_null == nullptr) return;
+    layer_costs_->held.*part_or_null += bytes;
+    layer_costs_->on_gpu.*part_or_null += gpu_bytes(matrix);
+  }
+
+  void count(const std::vector<float>& values) {
+    costs_.parameters += values.size();
+    for (uint64_t* bytes : {&costs_.weight_bytes, &costs_.bytes_per_token, &layer_costs_->held.dense,
+                            &layer_costs_->on_gpu.dense})
+      *bytes += values.size() * sizeof(float);
   }
 
   VectorId add(std::vector<float> values) {
-    costs_.parameters += values.size();
-    costs_.weight_bytes += values.size() * sizeof(float);
-    costs_.bytes_per_token += values.size() * sizeof(float);
+    count(values);
     return backend_.add_vector(std::move(values));
   }
 
   MatrixId matrix(const Name& module, const std::vector<size_t>& shape, Share share = {}) {
-    return add(stored(module, shape), share);
+    const StoredMatrix source = stored(module, shape);
+    const MatrixId id = backend_.add_matrix(source);
+    count(source, id, share, &LayerBytes::dense);
+    return id;
   }
 
   std::vector<float> values(const Name& name, const std::vector<size_t>& shape) {
@@ -190,12 +213,10 @@ class Binder {
     weights.beta = matrix(in + Name{"ssm_beta", "in_proj_b"}, {shape.value_heads, config_.hidden});
     weights.output = matrix(in + Name{"ssm_out", "out_proj"}, {config_.hidden, shape.value_width()});
 
-    const std::vector<float> by_channel =
+    std::vector<float> taps =
         values(in + Name{"ssm_conv1d", "conv1d"} + kWeight, {shape.channels(), shape.taps});
-    std::vector<float> by_tap(by_channel.size());
-    for (size_t i = 0; i < by_channel.size(); ++i)
-      by_tap[i % shape.taps * shape.channels() + i / shape.taps] = by_channel[i];
-    weights.convolution = add(std::move(by_tap));
+    count(taps);
+    weights.convolution = backend_.add_convolution(std::move(taps));
 
     std::vector<float> rates = values(in + Name{"ssm_a", "A_log"}, {shape.value_heads});
     if (!checkpoint_.is_gguf())
@@ -208,23 +229,25 @@ class Binder {
     return weights;
   }
 
-  MlpWeights mlp(const Name& prefix, const Name& suffix, size_t width, Share share = {}) {
-    return {matrix(prefix + Name{"gate", "gate_proj"} + suffix, {width, config_.hidden}, share),
-            matrix(prefix + Name{"up", "up_proj"} + suffix, {width, config_.hidden}, share),
-            matrix(prefix + Name{"down", "down_proj"} + suffix, {config_.hidden, width}, share)};
+  MlpWeights mlp(const Name& prefix, const Name& suffix, size_t width) {
+    return {matrix(prefix + Name{"gate", "gate_proj"} + suffix, {width, config_.hidden}),
+            matrix(prefix + Name{"up", "up_proj"} + suffix, {width, config_.hidden}),
+            matrix(prefix + Name{"down", "down_proj"} + suffix, {config_.hidden, width})};
   }
 
   // Experts come one tensor each, in three stacks, or in two with each expert's gate and up rows joined.
-  std::vector<MlpWeights> experts(const Name& layer) {
+  std::vector<StoredMlp> stored_experts(const Name& layer) {
     const size_t count = config_.feed_forward.experts;
     const size_t width = config_.feed_forward.expert_width;
     const size_t hidden = config_.hidden;
-    const double used = static_cast<double>(config_.feed_forward.experts_used) / static_cast<double>(count);
-    const Share share{used, used};
-    std::vector<MlpWeights> all;
+    std::vector<StoredMlp> all;
     if (has(layer + Name{"", "mlp.experts.0.gate_proj.weight"}) && !gguf_names_) {
-      for (size_t i = 0; i < count; ++i)
-        all.push_back(mlp(layer + Name{"", fmt::format("mlp.experts.{}.", i)}, {}, width, share));
+      for (size_t i = 0; i < count; ++i) {
+        const auto part = [&](std::string_view name, size_t rows, size_t cols) {
+          return stored(layer + Name{"", fmt::format("mlp.experts.{}.{}_proj", i, name)}, {rows, cols});
+        };
+        all.push_back({part("gate", width, hidden), part("up", width, hidden), part("down", hidden, width)});
+      }
       return all;
     }
     const Name joined_name = layer + Name{"ffn_gate_up_exps.weight", "mlp.experts.gate_up_proj"};
@@ -241,8 +264,21 @@ class Binder {
                                    : stack("down", hidden, width);
     const size_t stride = joined ? 2 * width : width;
     for (size_t i = 0; i < count; ++i)
-      all.push_back({add(gates.slice(i * stride, width), share), add(ups.slice(i * stride, width), share),
-                     add(downs.slice(i * hidden, hidden), share)});
+      all.push_back(
+          {gates.slice(i * stride, width), ups.slice(i * stride, width), downs.slice(i * hidden, hidden)});
+    return all;
+  }
+
+  std::vector<MlpWeights> experts(const Name& layer) {
+    const std::vector<StoredMlp> sources = stored_experts(layer);
+    std::vector<MlpWeights> all = backend_.add_routed(sources);
+    const double used =
+        static_cast<double>(config_.feed_forward.experts_used) / static_cast<double>(all.size());
+    for (size_t i = 0; i < all.size(); ++i) {
+      count(sources[i].gate, all[i].gate, {used, used}, &LayerBytes::routed);
+      count(sources[i].up, all[i].up, {used, used}, &LayerBytes::routed);
+      count(sources[i].down, all[i].down, {used, used}, &LayerBytes::routed);
+    }
     return all;
   }
 
@@ -272,6 +308,7 @@ class Binder {
   const Config& config_;
   Backend& backend_;
   ModelCosts& costs_;
+  LayerCosts* layer_costs_ = nullptr;
   bool gguf_names_;
   Name root_ = {"", "model."};
   bool norms_lack_one_ = false;  // Hugging Face stores w for a norm that multiplies by 1 + w
@@ -304,6 +341,10 @@ MtpWeights bind_mtp_weights(const Checkpoint& checkpoint, const Config& config, 
   ModelCosts own;
   MtpWeights weights = Binder(checkpoint, config, backend, own).bind_mtp();
   costs.weight_bytes += own.weight_bytes;
+  for (const auto side : {&LayerCosts::held, &LayerCosts::on_gpu}) {
+    (costs.layers.back().*side).dense += (own.layers.back().*side).dense;
+    (costs.layers.back().*side).routed += (own.layers.back().*side).routed;
+  }
   // A pass that drafts nothing still writes the head's keys and values.
   const auto& attention = std::get<AttentionWeights>(weights.layer.mixer);
   for (const MatrixId matrix : {weights.input.projection, attention.key, attention.value})

@@ -104,6 +104,14 @@ void metrics(const Api& api, Exchange& exchange) {
   add("quoll:cache_disk_writes_total", cache.disk_writes, "Snapshots written to disk.");
   add("quoll:cache_disk_errors_total", cache.disk_errors,
       "Entries that were damaged or could not be written.");
+  const auto [disk, gpu] = status.experts;
+  add("quoll:expert_disk_hits_total", disk.hits,
+      "Experts that a pass found in RAM, where they are read from disk.");
+  add("quoll:expert_disk_misses_total", disk.misses, "Experts that a pass had to read.");
+  add("quoll:expert_disk_bytes_total", disk.bytes, "Bytes of experts read from disk.");
+  add("quoll:expert_gpu_hits_total", gpu.hits, "Experts that a pass found in the GPU's cache.");
+  add("quoll:expert_gpu_misses_total", gpu.misses, "Experts that it did not find there.");
+  add("quoll:expert_gpu_bytes_total", gpu.bytes, "Bytes of experts sent to that cache.");
   exchange.respond(200, text, "text/plain; version=0.0.4; charset=utf-8");
 }
 

@@ -1,6 +1,8 @@
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
+#include <span>
 
 #include "base/memory.h"
 #include "base/units.h"
@@ -22,6 +24,14 @@ class Activations {
 
   size_t cols() const { return cols_; }
   float* row(size_t index) const { return values_.data<float>() + index * stride_; }
+
+  // The first rows, laid end to end.
+  void copy_from(std::span<const float> in) const {
+    for (size_t i = 0; i < in.size() / cols_; ++i) std::copy_n(&in[i * cols_], cols_, row(i));
+  }
+  void copy_to(std::span<float> out) const {
+    for (size_t i = 0; i < out.size() / cols_; ++i) std::copy_n(row(i), cols_, &out[i * cols_]);
+  }
 
   Operand operand(size_t index, float* out, float weight = 1) const {
     return {row(index), codes_.data<Q8Group>() + index * groups_,

@@ -52,7 +52,7 @@ Attention::Attention(Cpu& cpu, const Plan& plan)
 
 size_t Attention::page_bytes(const Plan& plan) {
   const size_t dims = plan.attention.head_dim;
-  return plan.attention_layers * plan.attention.kv_heads *
+  return plan.attention_layers() * plan.attention.kv_heads *
          (layout_of(plan.kv_type.keys, dims).bytes() + layout_of(plan.kv_type.values, dims).bytes());
 }
 

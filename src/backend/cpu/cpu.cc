@@ -13,7 +13,27 @@ Cpu::Cpu(const CpuOptions& options)
                       ? options.pool
                       : std::make_shared<ThreadPool>(options.threads > 0 ? options.threads : usable_cores())),
       pool(*shared_pool),
-      weights(options.resolve_codebooks.value_or(false)) {}
+      weights(options.resolve_codebooks.value_or(false)),
+      expert_share_(options.expert_share) {}
+
+void Cpu::configure(const Plan& plan) {
+  norm_epsilon = plan.norm_epsilon;
+  if (expert_share_ && plan.feed_forward.experts > 0)
+    experts.emplace(weights, kernels, *expert_share_, plan.feed_forward.experts_used);
+}
+
+std::vector<MlpWeights> Cpu::add_routed(std::span<const StoredMlp> stored) {
+  std::vector<MlpWeights> all;
+  for (const StoredMlp& one : stored)
+    all.push_back(experts ? experts->add(one)
+                          : MlpWeights{weights.add(one.gate), weights.add(one.up), weights.add(one.down)});
+  return all;
+}
+
+void Cpu::finish_loading() {
+  weights.load(kernels, pool);
+  if (experts) experts->finish_loading();
+}
 
 size_t Cpu::tiles_per_task(size_t tiles, size_t rows) const {
   // Several tasks for each thread let the others make up for a slow one. With many rows a task also

@@ -7,6 +7,7 @@
 
 #include "backend/cpu/activations.h"
 #include "backend/cpu/cpu_backend.h"
+#include "backend/cpu/expert_cache.h"
 #include "backend/cpu/weight_store.h"
 #include "base/thread_pool.h"
 #include "kernels/kernels.h"
@@ -34,7 +35,14 @@ class Cpu {
   const std::shared_ptr<ThreadPool> shared_pool;
   ThreadPool& pool;
   WeightStore weights;
+  std::optional<ExpertCache> experts;  // if they stay in their files
   float norm_epsilon = 0;
+
+  // Loading, as in Backend. reserve_scratch() returns only the bytes that it does not make as a Memory.
+  void configure(const Plan& plan);
+  std::vector<MlpWeights> add_routed(std::span<const StoredMlp> stored);
+  uint64_t reserve_scratch() { return experts ? experts->reserve_scratch() : 0; }
+  void finish_loading();
 
   // A matrix, and the column of the output at which its product starts.
   struct Projection {
@@ -67,6 +75,7 @@ class Cpu {
     const Projection* projection;
     Range rows, tiles;
   };
+  std::optional<double> expert_share_;
   std::vector<Task> tasks_;
 };
 

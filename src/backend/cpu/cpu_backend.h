@@ -17,6 +17,9 @@ struct CpuOptions {
   // IQ1 to IQ3 become plain codes at load: the same results, sooner, in more memory. An engine settles this
   // by its memory plan, unless it is given.
   std::optional<bool> resolve_codebooks;
+  // If given, the routed experts and the embedding table stay in their files, and this share of the experts,
+  // from 0 to 1, is kept in a cache.
+  std::optional<double> expert_share;
   std::shared_ptr<ThreadPool> pool;  // if not null, in place of `threads`
 };
 
@@ -24,6 +27,8 @@ struct CpuOptions {
 CpuOptions with_shared_threads(CpuOptions options);
 
 std::unique_ptr<Backend> make_cpu_backend(const CpuOptions& options = {});
+
+StateSizes cpu_state_sizes(const Plan& plan);
 
 // What this machine can do at best, with those threads and kernels.
 struct CpuLimits {

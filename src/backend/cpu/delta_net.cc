@@ -28,7 +28,7 @@ float softplus(float x) { return x > 20 ? x : std::log1p(std::exp(x)); }
 DeltaNet::DeltaNet(Cpu& cpu, const Plan& plan)
     : cpu_(cpu),
       shape_(plan.delta_net),
-      layers_(plan.delta_net_layers),
+      layers_(plan.delta_net_layers()),
       alpha_col_(shape_.channels()),
       beta_col_(alpha_col_ + round_up(shape_.value_heads, kTileRows)),
       gate_col_(input_floats(shape_)),
@@ -40,11 +40,11 @@ DeltaNet::DeltaNet(Cpu& cpu, const Plan& plan)
       drafts_(cpu.pool.size(), unit_floats(shape_)) {}
 
 size_t DeltaNet::recurrent_bytes(const Plan& plan) {
-  return plan.delta_net_layers * plan.delta_net.key_heads * unit_floats(plan.delta_net) * sizeof(float);
+  return plan.delta_net_layers() * plan.delta_net.key_heads * unit_floats(plan.delta_net) * sizeof(float);
 }
 
 size_t DeltaNet::journal_bytes_per_row(const Plan& plan) {
-  return plan.delta_net_layers * input_floats(plan.delta_net) * sizeof(float);
+  return plan.delta_net_layers() * input_floats(plan.delta_net) * sizeof(float);
 }
 
 float* DeltaNet::state_of(Buffer& recurrent, size_t slot, size_t key_head) const {

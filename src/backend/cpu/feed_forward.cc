@@ -2,7 +2,6 @@
 
 #include <array>
 #include <cmath>
-#include <limits>
 #include <numeric>
 
 namespace quoll {
@@ -21,20 +20,8 @@ FeedForward::FeedForward(Cpu& cpu, const Plan& plan)
       routed_inner_(plan.max_rows * shape_.experts_used, shape_.expert_width),
       ups_(cpu.pool.size() * kMaxOperands, kMaxTaskTiles * kTileRows) {}
 
-// The softmax over all experts, renormalised over the best few, is the softmax over those few.
-void FeedForward::choose(size_t row) {
-  float* scores = scores_.row(row);
-  const std::span chosen(&choices_[row * shape_.experts_used], shape_.experts_used);
-  for (Choice& choice : chosen) {
-    float* best = std::max_element(scores, scores + shape_.experts);
-    choice = {static_cast<size_t>(best - scores), *best};
-    *best = -std::numeric_limits<float>::infinity();
-  }
-  const float top = chosen[0].weight;
-  float total = 0;
-  for (Choice& choice : chosen) total += choice.weight = std::exp(choice.weight - top);
-  for (Choice& choice : chosen) choice.weight /= total;
-  common_uses_[row] = {row, 1 / (1 + std::exp(-scores[shared_gate_col_]))};
+std::span<const FeedForward::Use> FeedForward::uses_of(size_t expert) const {
+  return std::span(routed_uses_).subspan(starts_[expert], starts_[expert + 1] - starts_[expert]);
 }
 
 void FeedForward::sort_by_expert() {
@@ -50,15 +37,38 @@ void FeedForward::route(const RouterWeights& weights, size_t rows, const Activat
   cpu_.project(in, rows, {{weights.experts}, {weights.shared_gate, shared_gate_col_}}, scores_);
   choices_.resize(rows * shape_.experts_used);
   common_uses_.resize(rows);
-  cpu_.for_each_row(rows, [&](size_t row) { choose(row); });
+  cpu_.for_each_row(rows, [&](size_t row) {
+    choose_experts({scores_.row(row), shape_.experts},
+                   std::span(choices_).subspan(row * shape_.experts_used, shape_.experts_used));
+    common_uses_[row] = {row, 1 / (1 + std::exp(-scores_.row(row)[shared_gate_col_]))};
+  });
   sort_by_expert();
 }
 
+void FeedForward::assign(std::span<const Choice> choices) {
+  choices_.assign(choices.begin(), choices.end());
+  common_uses_.resize(choices.size() / shape_.experts_used);
+  sort_by_expert();
+}
+
+void FeedForward::list_wanted(std::span<const MlpWeights> routed) {
+  wanted_.clear();
+  for (size_t expert = 0; expert < routed.size(); ++expert)
+    if (!uses_of(expert).empty()) wanted_.push_back(routed[expert]);
+}
+
+void FeedForward::expect(const RouterWeights& weights, std::span<const MlpWeights> routed, size_t rows,
+                         const Activations& in) {
+  route(weights, rows, in);
+  list_wanted(routed);
+  cpu_.experts->expect(wanted_);
+}
+
 void FeedForward::add_groups(const MlpWeights& weights, std::span<const Use> uses, const Activations& inner,
-                             size_t first_inner) {
+                             size_t first_inner, bool is_present) {
   for (size_t first = 0; first < uses.size(); first += kMaxOperands)
     groups_.push_back({&weights, uses.subspan(first, std::min(kMaxOperands, uses.size() - first)), &inner,
-                       first_inner + first});
+                       first_inner + first, is_present});
 }
 
 // inner = silu(gate x) * up x, for some of its columns.
@@ -93,44 +103,81 @@ void FeedForward::narrow(const Group& group, Range tiles, const Activations& sum
                         {operands.data(), group.uses.size()}, Sink::kAdd);
 }
 
-void FeedForward::run_groups(const Activations& in, const Activations& sum) {
+// For widen(), over the groups whose weights are present, or over the others.
+void FeedForward::list_tasks(bool present) {
+  const auto tiles_of = [&](const Group& group) {
+    return group.is_present == present ? cpu_.weights[group.weights->gate].tiles() : 0;
+  };
   size_t all_tiles = 0;
-  for (const Group& group : groups_) all_tiles += cpu_.weights[group.weights->gate].tiles();
+  for (const Group& group : groups_) all_tiles += tiles_of(group);
   // Two tiles make one group of 8-bit activations.
   const size_t step =
       std::min(kMaxTaskTiles, round_up(cpu_.tiles_per_task(all_tiles / 2, common_uses_.size()), 2));
   tasks_.clear();
   for (const Group& group : groups_) {
-    const size_t tiles = cpu_.weights[group.weights->gate].tiles();
+    const size_t tiles = tiles_of(group);
     for (size_t tile = 0; tile < tiles; tile += step)
       tasks_.push_back({&group, {tile, std::min(step, tiles - tile)}});
   }
-  cpu_.pool.run(tasks_.size(), [&](size_t task, size_t thread) { widen(tasks_[task], thread, in); });
+}
 
-  // A task owns its columns of the sum for all networks, which fixes the order of the additions.
+// A task owns its columns of the sum for all networks, which fixes the order of the additions.
+void FeedForward::narrow_groups(const Activations& sum) {
   const size_t tiles = sum.cols() / kTileRows;
   const size_t parts = std::min(tiles, 4 * cpu_.pool.size());
   cpu_.pool.run(parts, [&](size_t part, size_t /*thread*/) {
     for (const Group& group : groups_) narrow(group, share(tiles, parts, part), sum);
   });
-  groups_.clear();
+}
+
+void FeedForward::run_groups(const Activations& in, const Activations& sum) {
+  list_tasks(true);
+  cpu_.pool.run(tasks_.size(), [&](size_t task, size_t thread) { widen(tasks_[task], thread, in); });
+  narrow_groups(sum);
+}
+
+// For experts that stay in their files. In each wave, the work on those that are present hides the reads.
+void FeedForward::run_waves(std::span<const MlpWeights> routed, const MlpWeights* shared,
+                            const Activations& in, const Activations& sum) {
+  ExpertCache& cache = *cpu_.experts;
+  list_wanted(routed);
+  cache.begin(wanted_, common_uses_.size() > kFewRows);
+  size_t expert = 0;
+  for (size_t left = wanted_.size(); left > 0; groups_.clear()) {
+    for (const bool is_present : cache.next_wave()) {
+      while (uses_of(expert).empty()) ++expert;
+      add_groups(routed[expert], uses_of(expert), routed_inner_, starts_[expert], is_present);
+      ++expert;
+      --left;
+    }
+    if (left == 0 && shared != nullptr) add_groups(*shared, common_uses_, common_inner_, 0);
+    list_tasks(true);
+    cpu_.pool.run(tasks_.size() + cache.unpack_tasks(cpu_.pool.size()), [&](size_t task, size_t thread) {
+      task < tasks_.size() ? widen(tasks_[task], thread, in) : cache.unpack(task - tasks_.size());
+    });
+    cache.settle();
+    list_tasks(false);
+    cpu_.pool.run(tasks_.size(), [&](size_t task, size_t thread) { widen(tasks_[task], thread, in); });
+    narrow_groups(sum);
+  }
 }
 
 void FeedForward::add_dense(const MlpWeights& weights, size_t rows, const Activations& in,
                             const Activations& sum) {
   common_uses_.resize(rows);
   for (size_t row = 0; row < rows; ++row) common_uses_[row] = {row, 1};
+  groups_.clear();
   add_groups(weights, common_uses_, common_inner_, 0);
   run_groups(in, sum);
 }
 
-void FeedForward::add_experts(std::span<const MlpWeights> routed, const MlpWeights& shared,
+void FeedForward::add_experts(std::span<const MlpWeights> routed, const MlpWeights* shared_or_null,
                               const Activations& in, const Activations& sum) {
+  groups_.clear();
+  if (cpu_.experts) return run_waves(routed, shared_or_null, in, sum);
   for (size_t expert = 0; expert < routed.size(); ++expert)
-    add_groups(routed[expert],
-               std::span(routed_uses_).subspan(starts_[expert], starts_[expert + 1] - starts_[expert]),
-               routed_inner_, starts_[expert]);
-  add_groups(shared, common_uses_, common_inner_, 0);
+    add_groups(routed[expert], uses_of(expert), routed_inner_, starts_[expert]);
+  if (shared_or_null != nullptr) add_groups(*shared_or_null, common_uses_, common_inner_, 0);
   run_groups(in, sum);
 }
 

@@ -5,6 +5,7 @@
 
 #include "backend/backend.h"
 #include "backend/cpu/cpu.h"
+#include "backend/routing.h"
 
 namespace quoll {
 
@@ -16,15 +17,20 @@ class FeedForward {
 
   void add_dense(const MlpWeights& weights, size_t rows, const Activations& in, const Activations& sum);
   void route(const RouterWeights& weights, size_t rows, const Activations& in);
-  void add_experts(std::span<const MlpWeights> routed, const MlpWeights& shared, const Activations& in,
-                   const Activations& sum);
+  void add_experts(std::span<const MlpWeights> routed, const MlpWeights* shared_or_null,
+                   const Activations& in, const Activations& sum);
+
+  // In place of route(): [row][experts_used]. A choice that names the number of experts is left out.
+  void assign(std::span<const Choice> choices);
+
+  // Starts to read the experts that route() would choose for these rows.
+  void expect(const RouterWeights& weights, std::span<const MlpWeights> routed, size_t rows,
+              const Activations& in);
+
+  // More rows than this choose so many experts that guessing or keeping them gains nothing.
+  static constexpr size_t kFewRows = 8;
 
  private:
-  struct Choice {
-    size_t expert;
-    float weight;
-  };
-
   // A row's pass through one network.
   struct Use {
     size_t row;
@@ -37,6 +43,7 @@ class FeedForward {
     std::span<const Use> uses;
     const Activations* inner;
     size_t first_inner;
+    bool is_present;  // else its weights are still being read
   };
 
   struct Task {
@@ -44,13 +51,18 @@ class FeedForward {
     Range tiles;
   };
 
-  void choose(size_t row);
+  std::span<const Use> uses_of(size_t expert) const;
   void sort_by_expert();
+  void list_wanted(std::span<const MlpWeights> routed);
   void add_groups(const MlpWeights& weights, std::span<const Use> uses, const Activations& inner,
-                  size_t first_inner);
+                  size_t first_inner, bool is_present = true);
   void widen(const Task& task, size_t thread, const Activations& in) const;
   void narrow(const Group& group, Range tiles, const Activations& sum) const;
+  void list_tasks(bool present);
+  void narrow_groups(const Activations& sum);
   void run_groups(const Activations& in, const Activations& sum);
+  void run_waves(std::span<const MlpWeights> routed, const MlpWeights* shared, const Activations& in,
+                 const Activations& sum);
 
   Cpu& cpu_;
   FeedForwardShape shape_;
@@ -60,7 +72,8 @@ class FeedForward {
   Activations ups_;              // one task's worth for each thread
   std::vector<Choice> choices_;  // [row][experts_used]
   std::vector<Use> common_uses_, routed_uses_;
-  std::vector<size_t> starts_;  // of each expert's uses, and their end
+  std::vector<size_t> starts_;      // of each expert's uses, and their end
+  std::vector<MlpWeights> wanted_;  // those with uses
   std::vector<Group> groups_;
   std::vector<Task> tasks_;
 };

@@ -25,6 +25,13 @@ bool is_widened_bf16(const StoredMatrix& matrix) {
 
 }  // namespace
 
+void repack_tiles(const Kernels& kernels, const StoredMatrix& source, const StoredBytes& bytes,
+                  const PackedMatrix& matrix, size_t first_tile, size_t tiles) {
+  for (size_t i = 0; i < tiles; ++i)
+    kernels.repack(source.encoding, source.encoding.advance(bytes, i * kTileRows * source.cols),
+                   std::min(kTileRows, source.rows - (first_tile + i) * kTileRows), matrix, first_tile + i);
+}
+
 Encoding WeightStore::held_as(const StoredMatrix& matrix) const {
   if (resolve_codebooks_ && matrix.encoding.family == Family::kCodebook) return matrix.encoding.resolved();
   return is_widened_bf16(matrix) ? kBF16Encoding : matrix.encoding;
@@ -33,7 +40,14 @@ Encoding WeightStore::held_as(const StoredMatrix& matrix) const {
 MatrixId WeightStore::add(const StoredMatrix& matrix) {
   sources_.push_back(matrix);
   matrices_.push_back({held_as(matrix), matrix.rows, matrix.cols});
+  unread_.push_back(false);
   return static_cast<MatrixId>(matrices_.size() - 1);
+}
+
+MatrixId WeightStore::add_unread(const StoredMatrix& matrix) {
+  const MatrixId id = add(matrix);
+  unread_.back() = true;
+  return id;
 }
 
 VectorId WeightStore::add(std::vector<float> values) {
@@ -42,9 +56,9 @@ VectorId WeightStore::add(std::vector<float> values) {
 }
 
 void WeightStore::load(const Kernels& kernels, ThreadPool& pool) {
-  const auto footprint = [](const PackedMatrix& matrix) { return round_up(matrix.bytes(), 64); };
   size_t total = 0;
-  for (const PackedMatrix& matrix : matrices_) total += footprint(matrix);
+  for (size_t index = 0; index < matrices_.size(); ++index)
+    if (!unread_[index]) total += footprint(matrices_[index]);
   memory_ = Memory(total, Memory::Pages::kHuge);
 
   struct Piece {
@@ -53,6 +67,7 @@ void WeightStore::load(const Kernels& kernels, ThreadPool& pool) {
   std::vector<Piece> pieces;
   uint8_t* next = memory_.data();
   for (size_t index = 0; index < matrices_.size(); ++index) {
+    if (unread_[index]) continue;
     PackedMatrix& matrix = matrices_[index];
     matrix.data = next;
     next += footprint(matrix);
@@ -65,11 +80,8 @@ void WeightStore::load(const Kernels& kernels, ThreadPool& pool) {
     const StoredMatrix& source = sources_[piece.matrix];
     const size_t first_row = piece.first_tile * kTileRows;
     const size_t rows = std::min(piece.tiles * kTileRows, source.rows - first_row);
-    const StoredBytes bytes = source.slice(first_row, rows).read(buffer);
-    for (size_t row = 0; row < rows; row += kTileRows)
-      kernels.repack(source.encoding, source.encoding.advance(bytes, row * source.cols),
-                     std::min(kTileRows, rows - row), matrices_[piece.matrix],
-                     piece.first_tile + row / kTileRows);
+    repack_tiles(kernels, source, source.slice(first_row, rows).read(buffer), matrices_[piece.matrix],
+                 piece.first_tile, piece.tiles);
   };
   // Threads work far apart, or they would wait for each other to fault the same huge page in.
   const size_t per_task = std::clamp<size_t>(pieces.size() / (8 * pool.size()), 1, 128);
@@ -78,7 +90,7 @@ void WeightStore::load(const Kernels& kernels, ThreadPool& pool) {
     for (size_t i = task * per_task; i < std::min((task + 1) * per_task, pieces.size()); ++i)
       load_piece(pieces[i], buffers[thread]);
   });
-  sources_ = {};
+  if (std::ranges::count(unread_, true) == 0) sources_ = std::vector<StoredMatrix>();
 }
 
 }  // namespace quoll

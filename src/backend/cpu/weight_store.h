@@ -10,6 +10,13 @@
 
 namespace quoll {
 
+// What a matrix takes among others, so that each starts a cache line.
+inline size_t footprint(const PackedMatrix& matrix) { return round_up(matrix.bytes(), 64); }
+
+// Writes some tiles of `matrix`. `bytes` are those of their rows in `source`.
+void repack_tiles(const Kernels& kernels, const StoredMatrix& source, const StoredBytes& bytes,
+                  const PackedMatrix& matrix, size_t first_tile, size_t tiles);
+
 // A model's weights in the kernels' layout, in one block of memory.
 class WeightStore {
  public:
@@ -18,9 +25,15 @@ class WeightStore {
   // Only notes the matrix; load() reads all of them.
   MatrixId add(const StoredMatrix& matrix);
   VectorId add(std::vector<float> values);
+
+  // A matrix that load() leaves in its file. It can be multiplied only while it is lent some memory.
+  MatrixId add_unread(const StoredMatrix& matrix);
+  void lend(MatrixId id, uint8_t* memory) { matrices_[static_cast<size_t>(id)].data = memory; }
+
   void load(const Kernels& kernels, ThreadPool& pool);
 
-  const StoredMatrix& source(MatrixId id) const { return sources_[static_cast<size_t>(id)]; }  // until load()
+  // Until load(), or for good if any matrix is unread.
+  const StoredMatrix& source(MatrixId id) const { return sources_[static_cast<size_t>(id)]; }
   const PackedMatrix& operator[](MatrixId id) const { return matrices_[static_cast<size_t>(id)]; }
   const float* operator[](VectorId id) const { return vectors_[static_cast<size_t>(id)].data(); }
 
@@ -30,6 +43,7 @@ class WeightStore {
   bool resolve_codebooks_;
   std::vector<StoredMatrix> sources_;
   std::vector<PackedMatrix> matrices_;
+  std::vector<bool> unread_;
   std::vector<std::vector<float>> vectors_;
   Memory memory_;
 };

@@ -11,7 +11,7 @@ namespace quoll::flags {
 
 constexpr unsigned kServing = kServe;  // the commands that take a whole launch line
 constexpr unsigned kGenerating = kServe | kChat;
-constexpr unsigned kComputing = kGenerating | kBench | kPerplexity | kPlan;
+constexpr unsigned kComputing = kGenerating | kBench | kPerplexity | kPlan | kCheckGpu;
 constexpr unsigned kEveryCommand = ~0U;
 
 using Groups = std::vector<FlagGroup>;
@@ -26,6 +26,7 @@ Groups replies_flags();
 Groups sampling_flags();
 Groups memory_flags();
 Groups computation_flags();
+Groups gpu_flags();
 Groups speculation_flags();
 Groups command_flags();
 Groups llama_server_flags();

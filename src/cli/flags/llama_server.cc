@@ -35,20 +35,15 @@ FlagGroup models() {
 
 FlagGroup hardware() {
   ForeignGroup group(kLlama, "llama-server: hardware");
-  group.honour({"--list-devices", ""}, "Print the devices that Quoll computes on.",
-               [](O o, V v) { o.list_devices = v.boolean(); });
-  group.ignore("Quoll computes on this machine's CPU",
-               {"-ngl --gpu-layers --n-gpu-layers N", "-dev --device LIST", "-sm --split-mode MODE",
-                "-ts --tensor-split LIST", "-mg --main-gpu N", "--rpc LIST", "-cmoe --cpu-moe",
-                "-ncmoe --n-cpu-moe N", "-ot --override-tensor LIST", "--moe-cache-mib MIB",
-                "-kvo -nkvo --kv-offload", "--op-offload", "-bs --backend-sampling"});
+  group.ignore("Quoll uses one GPU of this machine, which --device names",
+               {"-sm --split-mode MODE", "-ts --tensor-split LIST", "-mg --main-gpu N", "--rpc LIST"});
+  group.ignore("Quoll places its work by --fit, -ngl and --n-cpu-moe",
+               {"-ot --override-tensor LIST", "-kvo -nkvo --kv-offload", "--op-offload", "-bs --backend-sampling"});
   group.ignore("prompts and replies share the threads of --threads", {"-tb --threads-batch N"});
   group.ignore("the system places Quoll's threads, so use taskset, nice or numactl",
                {"-C --cpu-mask MASK", "-Cr --cpu-range RANGE", "--cpu-strict N", "--prio N", "--numa MODE",
                 "-Cb --cpu-mask-batch MASK", "-Crb --cpu-range-batch RANGE", "--cpu-strict-batch N", "--prio-batch N"});
   group.ignore("idle threads spin briefly and then sleep", {"--poll N", "--poll-batch N"});
-  group.ignore("Quoll always fits itself to memory, which --memory-limit caps",
-               {"-fit --fit [MODE]", "-fitt --fit-target MIB", "-fitc --fit-ctx TOKENS"});
   return group.take();
 }
 

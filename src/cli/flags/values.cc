@@ -1,6 +1,7 @@
 #include "cli/flags/values.h"
 
 #include <algorithm>
+#include <cmath>
 #include <cstdlib>
 
 #include "base/error.h"
@@ -35,6 +36,23 @@ double number(const Value& value, double least, double most) {
   if (text.empty() || *end != '\0' || !(number >= least && number <= most))
     refuse(value, fmt::format("a number from {:g} to {:g}", least, most));
   return number;
+}
+
+uint64_t size(const Value& value) {
+  const std::string text = ascii_lowercase(trimmed(value.text));
+  const size_t digits = std::min(text.find_first_not_of("0123456789."), text.size());
+  const std::string number = text.substr(0, digits);
+  const std::string_view unit = digits == text.size() ? "m" : trimmed(std::string_view(text).substr(digits));
+  const size_t power = std::string_view("bkmgt").find(unit.front());
+  const std::string_view ending = unit.substr(1);
+
+  char* end = nullptr;
+  const double bytes = std::strtod(number.c_str(), &end) * std::pow(ending == "b" ? 1000 : 1024, power);
+  const bool is_unit =
+      power != std::string_view::npos && (ending.empty() || (power > 0 && (ending == "b" || ending == "ib")));
+  if (number.empty() || *end != '\0' || !is_unit || !(bytes < 1e18))
+    refuse(value, "a size such as 512M or 12G, or a number of MiB");
+  return static_cast<uint64_t>(bytes);
 }
 
 const std::string& nonempty(const Value& value) {

@@ -25,6 +25,11 @@ size_t count(const Value& value, int64_t least, int64_t most);
 std::optional<size_t> count_or_default(const Value& value, int64_t least_meant, int64_t most);
 
 double number(const Value& value, double least, double most);
+
+// "12G" and "12GiB" are binary, as for Docker and systemd, and "12GB" is decimal. llama-server's
+// --cache-ram has no unit and counts MiB.
+uint64_t size(const Value& value);
+
 const std::string& nonempty(const Value& value);
 
 // The items between separators, trimmed, without the empty ones.

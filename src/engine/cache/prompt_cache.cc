@@ -61,12 +61,14 @@ std::future<std::optional<Sequence>> PromptCache::fetch(std::span<const Token> p
     pages.resize(std::min(pages.size(), std::min(nearest.common, length) / kPageTokens));
   }
   const size_t known_pages = pages.size();
-  const auto take = [&](uint64_t bytes) { return model_.buffers().take(bytes, BufferPool::Contents::kAny); };
+  const auto take = [&](Holds holds, uint64_t bytes) {
+    return model_.buffers().take(holds, bytes, BufferPool::Contents::kAny);
+  };
   const ModelCosts& costs = model_.costs();
   while (costs.kv_bytes_per_token > 0 && pages.size() < ceil_div(length, kPageTokens))
-    pages.push_back(take(costs.kv_bytes_per_token * kPageTokens));
+    pages.push_back(take(Holds::kPage, costs.kv_bytes_per_token * kPageTokens));
   Sequence sequence(length, std::move(pages),
-                    costs.recurrent_bytes > 0 ? take(costs.recurrent_bytes) : nullptr);
+                    costs.recurrent_bytes > 0 ? take(Holds::kState, costs.recurrent_bytes) : nullptr);
   return disk_->read(prompt.first(length), std::move(sequence), known_pages);
 }
 

@@ -85,13 +85,14 @@ class Writer {
 };
 
 constexpr size_t kHeads = 4, kKvHeads = 2, kHeadDim = 32;
-constexpr size_t kKeyHeads = 2, kValueHeads = 6, kStateDim = 16, kTaps = 4;
+constexpr size_t kKeyHeads = 2, kValueHeads = 6, kTaps = 4;
 constexpr size_t kExperts = 6, kExpertWidth = 64;
 
 struct Recipe {
   std::string architecture;
   size_t hidden, width, layers;
   Type wide, narrow;  // for rows of `hidden` weights, and for the others
+  size_t state_dim = 16;
 };
 
 void write_keys(Writer& out, const Recipe& recipe, size_t mtp_layers) {
@@ -110,8 +111,8 @@ void write_keys(Writer& out, const Recipe& recipe, size_t mtp_layers) {
                                                   {"rope.dimension_count", kHeadDim / 2},
                                                   {"ssm.group_count", kKeyHeads},
                                                   {"ssm.time_step_rank", kValueHeads},
-                                                  {"ssm.state_size", kStateDim},
-                                                  {"ssm.inner_size", kValueHeads * kStateDim},
+                                                  {"ssm.state_size", recipe.state_dim},
+                                                  {"ssm.inner_size", kValueHeads * recipe.state_dim},
                                                   {"ssm.conv_kernel", kTaps},
                                                   {"expert_count", kExperts},
                                                   {"expert_used_count", 3},
@@ -130,16 +131,16 @@ void write_attention(Writer& out, const Recipe& recipe, const std::string& in, b
 }
 
 void write_delta_net(Writer& out, const Recipe& recipe, const std::string& in) {
-  const size_t channels = (2 * kKeyHeads + kValueHeads) * kStateDim;
+  const size_t channels = (2 * kKeyHeads + kValueHeads) * recipe.state_dim;
   out.matrix(in + "attn_qkv", recipe.wide, {channels, recipe.hidden});
-  out.matrix(in + "attn_gate", recipe.wide, {kValueHeads * kStateDim, recipe.hidden});
+  out.matrix(in + "attn_gate", recipe.wide, {kValueHeads * recipe.state_dim, recipe.hidden});
   for (const char* name : {"ssm_alpha", "ssm_beta"})
     out.matrix(in + name, kF32, {kValueHeads, recipe.hidden});
   out.matrix(in + "ssm_conv1d", kF32, {channels, kTaps});
-  out.matrix(in + "ssm_out", recipe.narrow, {recipe.hidden, kValueHeads * kStateDim});
+  out.matrix(in + "ssm_out", recipe.narrow, {recipe.hidden, kValueHeads * recipe.state_dim});
   out.vector(in + "ssm_a", kValueHeads, -0.26F);
   out.vector(in + "ssm_dt.bias", kValueHeads, -2);
-  out.vector(in + "ssm_norm.weight", kStateDim, 1);
+  out.vector(in + "ssm_norm.weight", recipe.state_dim, 1);
 }
 
 void write_feed_forward(Writer& out, const Recipe& recipe, const std::string& in, bool experts) {
@@ -148,19 +149,22 @@ void write_feed_forward(Writer& out, const Recipe& recipe, const std::string& in
     out.matrix(in + name + suffix, recipe.wide, {recipe.width, recipe.hidden});
   out.matrix(in + "ffn_down" + suffix, recipe.narrow, {recipe.hidden, recipe.width});
   if (!experts) return;
+  const bool exact = recipe.wide == kF32;
   out.matrix(in + "ffn_gate_inp", kF32, {kExperts, recipe.hidden});
   out.matrix(in + "ffn_gate_inp_shexp", kF32, {recipe.hidden});
-  out.matrix(in + "ffn_gate_exps", kQ4_K, {kExperts, kExpertWidth, recipe.hidden});
-  out.matrix(in + "ffn_up_exps", kIq2S, {kExperts, kExpertWidth, recipe.hidden});
-  out.matrix(in + "ffn_down_exps", kQ5_0, {kExperts, recipe.hidden, kExpertWidth});
+  out.matrix(in + "ffn_gate_exps", exact ? kF32 : kQ4_K, {kExperts, kExpertWidth, recipe.hidden});
+  out.matrix(in + "ffn_up_exps", exact ? kF32 : kIq2S, {kExperts, kExpertWidth, recipe.hidden});
+  out.matrix(in + "ffn_down_exps", exact ? kF32 : kQ5_0, {kExperts, recipe.hidden, kExpertWidth});
 }
 
 }  // namespace
 
 Checkpoint tiny_checkpoint(TinyKind kind, size_t vocabulary, bool mtp) {
-  const Recipe recipe = kind == TinyKind::kMoe     ? Recipe{"qwen35moe", 256, 96, 4, kQ6_K, kQ8_0}
-                        : kind == TinyKind::kDense ? Recipe{"qwen35", 48, 70, 4, kBF16, kF16}
-                                                   : Recipe{"llama", 64, 96, 2, kQ8_0, kF32};
+  const Recipe recipes[] = {{"qwen35moe", 256, 96, 4, kQ6_K, kQ8_0},
+                            {"qwen35", 48, 70, 4, kBF16, kF16},
+                            {"llama", 64, 96, 2, kQ8_0, kF32},
+                            {"qwen35moe", 64, 96, 4, kF32, kF32, 32}};
+  const Recipe& recipe = recipes[static_cast<size_t>(kind)];
   const bool hybrid = kind != TinyKind::kPlain;
   Writer out;
   write_keys(out, recipe, mtp ? 1 : 0);
@@ -177,7 +181,7 @@ Checkpoint tiny_checkpoint(TinyKind kind, size_t vocabulary, bool mtp) {
       write_delta_net(out, recipe, in);
     else
       write_attention(out, recipe, in, hybrid);
-    write_feed_forward(out, recipe, in, kind == TinyKind::kMoe);
+    write_feed_forward(out, recipe, in, recipe.architecture == "qwen35moe");
     if (layer < recipe.layers) continue;
     out.matrix(in + "nextn.eh_proj", recipe.wide, {recipe.hidden, 2 * recipe.hidden});
     for (const char* name : {"enorm", "hnorm", "shared_head_norm"})

@@ -7,13 +7,16 @@
 namespace quoll::test {
 
 enum class TinyKind {
-  kMoe,    // three DeltaNet layers and one of attention, with a mixture of quantised types
-  kDense,  // the same layers in float types, with widths that fill no whole panel
-  kPlain,  // attention only, as SmolLM2
+  kMoe,       // three DeltaNet layers and one of attention, with a mixture of quantised types
+  kDense,     // the same layers in float types, with widths that fill no whole panel
+  kPlain,     // attention only, as SmolLM2
+  kExactMoe,  // as kMoe in F32, so that other arithmetic picks the same experts; with heads that any GPU
+              // takes
 };
 
 inline std::ostream& operator<<(std::ostream& out, TinyKind kind) {
-  return out << (kind == TinyKind::kMoe ? "moe" : kind == TinyKind::kDense ? "dense" : "plain");
+  constexpr const char* kNames[] = {"moe", "dense", "plain", "exact moe"};
+  return out << kNames[static_cast<size_t>(kind)];
 }
 
 constexpr size_t kTinyVocabulary = 100;

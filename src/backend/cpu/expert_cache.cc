@@ -1,0 +1,160 @@
+#include "backend/cpu/expert_cache.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "backend/cpu/cpu.h"
+
+namespace quoll {
+namespace {
+
+constexpr size_t kMatrices = 3;  // of an expert
+
+// Waves that may be read before they are needed. The buffers hold one more, for what nobody foresaw.
+constexpr size_t kWavesAhead = 2;
+
+}  // namespace
+
+ExpertCache::ExpertCache(WeightStore& weights, const Kernels& kernels, double share, size_t wave)
+    : weights_(weights), kernels_(kernels), share_(share), wave_(wave) {}
+
+MlpWeights ExpertCache::add(const StoredMlp& expert) {
+  const std::array matrices = {weights_.add_unread(expert.gate), weights_.add_unread(expert.up),
+                               weights_.add_unread(expert.down)};
+  size_t bytes = 0;
+  for (const MatrixId matrix : matrices) {
+    bytes += footprint(weights_[matrix]);
+    largest_read_ = std::max(largest_read_, weights_.source(matrix).uncached_room());
+  }
+  Shelf& shelf = shelves_[bytes];
+  ++shelf.experts;
+  experts_.emplace(matrices[0], Expert{matrices, &shelf});
+  return {matrices[0], matrices[1], matrices[2]};
+}
+
+uint64_t ExpertCache::reserve_scratch() {
+  reads_.emplace((kWavesAhead + 1) * wave_ * kMatrices, largest_read_);
+  uint64_t least = 0;
+  for (const auto& [bytes, shelf] : shelves_) least += bytes * least_slots(shelf);
+  return least;
+}
+
+void ExpertCache::finish_loading() {
+  const auto slots_of = [&](const Shelf& shelf) {
+    return std::min(shelf.experts,
+                    least_slots(shelf) + static_cast<size_t>(share_ * static_cast<double>(shelf.experts)));
+  };
+  size_t total = 0;
+  for (const auto& [bytes, shelf] : shelves_) total += bytes * slots_of(shelf);
+  memory_ = Memory(total, Memory::Pages::kHuge);
+  uint8_t* next = memory_.data();
+  for (auto& [bytes, shelf] : shelves_)
+    for (size_t i = 0; i < slots_of(shelf); ++i, next += bytes) shelf.slots.push_front({next});
+}
+
+void ExpertCache::touch(const Expert& expert) {
+  std::list<Slot>& slots = expert.shelf->slots;
+  if (expert.slot) slots.splice(slots.begin(), slots, *expert.slot);
+}
+
+bool ExpertCache::is_part_of(const StoredMatrix& matrix, const Expert& expert) const {
+  return std::ranges::any_of(expert.matrices, [&](MatrixId id) { return &weights_.source(id) == &matrix; });
+}
+
+void ExpertCache::start_reading(const Expert& expert) {
+  for (const MatrixId matrix : expert.matrices) reads_->start(weights_.source(matrix));
+}
+
+void ExpertCache::read_ahead() {
+  for (ahead_ = std::max(ahead_, taken_); ahead_ < wanted_.size(); ++ahead_) {
+    if (wanted_[ahead_]->slot) continue;
+    if (reads_->held() + kMatrices > kWavesAhead * wave_ * kMatrices) return;
+    start_reading(*wanted_[ahead_]);
+  }
+}
+
+void ExpertCache::expect(std::span<const MlpWeights> experts) {
+  reads_->release_if([](const StoredMatrix& /*matrix*/) { return true; });
+  wanted_.clear();
+  for (const MlpWeights& expert : experts) wanted_.push_back(&experts_.at(expert.gate));
+  taken_ = ahead_ = 0;
+  read_ahead();
+  arrivals_.clear();
+}
+
+void ExpertCache::begin(std::span<const MlpWeights> experts, bool is_sweep) {
+  const bool was_cut_short = !arrivals_.empty();  // by a failed read, which is to be tried afresh
+  wanted_.clear();
+  for (const MlpWeights& expert : experts) wanted_.push_back(&experts_.at(expert.gate));
+  reads_->release_if([&](const StoredMatrix& matrix) {
+    return was_cut_short ||
+           std::ranges::none_of(wanted_, [&](const Expert* expert) { return is_part_of(matrix, *expert); });
+  });
+  for (const Expert* expert : wanted_) touch(*expert);
+  is_sweep_ = is_sweep;
+  taken_ = ahead_ = 0;
+}
+
+// The slot counts as empty until settle(), so a failed read leaves nothing wrong behind.
+void ExpertCache::make_room(Expert& expert) {
+  std::list<Slot>& slots = expert.shelf->slots;
+  slots.splice(slots.begin(), slots, std::prev(slots.end()));
+  Slot& slot = slots.front();
+  arrivals_.push_back({&expert, slots.begin(), is_sweep_ && slot.holder != nullptr});
+  if (slot.holder != nullptr) std::exchange(slot.holder, nullptr)->slot.reset();
+  uint8_t* next = slot.memory;
+  for (const MatrixId matrix : expert.matrices) {
+    weights_.lend(matrix, next);
+    next += footprint(weights_[matrix]);
+  }
+}
+
+const std::vector<bool>& ExpertCache::next_wave() {
+  present_.clear();
+  arrivals_.clear();
+  for (; taken_ < wanted_.size(); ++taken_) {
+    Expert& expert = *wanted_[taken_];
+    if (present_.size() >= expert.shelf->slots.size() || (!expert.slot && arrivals_.size() == wave_)) break;
+    present_.push_back(expert.slot.has_value());
+    ++(expert.slot ? hits_ : misses_);
+    touch(expert);
+    if (expert.slot) continue;
+    make_room(expert);
+    start_reading(expert);
+  }
+  read_ahead();
+  return present_;
+}
+
+size_t ExpertCache::unpack_tasks(size_t threads) {
+  const size_t matrices = arrivals_.size() * kMatrices;
+  parts_ = matrices == 0 ? 1 : ceil_div(2 * threads, matrices);
+  return matrices * parts_;
+}
+
+void ExpertCache::unpack(size_t task) {
+  const size_t index = task / parts_;
+  const MatrixId id = arrivals_[index / kMatrices].expert->matrices[index % kMatrices];
+  const StoredMatrix& source = weights_.source(id);
+  const Range tiles = share(weights_[id].tiles(), parts_, task % parts_);
+  const StoredBytes bytes =
+      source.encoding.advance(reads_->wait(source), tiles.first * kTileRows * source.cols);
+  repack_tiles(kernels_, source, bytes, weights_[id], tiles.first, tiles.count);
+}
+
+void ExpertCache::settle() {
+  for (const auto& [expert, slot, is_passing] : arrivals_) {
+    slot->holder = expert;
+    expert->slot = slot;
+    std::list<Slot>& slots = expert->shelf->slots;
+    if (is_passing) slots.splice(slots.end(), slots, slot);
+  }
+  reads_->release_if([&](const StoredMatrix& matrix) {
+    return std::ranges::any_of(arrivals_,
+                               [&](const Arrival& one) { return is_part_of(matrix, *one.expert); });
+  });
+  arrivals_.clear();
+  read_ahead();
+}
+
+}  // namespace quoll

@@ -1,0 +1,278 @@
+#include <fmt/core.h>
+
+#include <optional>
+
+#include "backend/ggml/attention.h"
+#include "backend/ggml/delta_net.h"
+#include "backend/ggml/feed_forward.h"
+#include "backend/ggml/mtp_input.h"
+#include "backend/ggml/split_experts.h"
+#include "backend/gpu/conversion.h"
+
+namespace quoll::ggml {
+namespace {
+
+// Records the operations of a pass. They run at finish(), or earlier where the CPU needs their results.
+class GgmlBackend final : public Backend {
+ public:
+  GgmlBackend(Device device, const GpuRoom& room, const CpuOptions& cpu)
+      : device_(std::move(device)), room_(room), cpu_(with_shared_threads(cpu)) {}
+
+  std::string description() const override {
+    return fmt::format("{} ({}), ggml {}{}", device_.name, device_.description, ggml_version(),
+                       split_ ? ", with experts on the CPU" : "");
+  }
+
+  std::string arithmetic() const override {
+    return fmt::format("ggml {} {}", ggml_version(), device_.description);
+  }
+
+  ExpertTraffic traffic() const override { return split_ ? split_->traffic() : ExpertTraffic(); }
+
+  void enter_layer(size_t index) override { layer_ = index; }
+
+  StateSizes configure(const Plan& plan) override {
+    open_library();
+    gpu_ = std::make_unique<Gpu>(device_, room_, plan, cpu_.pool->size());
+    const StateSizes sizes = gpu_state_sizes(plan);
+    if (plan.attention_layers() > 0) attention_ = std::make_unique<Attention>(*gpu_);
+    if (sizes.recurrent_bytes > 0) states_ = std::make_unique<States>(*gpu_);
+    if (plan.delta_net_layers() > 0) delta_net_ = std::make_unique<DeltaNet>(*gpu_, *states_);
+    if (plan.mtp) mtp_input_ = std::make_unique<MtpInput>(*gpu_, *states_);
+    if (plan.feed_forward.experts > 0 && room_.host_expert_layers > 0)
+      split_ = std::make_unique<SplitExperts>(*gpu_, cpu_);
+    embedded_ = gpu_->memory.floats({plan.hidden, plan.max_rows});
+    for (Output* output : {&logits_, &hidden_}) {
+      output->rows = gpu_->memory.add(GGML_TYPE_I32, {plan.max_output_rows});
+      output->tensor =
+          gpu_->memory.floats({output == &logits_ ? plan.vocabulary : plan.hidden, plan.max_output_rows});
+    }
+    return sizes;
+  }
+
+  MatrixId add_matrix(const StoredMatrix& matrix) override { return gpu_->weights.add(matrix); }
+
+  MatrixId add_embedding(const StoredMatrix& table, bool is_also_head) override {
+    return is_also_head ? add_matrix(table) : *(unread_table_ = gpu_->weights.add_unread(table));
+  }
+
+  std::vector<MlpWeights> add_routed(std::span<const StoredMlp> experts) override {
+    Weights& weights = gpu_->weights;
+    std::vector<MlpWeights> routed;
+    for (const StoredMlp& one : experts)
+      routed.push_back(
+          {weights.add_unread(one.gate), weights.add_unread(one.up), weights.add_unread(one.down)});
+    if (layer_ < room_.host_expert_layers)
+      split_->add_layer(routed, experts);
+    else
+      stacks_[routed.front().gate] = weights.add_stack(experts, experts.size());
+    return routed;
+  }
+
+  VectorId add_vector(std::vector<float> values) override {
+    const size_t count = values.size();
+    return gpu_->weights.add(std::move(values), {count});
+  }
+
+  VectorId add_convolution(std::vector<float> taps) override {
+    return gpu_->weights.add(std::move(taps), {plan().delta_net.taps, plan().delta_net.channels()});
+  }
+
+  uint64_t add_cheap_head(MatrixId /*head*/) override { return 0; }
+
+  RowsId add_rows() override {
+    homes_.push_back(gpu_->memory.floats({plan().hidden, plan().max_rows}));
+    return static_cast<RowsId>(homes_.size() - 1);
+  }
+
+  uint64_t reserve_scratch() override { return GpuScratch(plan(), room_).on_device(); }
+
+  void finish_loading() override {
+    gpu_->memory.allocate(runner().backend(), GGML_BACKEND_BUFFER_USAGE_ANY, "the context");
+    runner().reserve(GpuScratch(plan(), room_), homes_);
+    gpu_->weights.load(runner().backend(), *cpu_.pool);
+    if (split_) split_->finish_loading();
+  }
+
+  uint64_t bytes_of(MatrixId matrix) const override {
+    return matrix == unread_table_ ? 0 : gpu_bytes(gpu_->weights.source(matrix));
+  }
+
+  std::unique_ptr<Buffer> allocate(Holds /*holds*/, size_t bytes) override {
+    return std::make_unique<MirroredBuffer>(bytes, gpu_->mutex);
+  }
+
+  void begin(const Batch& batch) override {
+    runner().wait();
+    gpu_->batch = &batch;
+    Runner::Key shape = {batch.runs.size()};
+    for (const Run& run : batch.runs)
+      shape.insert(shape.end(), {run.rows, run.provisional, run.hidden_before.size()});
+    if (attention_) attention_->begin(shape);
+    if (states_) states_->begin(shape);
+    runner().begin(std::move(shape), gpu_->rows());
+    has_head_ = has_embedded_ = false;
+  }
+
+  // The table stays in its file. A pass has one table and one set of tokens, however often it asks.
+  void embed(MatrixId table, RowsId out) override {
+    const Batch& batch = *gpu_->batch;
+    if (!std::exchange(has_embedded_, true)) {
+      std::vector<float> rows(gpu_->rows() * plan().hidden);
+      cpu_.pool->run(gpu_->rows(), [&](size_t row, size_t /*thread*/) {
+        if (batch.embeddings[row].empty())
+          gpu_->weights.source(table).read_row(static_cast<size_t>(batch.tokens[row]),
+                                               &rows[row * plan().hidden]);
+        else
+          std::ranges::copy(batch.embeddings[row], &rows[row * plan().hidden]);
+      });
+      upload(embedded_, std::span(rows));
+    }
+    runner().record(
+        "embed",
+        [=, this](Graph& graph) {
+          graph.set(out, graph.first(embedded_, {plan().hidden, gpu_->rows()}));
+        },
+        out);
+  }
+
+  void rms_norm(RowsId in, VectorId weight, RowsId out) override {
+    runner().record(
+        "norm", [=, this](Graph& graph) { graph.set(out, gpu_->norm(graph, graph.get(in), weight)); }, in,
+        weight, out);
+  }
+
+  void add_attention(const AttentionWeights& weights, RowsId in, RowsId sum) override {
+    attention_->add(weights, in, sum);
+  }
+  void add_delta_net(const DeltaNetWeights& weights, RowsId in, RowsId sum) override {
+    delta_net_->add(weights, in, sum);
+  }
+
+  void add_mlp(const MlpWeights& weights, RowsId in, RowsId sum) override {
+    runner().record(
+        "mlp",
+        [=, this](Graph& graph) { graph.add_to(sum, dense_network(graph, *gpu_, weights, graph.get(in))); },
+        weights.gate, in, sum);
+  }
+
+  void route(const RouterWeights& weights, RowsId /*in*/) override { router_ = weights; }
+
+  void add_experts(std::span<const MlpWeights> routed, const MlpWeights& shared, RowsId in,
+                   RowsId sum) override {
+    const auto found = stacks_.find(routed.front().gate);
+    if (found == stacks_.end()) return split_->add(routed, router_, shared, in, sum);
+    const auto build = [=, this, stack = found->second, router = router_](Graph& graph) {
+      graph.add_to(sum, routed_experts(graph, *gpu_, stack, router, graph.get(in)));
+      graph.add_to(sum, shared_expert(graph, *gpu_, shared, router, graph.get(in)));
+    };
+    runner().record("experts", build, shared.gate, in, sum);
+  }
+
+  void head(MatrixId weights, RowsId in) override {
+    has_head_ = true;
+    const size_t logits = logits_.choose(gpu_->batch->logit_rows);
+    const size_t hidden = hidden_.choose(gpu_->batch->hidden_rows);
+    const auto build = [=, this](Graph& graph) {
+      const auto rows = [&](const Output& output, size_t count) {
+        return ggml_get_rows(graph, graph.get(in), graph.first(output.rows, {count}));
+      };
+      if (logits > 0)
+        graph.store(gpu_->times(graph, weights, rows(logits_, logits)),
+                    graph.first(logits_.tensor, {plan().vocabulary, logits}));
+      if (hidden > 0)
+        graph.store(rows(hidden_, hidden), graph.first(hidden_.tensor, {plan().hidden, hidden}));
+    };
+    runner().record("head", build, weights, in, logits, hidden);
+  }
+
+  void finish() override {
+    runner().start(Runner::Then::kEnd);
+    runner().wait();
+    if (states_) states_->finish();
+    if (!std::exchange(has_head_, false)) return;
+    for (Output* output : {&logits_, &hidden_}) download(output->tensor, std::span(output->values));
+  }
+
+  void read_rows(RowsId rows, std::span<float> out) override {
+    runner().start(Runner::Then::kMore);
+    runner().wait();
+    download(homes_[static_cast<size_t>(rows)], out);
+  }
+
+  void write_rows(RowsId rows, std::span<const float> in) override {
+    runner().start(Runner::Then::kMore);
+    runner().wait();
+    upload(homes_[static_cast<size_t>(rows)], in);
+  }
+
+  void join_hidden(const MtpInputWeights& weights, RowsId embedded, RowsId hidden, RowsId out) override {
+    mtp_input_->join(weights, embedded, hidden, out);
+  }
+  void store_keys(const AttentionWeights& weights, RowsId in) override { attention_->store(weights, in); }
+  void keep_hidden(RowsId hidden) override { mtp_input_->keep(hidden); }
+
+  std::span<const float> logits(size_t index) const override { return logits_[index]; }
+  std::span<const float> hidden(size_t index) const override { return hidden_[index]; }
+  bool has_estimates(size_t /*index*/) const override { return false; }
+  void make_exact(size_t /*index*/, size_t /*count*/, std::span<const uint64_t> /*among*/) override {}
+
+  void replay_delta_net(const DeltaNetWeights& weights, const Buffer& journal, size_t rows,
+                        Buffer& recurrent) override {
+    states_->begin_replay(journal, rows, recurrent);
+    delta_net_->replay(weights, rows);
+  }
+
+  void replay_hidden(const Buffer& journal, size_t rows, Buffer& recurrent) override {
+    states_->begin_replay(journal, rows, recurrent);
+    mtp_input_->replay(rows);
+  }
+
+ private:
+  // A result for some rows of the batch.
+  struct Output {
+    Tensor rows = nullptr, tensor = nullptr;
+    std::vector<float> values;
+
+    size_t choose(const std::vector<size_t>& chosen) {
+      const std::vector<int32_t> indices(chosen.begin(), chosen.end());
+      upload(rows, std::span(indices));
+      values.resize(chosen.size() * extent(tensor, 0));
+      return chosen.size();
+    }
+
+    std::span<const float> operator[](size_t index) const {
+      return std::span(values).subspan(index * extent(tensor, 0), extent(tensor, 0));
+    }
+  };
+
+  const Plan& plan() const { return gpu_->plan; }
+  Runner& runner() { return gpu_->runner; }
+
+  const Device device_;
+  const GpuRoom room_;
+  const CpuOptions cpu_;
+  std::unique_ptr<Gpu> gpu_;
+  std::unique_ptr<Attention> attention_;
+  std::unique_ptr<States> states_;
+  std::unique_ptr<DeltaNet> delta_net_;
+  std::unique_ptr<MtpInput> mtp_input_;
+  std::unique_ptr<SplitExperts> split_;
+  std::map<MatrixId, Stack> stacks_;  // by their first matrices
+  std::optional<MatrixId> unread_table_;
+  std::vector<Tensor> homes_;
+  Tensor embedded_ = nullptr;
+  Output logits_, hidden_;
+
+  size_t layer_ = 0;
+  RouterWeights router_;
+  bool has_embedded_ = false, has_head_ = false;
+};
+
+}  // namespace
+}  // namespace quoll::ggml
+
+std::unique_ptr<quoll::Backend> quoll::make_gpu_backend(const Device& device, const GpuRoom& room,
+                                                        const CpuOptions& cpu) {
+  return std::make_unique<ggml::GgmlBackend>(device, room, cpu);
+}

@@ -1,0 +1,74 @@
+#include "backend/ggml/graph.h"
+
+#include <algorithm>
+#include <array>
+
+namespace quoll::ggml {
+namespace {
+
+// Of a view's start, as the strictest drivers require it.
+constexpr size_t kAlignment = 256;
+
+std::array<int64_t, 4> extents_of(Shape shape) {
+  std::array<int64_t, 4> extents = {1, 1, 1, 1};
+  std::ranges::copy(shape, extents.begin());
+  return extents;
+}
+
+Tensor strided_view(ggml_context* context, Tensor of, size_t offset, const std::array<int64_t, 4>& extents,
+                    std::span<const size_t> given) {
+  std::array<size_t, 3> strides{};
+  for (size_t i = 0; i < strides.size(); ++i)
+    strides[i] = i < given.size() ? given[i]
+                 : i == 0         ? ggml_row_size(of->type, extents[0])
+                                  : strides[i - 1] * static_cast<size_t>(extents[i]);
+  return ggml_view_4d(context, of, extents[0], extents[1], extents[2], extents[3], strides[0], strides[1],
+                      strides[2], offset);
+}
+
+}  // namespace
+
+Tensor Graph::get(RowsId id) const {
+  if (const auto found = changed_.find(id); found != changed_.end()) return found->second;
+  Tensor home = homes_[static_cast<size_t>(id)];
+  return first(home, {extent(home, 0), rows_});
+}
+
+void Graph::set(RowsId id, Tensor value) {
+  emit(value);
+  changed_[id] = value;
+}
+
+void Graph::send_home() const {
+  for (const auto& [id, value] : changed_)
+    store(value, first(homes_[static_cast<size_t>(id)], {extent(value, 0), rows_}));
+}
+
+Tensor Graph::view(Tensor of, size_t offset_bytes, Shape shape, Shape strides) const {
+  return strided_view(context_, of, offset_bytes, extents_of(shape), strides);
+}
+
+Tensor Graph::reshape(Tensor of, Shape shape) const {
+  const auto extents = extents_of(shape);
+  return ggml_reshape_4d(context_, ggml_is_contiguous(of) ? of : ggml_cont(context_, of), extents[0],
+                         extents[1], extents[2], extents[3]);
+}
+
+Tensor Graph::columns(Tensor of, size_t first, size_t count) const {
+  return view(of, first * of->nb[0], {count, extent(of, 1)}, {of->nb[1]});
+}
+
+Tensor Graph::slice(Tensor of, size_t dimensions, size_t first, size_t count) const {
+  if (count == extent(of, dimensions - 1)) return of;
+  std::array<int64_t, 4> extents = {of->ne[0], of->ne[1], of->ne[2], of->ne[3]};
+  extents[dimensions - 1] = static_cast<int64_t>(count);
+  const size_t offset = first * of->nb[dimensions - 1];
+  Tensor part = strided_view(context_, of, offset, extents, {&of->nb[1], dimensions - 1});
+  return ggml_is_contiguous(part) && offset % kAlignment == 0 ? part : ggml_cont(context_, part);
+}
+
+Tensor Graph::join(Tensor before_or_null, Tensor after, int dimension) const {
+  return before_or_null == nullptr ? after : ggml_concat(context_, before_or_null, after, dimension);
+}
+
+}  // namespace quoll::ggml

@@ -1,0 +1,50 @@
+#pragma once
+
+#include <map>
+
+#include "backend/backend.h"
+#include "backend/ggml/tensors.h"
+
+namespace quoll::ggml {
+
+// A graph that is being built. All that it reads and writes lies in lasting tensors, so it can run again.
+class Graph {
+ public:
+  // `homes` keep the rows of each RowsId between graphs.
+  Graph(ggml_context* context, ggml_cgraph* nodes, std::span<const Tensor> homes, size_t rows)
+      : context_(context), nodes_(nodes), homes_(homes), rows_(rows) {}
+
+  operator ggml_context*() const { return context_; }  // NOLINT(*-explicit-*): each of ggml's calls takes it
+
+  // Nodes run in the order in which they are emitted.
+  void emit(Tensor node) const { ggml_build_forward_expand(nodes_, node); }
+  void store(Tensor from, Tensor to) const { emit(ggml_cpy(context_, from, to)); }
+
+  Tensor get(RowsId id) const;  // [hidden, rows]
+  void set(RowsId id, Tensor value);
+  void add_to(RowsId id, Tensor part) { set(id, ggml_add(context_, get(id), part)); }
+  void send_home() const;  // for a later graph of the same pass
+
+  // `strides` are in bytes, for each dimension but the first. Without them the view is contiguous.
+  Tensor view(Tensor of, size_t offset_bytes, Shape shape, Shape strides = {}) const;
+  Tensor reshape(Tensor of, Shape shape) const;
+  Tensor columns(Tensor of, size_t first, size_t count) const;  // of a matrix; not contiguous
+  Tensor first(Tensor of, Shape shape) const { return view(of, 0, shape); }
+
+  // Part of the last of `dimensions`, contiguous and aligned.
+  Tensor slice(Tensor of, size_t dimensions, size_t first, size_t count) const;
+  Tensor join(Tensor before_or_null, Tensor after, int dimension) const;
+
+  Tensor norm(Tensor of, Tensor weights, float epsilon) const {
+    return ggml_mul(context_, ggml_rms_norm(context_, of, epsilon), weights);
+  }
+
+ private:
+  ggml_context* context_;
+  ggml_cgraph* nodes_;
+  std::span<const Tensor> homes_;
+  size_t rows_;
+  std::map<RowsId, Tensor> changed_;
+};
+
+}  // namespace quoll::ggml

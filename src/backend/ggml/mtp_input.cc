@@ -1,0 +1,53 @@
+#include "backend/ggml/mtp_input.h"
+
+namespace quoll::ggml {
+
+MtpInput::MtpInput(Gpu& gpu, States& states) : gpu_(gpu), states_(states), width_(gpu.plan.hidden) {
+  for (size_t run = 0; run < gpu.room.sequences; ++run) given_.push_back(gpu.memory.floats({width_}));
+}
+
+Tensor MtpInput::kept(const Graph& graph, size_t run) const {
+  return states_.state(graph, run, states_.layout.hidden_at, {width_});
+}
+
+void MtpInput::join(const MtpInputWeights& weights, RowsId embedded, RowsId hidden, RowsId out) {
+  const std::vector<Run>& runs = gpu_.batch->runs;
+  for (size_t i = 0; i < runs.size(); ++i) upload(given_[i], runs[i].hidden_before);
+  const auto build = [=, this, &runs](Graph& graph) {
+    Tensor before = nullptr;
+    for (size_t i = 0; i < runs.size(); ++i) {
+      before = graph.join(before, runs[i].hidden_before.empty() ? kept(graph, i) : given_[i], 1);
+      if (runs[i].rows > 1)
+        before =
+            graph.join(before, graph.slice(graph.get(hidden), 2, runs[i].first_row, runs[i].rows - 1), 1);
+    }
+    Tensor joined = graph.join(gpu_.norm(graph, graph.get(embedded), weights.embedding_norm),
+                               gpu_.norm(graph, before, weights.hidden_norm), 0);
+    graph.set(out, gpu_.times(graph, weights.projection, joined));
+  };
+  gpu_.runner.record("join hidden", build, embedded, hidden, out);
+}
+
+void MtpInput::keep(RowsId hidden) {
+  states_.will_write();
+  const auto build = [=, this](Graph& graph) {
+    for (size_t i = 0; i < gpu_.batch->runs.size(); ++i) {
+      const Run& run = gpu_.batch->runs[i];
+      const size_t end = run.first_row + run.rows - run.provisional;
+      if (end > run.first_row) graph.store(graph.slice(graph.get(hidden), 2, end - 1, 1), kept(graph, i));
+      if (run.provisional > 0)
+        graph.store(graph.slice(graph.get(hidden), 2, end, run.provisional),
+                    states_.journal(graph, i, states_.layout.journal_hidden_at, width_, run.provisional));
+    }
+  };
+  gpu_.runner.record("keep hidden", build, hidden);
+}
+
+void MtpInput::replay(size_t rows) {
+  gpu_.runner.record("replay hidden", [=, this](Graph& graph) {
+    const size_t last = (rows - 1) * states_.layout.journal_row + states_.layout.journal_hidden_at;
+    graph.store(states_.journal(graph, 0, last, width_, 1), kept(graph, 0));
+  });
+}
+
+}  // namespace quoll::ggml

@@ -1,0 +1,144 @@
+#include "backend/ggml/split_experts.h"
+
+#include <bit>
+
+#include "backend/ggml/feed_forward.h"
+#include "backend/gpu/conversion.h"
+
+namespace quoll::ggml {
+namespace {
+
+// Few different numbers of uses make few different graphs. This adds a quarter at most.
+size_t rounded_uses(size_t uses) { return round_up(uses, std::max<size_t>(1, std::bit_floor(uses) / 4)); }
+
+}  // namespace
+
+SplitExperts::SplitExperts(Gpu& gpu, const CpuOptions& cpu)
+    : gpu_(gpu),
+      shape_(gpu.plan.feed_forward),
+      host_(cpu, gpu.plan),
+      in_(gpu.memory.floats({gpu.plan.hidden, gpu.plan.max_rows})),
+      scores_(gpu.memory.floats({shape_.experts, gpu.plan.max_rows})) {
+  const Shape choices = {shape_.experts_used * gpu.plan.max_rows};
+  host_sum_ = gpu.memory.floats({gpu.plan.hidden, gpu.plan.max_rows});
+  for (Tensor* indices : {&use_rows_, &use_slots_, &choice_uses_})
+    *indices = gpu.memory.add(GGML_TYPE_I32, choices);
+  choice_weights_ = gpu.memory.floats(choices);
+}
+
+void SplitExperts::add_layer(std::span<const MlpWeights> routed, std::span<const StoredMlp> experts) {
+  const size_t count = std::min(gpu_.room.expert_slots, experts.size());
+  Layer layer{{experts.begin(), experts.end()},
+              host_.add_routed(experts),
+              count > 0 ? gpu_.weights.add_stack(experts, count) : Stack(),
+              ExpertSlots(experts.size(), count, layers_.size())};
+  for (size_t i = 0; i < count; ++i) layer.slots.fill(i, i);
+  layers_.emplace(routed.front().gate, std::move(layer));
+}
+
+// Runs the pass up to here, and takes the rows and their choices to RAM.
+void SplitExperts::choose(const RouterWeights& router, RowsId in) {
+  const size_t rows = gpu_.rows();
+  const auto build = [=, this](Graph& graph) {
+    graph.store(graph.get(in), graph.first(in_, {gpu_.plan.hidden, rows}));
+    graph.store(gpu_.times(graph, router.experts, graph.get(in)),
+                graph.first(scores_, {shape_.experts, rows}));
+  };
+  gpu_.runner.record("route", build, router.experts, in);
+  gpu_.runner.start(Runner::Then::kMore);
+  gpu_.runner.wait();
+  rows_.resize(rows * gpu_.plan.hidden);
+  host_scores_.resize(rows * shape_.experts);
+  choices_.resize(rows * shape_.experts_used);
+  download(in_, std::span(rows_));
+  download(scores_, std::span(host_scores_));
+  for (size_t row = 0; row < rows; ++row)
+    choose_experts(std::span(host_scores_).subspan(row * shape_.experts, shape_.experts),
+                   std::span(choices_).subspan(row * shape_.experts_used, shape_.experts_used));
+}
+
+void SplitExperts::send(Layer& layer, size_t expert) {
+  const StoredMlp& source = layer.sources[expert];
+  const size_t slot = layer.slots.vacate();
+  gpu_.weights.replace(layer.stack, slot, source);
+  layer.slots.fill(slot, expert);
+  traffic_.bytes += gpu_bytes(source.gate) + gpu_bytes(source.up) + gpu_bytes(source.down);
+}
+
+// Gives the GPU every open choice of an expert that it has now.
+void SplitExperts::record_cached(const Layer& layer, RowsId in, RowsId sum) {
+  std::vector<int32_t> rows, slots, uses(choices_.size());
+  std::vector<float> weights(choices_.size());
+  for (size_t i = 0; i < choices_.size(); ++i) {
+    Choice& choice = choices_[i];
+    const std::optional<size_t> slot =
+        choice.expert < shape_.experts ? layer.slots.slot_of(choice.expert) : std::nullopt;
+    if (!slot) continue;
+    uses[i] = static_cast<int32_t>(rows.size());
+    weights[i] = choice.weight;
+    rows.push_back(static_cast<int32_t>(i / shape_.experts_used));
+    slots.push_back(static_cast<int32_t>(*slot));
+    choice.expert = shape_.experts;
+  }
+  if (rows.empty()) return;
+  const size_t count = std::min(rounded_uses(rows.size()), choices_.size());
+  rows.resize(count, rows.back());
+  slots.resize(count, slots.back());
+  upload(use_rows_, std::span(rows));
+  upload(use_slots_, std::span(slots));
+  upload(choice_uses_, std::span(uses));
+  upload(choice_weights_, std::span(weights));
+  const auto build = [=, this, &layer](Graph& graph) {
+    const size_t hidden = gpu_.plan.hidden, used = shape_.experts_used, all = gpu_.rows();
+    Tensor inputs = ggml_get_rows(graph, graph.get(in), graph.first(use_rows_, {count}));
+    Tensor results = through_experts(graph, layer.stack, inputs, graph.first(use_slots_, {1, count}));
+    Tensor parts = ggml_get_rows(graph, graph.reshape(results, {hidden, count}),
+                                 graph.first(choice_uses_, {used * all}));
+    graph.add_to(sum, weighted_sum(graph, graph.reshape(parts, {hidden, used, all}),
+                                   graph.first(choice_weights_, {1, used, all})));
+  };
+  gpu_.runner.record("cached experts", build, reinterpret_cast<size_t>(&layer), count, in, sum);
+}
+
+void SplitExperts::add(std::span<const MlpWeights> routed, const RouterWeights& router,
+                       const MlpWeights& shared, RowsId in, RowsId sum) {
+  Runner& runner = gpu_.runner;
+  Layer& layer = layers_.at(routed.front().gate);
+  choose(router, in);
+  std::vector<size_t> rows(shape_.experts);
+  for (const Choice& choice : choices_) ++rows[choice.expert];
+  for (size_t expert = 0; expert < rows.size(); ++expert)
+    if (rows[expert] > 0) ++(layer.slots.slot_of(expert) ? traffic_.hits : traffic_.misses);
+
+  const std::vector<size_t> busy = layer.slots.begin(rows);
+  if (const std::optional<size_t> expert = layer.slots.favourite(rows); expert && busy.empty())
+    send(layer, *expert);
+  runner.record(
+      "shared expert",
+      [=, this](Graph& graph) {
+        graph.add_to(sum, shared_expert(graph, gpu_, shared, router, graph.get(in)));
+      },
+      shared.gate, in, sum);
+  record_cached(layer, in, sum);
+  runner.start(Runner::Then::kMore);
+  for (size_t first = 0; first < busy.size(); first += layer.slots.size()) {
+    runner.wait();
+    for (size_t i = first; i < std::min(busy.size(), first + layer.slots.size()); ++i) send(layer, busy[i]);
+    record_cached(layer, in, sum);
+    runner.start(Runner::Then::kMore);
+  }
+
+  if (std::ranges::all_of(choices_, [&](const Choice& choice) { return choice.expert == shape_.experts; }))
+    return;
+  host_.run(layer.on_host, choices_, rows_);
+  runner.wait();
+  upload(host_sum_, std::span(rows_));
+  runner.record(
+      "host experts",
+      [=, this](Graph& graph) {
+        graph.add_to(sum, graph.first(host_sum_, {gpu_.plan.hidden, gpu_.rows()}));
+      },
+      sum);
+}
+
+}  // namespace quoll::ggml

@@ -1,0 +1,80 @@
+#include "backend/ggml/states.h"
+
+#include <stdexcept>
+
+namespace quoll::ggml {
+namespace {
+
+std::span<uint8_t> bytes_of(const Buffer& journal, size_t rows, Tensor like) {
+  return {static_cast<const MirroredBuffer&>(journal).data(), rows * like->nb[1]};
+}
+
+}  // namespace
+
+States::States(Gpu& gpu)
+    : layout(gpu.plan),
+      gpu_(gpu),
+      journal_(gpu.memory.floats({layout.journal_row, gpu.plan.max_output_rows})),
+      mirror_(
+          gpu.room.sequences,
+          [this](size_t slot, uint8_t* bytes) {
+            upload(slots_[slot], std::span(bytes, slots_[slot]->nb[1]));
+          },
+          [this](size_t slot, uint8_t* bytes) {
+            download(slots_[slot], std::span(bytes, slots_[slot]->nb[1]));
+          },
+          gpu.mutex) {
+  for (size_t i = 0; i < gpu.room.sequences; ++i) slots_.push_back(gpu.memory.floats({layout.state}));
+}
+
+void States::begin(Runner::Key& shape) {
+  const std::vector<Run>& runs = gpu_.batch->runs;
+  std::vector<Buffer*> states(runs.size());
+  std::ranges::transform(runs, states.begin(), &Run::recurrent);
+  const std::vector<size_t> slots = mirror_.place_each(states);
+  places_.clear();
+  size_t drafts = 0;
+  for (size_t i = 0; i < runs.size(); ++i) {
+    places_.push_back({states[i], slots[i], runs[i].journal, drafts, runs[i].provisional});
+    drafts += runs[i].provisional;
+  }
+  if (drafts > extent(journal_, 1))
+    throw std::logic_error("a batch has more drafts than the GPU was planned for");
+  shape.insert(shape.end(), slots.begin(), slots.end());
+  is_written_ = is_replay_ = false;
+}
+
+void States::will_write() {
+  if (std::exchange(is_written_, true)) return;
+  for (const Place& place : places_) mirror_.will_write(place.slot, *place.state);
+}
+
+void States::begin_replay(const Buffer& journal, size_t rows, Buffer& recurrent) {
+  if (is_replay_ && places_.front().state == &recurrent) return;
+  gpu_.runner.wait();
+  Buffer* const states[] = {&recurrent};
+  places_ = {{&recurrent, mirror_.place_each(states).front()}};
+  mirror_.will_write(places_.front().slot, recurrent);
+  upload(journal_, bytes_of(journal, rows, journal_));
+  gpu_.runner.begin({places_.front().slot, rows}, rows);
+  is_replay_ = true;
+}
+
+void States::finish() {
+  is_replay_ = false;
+  for (const Place& place : std::exchange(places_, {}))
+    if (place.provisional > 0)
+      download(journal_, bytes_of(*place.journal, place.provisional, journal_),
+               place.first_in_journal * journal_->nb[1]);
+}
+
+Tensor States::state(const Graph& graph, size_t run, size_t first, Shape shape) const {
+  return graph.view(slots_[places_[run].slot], first * sizeof(float), shape);
+}
+
+Tensor States::journal(const Graph& graph, size_t run, size_t first, size_t floats, size_t rows) const {
+  return graph.view(journal_, places_[run].first_in_journal * journal_->nb[1] + first * sizeof(float),
+                    {floats, rows}, {journal_->nb[1]});
+}
+
+}  // namespace quoll::ggml

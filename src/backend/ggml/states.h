@@ -1,0 +1,48 @@
+#pragma once
+
+#include <vector>
+
+#include "backend/ggml/gpu.h"
+#include "backend/gpu/mirror.h"
+
+namespace quoll::ggml {
+
+// The sequences' `recurrent` buffers and journals on the device. GpuStateLayout says what lies where.
+class States {
+ public:
+  explicit States(Gpu& gpu);
+
+  const GpuStateLayout layout;
+
+  // Brings the batch's states to the device, and adds their places to `shape`.
+  void begin(Runner::Key& shape);
+  void will_write();
+
+  // In place of both, for replaying a journal as run 0. Only the first call before finish() does anything.
+  void begin_replay(const Buffer& journal, size_t rows, Buffer& recurrent);
+
+  // Once the device is idle: takes the journals back to RAM.
+  void finish();
+
+  // Views that start at the float `first`: of a run's state, and of each of its rows in the journal.
+  Tensor state(const Graph& graph, size_t run, size_t first, Shape shape) const;
+  Tensor journal(const Graph& graph, size_t run, size_t first, size_t floats, size_t rows) const;
+
+ private:
+  struct Place {
+    Buffer* state;
+    size_t slot;
+    Buffer* journal = nullptr;
+    size_t first_in_journal = 0, provisional = 0;
+  };
+
+  Gpu& gpu_;
+  std::vector<Tensor> slots_;
+  Tensor journal_;
+  Mirror mirror_;
+  std::vector<Place> places_;  // for each run
+  bool is_written_ = false;
+  bool is_replay_ = false;
+};
+
+}  // namespace quoll::ggml

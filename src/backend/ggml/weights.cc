@@ -1,0 +1,99 @@
+#include "backend/ggml/weights.h"
+
+#include <spdlog/spdlog.h>
+
+#include <algorithm>
+#include <map>
+#include <mutex>
+
+#include "backend/gpu/conversion.h"
+#include "base/error.h"
+#include "base/units.h"
+
+namespace quoll::ggml {
+namespace {
+
+constexpr size_t kPieceBytes = size_t{1} << 20;
+
+ggml_type type_of(const StoredMatrix& matrix) { return static_cast<ggml_type>(gpu_type(matrix.encoding)); }
+
+void report_losses(std::span<const StoredMatrix> converted) {
+  std::map<std::pair<int, ggml_type>, double> losses;
+  for (const StoredMatrix& matrix : converted) {
+    double& worst = losses[{matrix.encoding.scheme.bits, type_of(matrix)}];
+    worst = std::max(worst, conversion_loss(matrix));
+  }
+  for (const auto& [kind, loss] : losses)
+    spdlog::info("MLX weights of {} bits are held as {}, {}.", kind.first, ggml_type_name(kind.second),
+                 loss < 1e-6 ? "without loss" : fmt::format("which moves them by up to {:.2g}%", 100 * loss));
+}
+
+}  // namespace
+
+Tensor Weights::add_tensor(const StoredMatrix& matrix, size_t count) {
+  if (matrix.encoding.scale_bytes > 0) converted_.push_back(matrix);
+  return tensors_.add(type_of(matrix), {matrix.cols, matrix.rows, count});
+}
+
+void Weights::queue(const StoredMatrix& matrix, Tensor tensor, size_t offset) {
+  const size_t step = ceil_div(kPieceBytes, tensor->nb[1]);
+  for (size_t row = 0; row < matrix.rows; row += step)
+    pieces_.push_back(
+        {matrix.slice(row, std::min(step, matrix.rows - row)), tensor, offset + row * tensor->nb[1]});
+}
+
+MatrixId Weights::add_unread(const StoredMatrix& matrix) {
+  matrices_.push_back({matrix});
+  return static_cast<MatrixId>(matrices_.size() - 1);
+}
+
+MatrixId Weights::add(const StoredMatrix& matrix) {
+  const MatrixId id = add_unread(matrix);
+  matrices_.back().tensor = add_tensor(matrix, 1);
+  queue(matrix, matrices_.back().tensor, 0);
+  return id;
+}
+
+VectorId Weights::add(std::vector<float> values, Shape shape) {
+  vectors_.push_back({std::move(values), tensors_.floats(shape)});
+  return static_cast<VectorId>(vectors_.size() - 1);
+}
+
+Stack Weights::add_stack(std::span<const StoredMlp> experts, size_t count) {
+  const auto stack_of = [&](StoredMatrix StoredMlp::*part) {
+    Tensor tensor = add_tensor(experts.front().*part, count);
+    if (std::ranges::any_of(experts,
+                            [&](const StoredMlp& one) { return type_of(one.*part) != tensor->type; }))
+      throw Error(Code::kUnsupported, "A GPU needs all experts of a layer in one type. Use another quant.");
+    for (size_t i = 0; i < count; ++i) queue(experts[i].*part, tensor, i * tensor->nb[2]);
+    return tensor;
+  };
+  return {stack_of(&StoredMlp::gate), stack_of(&StoredMlp::up), stack_of(&StoredMlp::down)};
+}
+
+void Weights::load(ggml_backend_t backend, ThreadPool& pool) {
+  tensors_.allocate(backend, GGML_BACKEND_BUFFER_USAGE_WEIGHTS, "the weights");
+  for (Vector& vector : vectors_)
+    upload(vector.tensor, std::span<const float>(std::exchange(vector.values, {})));
+  std::mutex device;
+  std::vector<std::vector<uint8_t>> buffers(pool.size());
+  pool.run(pieces_.size(), [&](size_t index, size_t thread) {
+    const Matrix& piece = pieces_[index];
+    const std::span<const uint8_t> bytes = read_for_gpu(piece.source, buffers[thread]);
+    const std::lock_guard lock(device);
+    upload(piece.tensor, bytes, piece.offset);
+  });
+  pieces_ = std::vector<Matrix>();
+  report_losses(std::exchange(converted_, {}));
+}
+
+void Weights::replace(const Stack& stack, size_t place, const StoredMlp& expert) {
+  for (const auto& [tensor, matrix] :
+       {std::pair(stack.gate, &expert.gate), {stack.up, &expert.up}, {stack.down, &expert.down}}) {
+    matrix->require_unchanged();
+    upload(tensor, read_for_gpu(*matrix, buffer_), place * tensor->nb[2]);
+    matrix->require_unchanged();
+  }
+}
+
+}  // namespace quoll::ggml

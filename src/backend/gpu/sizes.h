@@ -1,0 +1,41 @@
+// What a GPU back end takes, worked out without a GPU so that any machine can be planned for.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+#include "backend/backend.h"
+#include "backend/gpu/gpu_backend.h"
+
+namespace quoll {
+
+uint32_t gpu_type(KvType type);
+size_t gpu_row_bytes(KvType type, size_t values);
+
+// Offsets and sizes in floats.
+struct GpuStateLayout {
+  explicit GpuStateLayout(const Plan& plan);
+
+  // A state has, for each DeltaNet layer, the convolution's history and the heads' matrices; then the MTP
+  // head's hidden state.
+  size_t history, matrices, hidden_at, state;
+  size_t history_at(size_t layer) const { return layer * (history + matrices); }
+
+  // A journal's row has, for each such layer, the inputs of the convolution, alpha and beta; then the same.
+  size_t inputs, journal_hidden_at, journal_row;
+};
+
+StateSizes gpu_state_sizes(const Plan& plan);
+
+struct GpuScratch {
+  GpuScratch(const Plan& plan, const GpuRoom& room);
+
+  uint64_t fixed;    // inputs and outputs
+  uint64_t graph;    // the intermediate results of the largest graph
+  uint64_t driver;   // what ggml's kernels may add to those
+  uint64_t on_host;  // in RAM
+
+  uint64_t on_device() const { return fixed + graph + driver; }
+};
+
+}  // namespace quoll

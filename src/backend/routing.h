@@ -1,0 +1,16 @@
+#pragma once
+
+#include <cstddef>
+#include <span>
+
+namespace quoll {
+
+struct Choice {
+  size_t expert;
+  float weight;
+};
+
+// Fills `chosen` with the experts of the best scores, the best first, and spoils `scores`.
+void choose_experts(std::span<float> scores, std::span<Choice> chosen);
+
+}  // namespace quoll

@@ -1,0 +1,19 @@
+#pragma once
+
+#include <memory>
+
+#include "base/error.h"
+#include "engine/setup.h"
+
+namespace quoll {
+
+// A model could not start on its GPU. It may still run on the CPU.
+class GpuFailure : public Error {
+ public:
+  using Error::Error;
+};
+
+// Reads the weights to where the plan puts them. A GPU must also get through some passes.
+std::unique_ptr<Model> load_model(const Setup& setup);
+
+}  // namespace quoll
