@@ -10,28 +10,34 @@ Times are taken at the client. The first command is compared with the best of th
 import argparse
 import json
 import random
+import re
 import resource
 import shlex
 import subprocess
 import sys
 import tempfile
 import time
+import urllib.error
 import urllib.request
 from collections import defaultdict
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field
 from os import environ, wait4
+from pathlib import Path
 from statistics import median
 
 from loopback import DIRECT, free_port, is_healthy
+from small_machine import disk_speed, forget, only_available
 
 
 @dataclass
 class Result:
     command: str
     rates: dict[str, list[float]] = field(default_factory=lambda: defaultdict(list))  # for each kind of work
+    hit_rates: dict[str, float] = field(default_factory=dict)  # of a cache of experts, the last time
     ready_seconds: float = 0
+    first_token_seconds: float = 0  # from the start, for a prompt of 16 tokens
     peak_bytes: int = 0
 
 
@@ -97,23 +103,47 @@ def time_completion(url: str, prompt_tokens: int, new_tokens: int, rng: random.R
     return seconds
 
 
+def expert_counts(url: str) -> tuple[float, float]:
+    """Hits and misses, if the server is a Quoll that reads experts from disk."""
+    try:
+        with DIRECT.open(f"{url}/metrics") as reply:
+            counts = re.findall(
+                r"^quoll:expert_disk_(?:hits|misses)_total (\d+)", reply.read().decode(), re.M
+            )
+    except urllib.error.HTTPError:
+        counts = []
+    return (float(counts[0]), float(counts[1])) if counts else (0, 0)
+
+
 def measure(result: Result, args: argparse.Namespace, rng: random.Random) -> None:
+    def timed(work: str, prompt_tokens: int, new_tokens: int) -> float:
+        before = expert_counts(url)
+        seconds = time_completion(url, prompt_tokens, new_tokens, rng)
+        hits, misses = (now - then for now, then in zip(expert_counts(url), before, strict=True))
+        if misses:
+            result.hit_rates[work] = hits / (hits + misses)
+        return seconds
+
+    if args.cold:
+        forget(args.cold)
     with serving(result) as url:
+        result.first_token_seconds = result.ready_seconds + time_completion(url, 16, 1, rng)
         time_completion(url, 128, 4, rng)  # touches every expert
         for _ in range(args.repetitions):
             for tokens in args.prompt:
-                result.rates[f"prefill {tokens}"].append(tokens / time_completion(url, tokens, 1, rng))
+                result.rates[f"prefill {tokens}"].append(tokens / timed(f"prefill {tokens}", tokens, 1))
             first_token = time_completion(url, 2, 1, rng)
-            decoding = time_completion(url, 2, 1 + args.tokens, rng) - first_token
-            result.rates["decode"].append(args.tokens / decoding)
+            result.rates["decode"].append(args.tokens / (timed("decode", 2, 1 + args.tokens) - first_token))
 
 
 def report(results: list[Result]) -> None:
     for result in results:
         print(result.command)
-        print(f"  ready in {result.ready_seconds:.1f} s, peak {result.peak_bytes / 1e9:.2f} GB")
+        print(f"  ready in {result.ready_seconds:.1f} s, first token at {result.first_token_seconds:.1f} s")
+        print(f"  peak {result.peak_bytes / 1e9:.2f} GB")
         for work, rates in result.rates.items():
-            print(f"  {work}: {median(rates):.2f} tok/s ({min(rates):.2f} to {max(rates):.2f})")
+            hits = f", hit rate {result.hit_rates[work]:.0%}" if work in result.hit_rates else ""
+            print(f"  {work}: {median(rates):.2f} tok/s ({min(rates):.2f} to {max(rates):.2f}){hits}")
     for work, rates in results[0].rates.items() if len(results) > 1 else ():
         ratio = median(rates) / max(median(other.rates[work]) for other in results[1:])
         print(f"The first against the best of the others, {work}: {ratio:.2f}x")
@@ -126,13 +156,18 @@ def main() -> None:
     parser.add_argument("--tokens", type=int, default=64, help="tokens to decode")
     parser.add_argument("--repetitions", type=int, default=3, help="in each round; the median of all counts")
     parser.add_argument("--rounds", type=int, default=1, help="more even out a machine whose speed drifts")
+    parser.add_argument("--available", type=float, metavar="GB", help="hold all other memory meanwhile")
+    parser.add_argument("--cold", type=Path, metavar="FILE", help="drop it from the page cache at each start")
     args = parser.parse_args()
 
     results, rng = [Result(command) for command in args.commands], random.Random(0)
-    for round_number in range(1, args.rounds + 1):
-        for result in results:
-            print(f"Round {round_number}: {result.command}", file=sys.stderr, flush=True)
-            measure(result, args, rng)
+    with only_available(args.available * 1e9) if args.available else nullcontext():
+        for round_number in range(1, args.rounds + 1):
+            for result in results:
+                print(f"Round {round_number}: {result.command}", file=sys.stderr, flush=True)
+                measure(result, args, rng)
+    if args.cold:
+        print(f"The disk reads {disk_speed(args.cold) / 1e9:.1f} GB/s")
     report(results)
 
 

@@ -32,6 +32,7 @@ port  libc++-16-dev        -             -
 port  libc++abi-16-dev     -             -
 port  g++-aarch64-linux-gnu -            -
 port  googletest           -             -
+port  mesa-vulkan-drivers  -             -
 port  qemu-user            -             -
 lint  clang-format         clang-format  clang-format
 lint  clang-tidy           llvm          clang-tidy

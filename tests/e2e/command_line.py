@@ -74,6 +74,7 @@ class CommandLine:
         self.hub = hub
         self.cache = home / ".cache/huggingface/hub"
         self.environment = {"PATH": os.environ["PATH"], "HOME": str(home), "HF_ENDPOINT": hub.url}
+        self.environment["LLAMA_ARG_DEVICE"] = "none"
         self._cleanup = cleanup
 
     def run(self, *arguments, input="", env=None, **options):

@@ -30,15 +30,16 @@ HONOURED = """
 --spec-type draft-mtp, --spec-default, --draft/--draft-max/--spec-draft-n-max 3, --spec-draft-p-min 0,
 --draft-min/--spec-draft-n-min 0, --spec-draft-sampling greedy, --spec-ngram-mod-n-match 24,
 --spec-ngram-mod-n-min 48, --spec-ngram-mod-n-max 64, -md/--model-draft/--spec-draft-model d.gguf, -hfd a/b,
--ctkd q8_0, -ctvd q8_0, --draft-model-path a/b, --num-draft-tokens 4
+-ctkd q8_0, -ctvd q8_0, --draft-model-path a/b, --num-draft-tokens 4,
+-ngl/--gpu-layers/--n-gpu-layers -1, -ngl all, -dev/--device CUDA0, -cmoe/--cpu-moe, -ncmoe/--n-cpu-moe 30,
+--moe-cache-mib 0, -fit/--fit on, -fitt/--fit-target 1024, -fitc/--fit-ctx 4096
 """
 IGNORED_LLAMA = """
 --tags a, --keep 0, -kvu/--kv-unified, --kv-unified-per-slot, -cb/--cont-batching, -tb/--threads-batch 4,
 -C/--cpu-mask ff, -Cr/--cpu-range 0-3, --cpu-strict 1, --prio 2, --poll 50, --numa distribute,
--lm/--load-mode mmap, --mmap, --mlock, --direct-io, --repack, --warmup, -ngl/--gpu-layers/--n-gpu-layers -1,
--dev/--device CUDA0, -sm/--split-mode layer, -ts/--tensor-split 1, -mg/--main-gpu 0, --rpc localhost:1,
--cmoe/--cpu-moe, -ncmoe/--n-cpu-moe 30, -ot/--override-tensor exps=CPU, --moe-cache-mib 0, -fit/--fit on,
--fitt/--fit-target 1024, -fitc/--fit-ctx 4096, -fa/--flash-attn auto, --kv-offload, --cache-idle-slots,
+-lm/--load-mode mmap, --mmap, --mlock, --direct-io, --repack, --warmup,
+-sm/--split-mode layer, -ts/--tensor-split 1, -mg/--main-gpu 0, --rpc localhost:1,
+-ot/--override-tensor exps=CPU, -fa/--flash-attn auto, --kv-offload, --cache-idle-slots,
 -ctxcp/--swa-checkpoints/--ctx-checkpoints 32, -cms/--checkpoint-min-step 8192, --cache-reuse 256,
 -sps/--slot-prompt-similarity 0.1, --slot-save-path slots, -mm/--mmproj p.gguf, -mmu/--mmproj-url u,
 --mmproj-offload, --image-min-tokens 512, --image-max-tokens 1024, --video-fps 4, --media-path media,
@@ -149,7 +150,7 @@ def test_honoured_flags_read_their_variables(cli):
     names = """--ctx-size --n-predict --batch-size --ubatch-size --parallel --threads --cache-type-k
         --cache-ram --reasoning --reasoning-format --reasoning-budget --temperature --top-k --seed
         --repeat-penalty --port --presence-penalty --dry-multiplier --ignore-eos --metrics --slots
-        --timeout --rope-freq-scale"""
+        --timeout --rope-freq-scale --n-gpu-layers --cpu-moe --n-cpu-moe --moe-cache-mib --fit --fit-target"""
     for name in map(variable, names.split()):
         assert cli.error(env={name: "wrong"}, status=2).startswith(f"{name} takes")
 

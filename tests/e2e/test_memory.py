@@ -2,47 +2,22 @@
 
 import re
 import resource
-import sys
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
-from pathlib import Path
 
 import pytest
 
 from caching import complete, metric, tokens, write_model
 from command_line import wait_until
 from harness import run_quoll
+from plans import plan, process_bytes, size_after
 from random_models import Spec, random_model, small_vocabulary, to_gguf
-
-UNITS = {"kB": 1e3, "MB": 1e6, "GB": 1e9}
 
 
 @pytest.fixture(scope="module")
 def model(tmp_path_factory):
     """Its keys and values take 8 kB a token as f32, so that memory fills quickly."""
     return write_model(tmp_path_factory.mktemp("hybrid") / "model.gguf", heads=4, kv_heads=4, head_dim=256)
-
-
-def size_after(words, text):
-    number, unit = re.search(rf"{words} +([\d.]+) (\w+)", text).groups()
-    return round(float(number) * UNITS[unit])
-
-
-def plan(*flags):
-    result = run_quoll("plan", *flags)
-    assert result.returncode == 0, result.stderr
-    return result.stdout
-
-
-def process_bytes(server, key):
-    """A figure from /proc. Skips the test where there is none, or a sanitizer's memory would count."""
-    folder = Path(f"/proc/{server.process.pid}")
-    if sys.platform != "linux":
-        pytest.skip("needs /proc")
-    figures = dict(re.findall(r"(\w+):\s+(\d+) kB", (folder / "status").read_text()))
-    if int(figures["VmSize"]) > 2**30:
-        pytest.skip("a sanitizer has mapped terabytes")
-    return int(figures[key]) * 1024
 
 
 def test_plan_prints_what_serve_takes_and_accepts_its_flags(serve, model):
