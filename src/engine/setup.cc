@@ -168,7 +168,7 @@ void Setup::fit(const std::optional<Device>& device) {
   if (!options.memory.expert_cache || config.feed_forward.experts == 0) {
     try {
       adopt_with_or_without_head(choices);
-      if (context > 0 || plan.context >= std::min(kUsefulContext, config.max_context) ||
+      if (context > 0 || device || plan.context >= std::min(kUsefulContext, config.max_context) ||
           !disk_may_help(choices))
         return;
     } catch (const Error&) {

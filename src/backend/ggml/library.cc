@@ -3,6 +3,7 @@
 #include <dlfcn.h>
 #include <spdlog/spdlog.h>
 
+#include <atomic>
 #include <mutex>
 
 #include "backend/gpu/gpu_backend.h"
@@ -12,6 +13,8 @@
 namespace quoll::ggml {
 namespace {
 
+std::atomic<bool> broken = false;
+
 void forward_log(ggml_log_level level, const char* text, void* /*data*/) {
   if (level == GGML_LOG_LEVEL_DEBUG || trimmed(text).empty()) return;
   spdlog::log(level == GGML_LOG_LEVEL_ERROR ? spdlog::level::warn : spdlog::level::debug, "ggml: {}",
@@ -20,6 +23,7 @@ void forward_log(ggml_log_level level, const char* text, void* /*data*/) {
 
 // ggml ends the process when a driver fails, unless this does not return.
 [[noreturn]] void throw_instead(const char* message) {
+  broken = true;
   throw Error(Code::kSystem, "ggml failed: {}. Update the GPU's driver, or use --device none.",
               trimmed(message));
 }
@@ -81,6 +85,8 @@ void open_library() {
   });
   if (failure) std::rethrow_exception(failure);
 }
+
+bool is_broken() { return broken; }
 
 ggml_backend_dev_t find_device(const std::string& name) {
   open_library();

@@ -46,6 +46,9 @@ QUOLL_GGML_FUNCTIONS(QUOLL_DECLARE)
 // Before any of them is called. Throws if the library cannot be used.
 void open_library();
 
+// After a fatal error, ggml may fail again in freeing what it holds, and there it cannot be caught.
+bool is_broken();
+
 // Throws if there is none of that name.
 ggml_backend_dev_t find_device(const std::string& name);
 

@@ -15,9 +15,15 @@ using Shape = std::initializer_list<size_t>;  // innermost dimension first
 
 struct Release {
   void operator()(ggml_context* context) const { ggml_free(context); }
-  void operator()(ggml_backend_buffer_t buffer) const { ggml_backend_buffer_free(buffer); }
-  void operator()(ggml_backend_t backend) const { ggml_backend_free(backend); }
-  void operator()(ggml_gallocr_t allocator) const { ggml_gallocr_free(allocator); }
+  void operator()(ggml_backend_buffer_t buffer) const {
+    if (!is_broken()) ggml_backend_buffer_free(buffer);
+  }
+  void operator()(ggml_backend_t backend) const {
+    if (!is_broken()) ggml_backend_free(backend);
+  }
+  void operator()(ggml_gallocr_t allocator) const {
+    if (!is_broken()) ggml_gallocr_free(allocator);
+  }
 };
 
 template <class T>

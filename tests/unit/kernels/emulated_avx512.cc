@@ -32,11 +32,15 @@ FROM_SIMDE(set1_epi32) FROM_SIMDE(loadu_si512) FROM_SIMDE(storeu_si512)
 FROM_SIMDE(add_epi32) FROM_SIMDE(and_si512) FROM_SIMDE(or_si512) FROM_SIMDE(slli_epi32) FROM_SIMDE(srli_epi32)
 FROM_SIMDE(shuffle_epi8) FROM_SIMDE(broadcast_i32x4) FROM_SIMDE(dpbusd_epi32) FROM_SIMDE(xor_si512)
 FROM_SIMDE(slli_epi16) FROM_SIMDE(srai_epi16) FROM_SIMDE(mullo_epi16) FROM_SIMDE(dpwssd_epi32)
-FROM_SIMDE(castsi256_si512) FROM_SIMDE(inserti64x4)
-    // clang-format on
+FROM_SIMDE(castsi256_si512)
 
-    // SIMDe insists on a constant here.
-    __m256i _mm512_extracti64x4_epi64(__m512i v, int half) {
+// SIMDe insists on constants in these two.
+__m512i _mm512_inserti64x4(__m512i v, __m256i part, int half) {
+  return half == 0 ? simde_mm512_inserti64x4(v, part, 0) : simde_mm512_inserti64x4(v, part, 1);
+}
+// clang-format on
+
+__m256i _mm512_extracti64x4_epi64(__m512i v, int half) {
   return half == 0 ? simde_mm512_extracti64x4_epi64(v, 0) : simde_mm512_extracti64x4_epi64(v, 1);
 }
 

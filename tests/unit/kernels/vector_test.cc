@@ -57,11 +57,12 @@ TEST_P(Vector, PairedCodesCannotSaturateAndAreAsCloseAsPlainOnes) {
     const PairedGroup& group = paired[g];
     double sums[2] = {};
     for (size_t i = 0; i < kGroupCols; ++i) {
-      const double step = double{group.scale} * group.factors[i / 16][i / 2 % 2];
+      const int factor = group.factors[i / 16][i / 2 % 2];
+      const double step = double{group.scale} * factor;
       const double value = values[g * kGroupCols + i];
       ASSERT_NEAR(step * group.codes[i], value, step * 0.5001);
       ASSERT_LE(std::abs(group.codes[i] + group.codes[i ^ 1]), 128);
-      sums[i / 16] += double{kSumFactor} * group.factors[i / 16][i / 2 % 2] * group.codes[i];
+      sums[i / 16] += double{kSumFactor} * factor * group.codes[i];
       paired_error += std::pow(step * group.codes[i] - value, 2);
       plain_error += std::pow(double{plain[g].scale} * plain[g].codes[i] - value, 2);
     }
