@@ -17,13 +17,14 @@ std::vector<const Kernels*> supported_kernels() {
 #ifdef __x86_64__
   // These also check that the operating system saves the wide registers. All AVX2 CPUs have F16C.
   const bool has_avx2 = __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma");
-  if (has_avx2 && __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512bw") &&
-      __builtin_cpu_supports("avx512vl") && __builtin_cpu_supports("avx512vnni"))
-    sets.push_back(&avx512::kKernels);
+  const bool has_avx512 = has_avx2 && __builtin_cpu_supports("avx512f") &&
+                          __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512vl");
+  if (has_avx512 && __builtin_cpu_supports("avx512vnni")) sets.push_back(&avx512_vnni::kKernels);
   // Older versions of Clang have no name for this one.
   if (unsigned a = 0, b = 0, c = 0, d = 0;
       has_avx2 && __get_cpuid_count(7, 1, &a, &b, &c, &d) != 0 && (a & 1U << 4) != 0)
     sets.push_back(&avx_vnni::kKernels);
+  if (has_avx512) sets.push_back(&avx512::kKernels);
   if (has_avx2) sets.push_back(&avx2::kKernels);
 #elif defined(__aarch64__)
   const ArmFeatures features = arm_features();

@@ -41,6 +41,9 @@
 #endif
 
 namespace quoll {
+namespace avx512_vnni {
+extern const Kernels kKernels;
+}
 namespace avx512 {
 extern const Kernels kKernels;
 }

@@ -2,7 +2,7 @@
 
 #include "kernels/target.h"
 
-QUOLL_BEGIN_TARGET("avx2,fma,f16c,avx512f,avx512bw,avx512vl,avx512vnni")
+QUOLL_BEGIN_TARGET("avx2,fma,f16c,avx512f,avx512bw,avx512vl")
 namespace quoll::avx512 {
 #include "kernels/simd/avx512.inl"
 // The kernels come second, as they are written in terms of those instructions.

@@ -59,7 +59,7 @@ Groups computation_flags() {
        "Shortlist tokens with a 3-bit copy of the output head, where that pays and fits. Default: on.",
        [](O o, V v) { o.engine.model.cheap_head = v.boolean(); }},
       {{"--kernels"}, "NAME", "QUOLL_KERNELS",
-       "avx512-vnni, avx-vnni, avx2, neon-i8mm, neon-dot, neon or portable. Default: the best that this CPU runs.",
+       "avx512-vnni, avx-vnni, avx512, avx2, neon-i8mm, neon-dot, neon or portable. Default: the best that this CPU runs.",
        [](O o, V v) { o.engine.cpu.kernels = v.text; }},
     }},
     {"Longer contexts", kComputing, {

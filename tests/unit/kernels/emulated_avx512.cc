@@ -67,7 +67,7 @@ BY_HALVES(cvtepi32_ps, __m512, __m512i, __m256i)
 BY_HALVES(cvtps_epi32, __m512i, __m512, __m256)
 // NOLINTEND
 
-#include "kernels/simd/avx512.inl"
+#include "kernels/simd/avx512_vnni.inl"
 // The kernels come second, as they are written in terms of those instructions.
 #include "kernels/body/table.inl"
 
