@@ -34,6 +34,7 @@ add_subdirectory(src/backend)
 add_subdirectory(src/model)
 
 add_subdirectory(src/hub)
+add_subdirectory(src/media)
 add_subdirectory(src/text)
 add_subdirectory(src/grammar)
 add_subdirectory(src/engine)

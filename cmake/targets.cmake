@@ -5,6 +5,11 @@ if(CCACHE_PROGRAM AND NOT CMAKE_CXX_COMPILER_LAUNCHER)
   set(CMAKE_CXX_COMPILER_LAUNCHER "${CCACHE_PROGRAM}")
 endif()
 
+# Most of a file's compile time goes to the same few headers, so several files are compiled as one. A name in an
+# unnamed namespace must therefore be unique in its library.
+option(CMAKE_UNITY_BUILD "Compile several source files at a time" ON)
+set(CMAKE_UNITY_BUILD_BATCH_SIZE 8)
+
 # A compiler that fuses a multiply and an add in one loop but not in its twin would make a row's
 # result depend on the batch it is in. Kernels ask for fused operations by name.
 add_compile_options(-ffp-contract=off)

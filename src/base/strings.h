@@ -32,6 +32,20 @@ std::optional<Integer> parse_integer(std::string_view text) {
   return value;
 }
 
+// "%20" gives a space. A percent sign that starts no such code stays.
+inline std::string percent_decoded(std::string_view text) {
+  std::string plain;
+  for (size_t i = 0; i < text.size(); ++i) {
+    const char* digits = text.data() + i + 1;
+    unsigned char byte = 0;
+    const bool is_code =
+        text[i] == '%' && i + 2 < text.size() && std::from_chars(digits, digits + 2, byte, 16).ptr == digits + 2;
+    plain += is_code ? static_cast<char>(byte) : text[i];
+    if (is_code) i += 2;
+  }
+  return plain;
+}
+
 // A variable that is set to nothing counts as unset.
 inline std::optional<std::string> environment_variable(const char* name) {
   const char* value = std::getenv(name);

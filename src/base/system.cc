@@ -1,6 +1,7 @@
 #include "base/system.h"
 
 #include <fcntl.h>
+#include <spawn.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -8,6 +9,7 @@
 #include <algorithm>
 #include <string>
 #include <thread>
+#include <cerrno>
 
 #include "base/available_memory.h"
 
@@ -21,6 +23,8 @@
 
 #include "base/available_cores.h"
 #endif
+
+extern char** environ;  // NOLINT(readability-redundant-declaration): macOS declares it nowhere
 
 namespace quoll {
 namespace {
@@ -42,6 +46,27 @@ void keep_heap_small() {
   ::mallopt(M_TRIM_THRESHOLD, 8 << 20);
   ::malloc_trim(0);
 #endif
+}
+
+int start_program(const char* const* arguments, int output, int errors) {
+  posix_spawn_file_actions_t actions;
+  posix_spawnattr_t attributes;
+  ::posix_spawn_file_actions_init(&actions);
+  ::posix_spawnattr_init(&attributes);
+  ::posix_spawn_file_actions_adddup2(&actions, output, STDOUT_FILENO);
+  ::posix_spawn_file_actions_adddup2(&actions, errors, STDERR_FILENO);
+  ::posix_spawn_file_actions_addopen(&actions, STDIN_FILENO, "/dev/null", O_RDONLY, 0);
+#ifdef __APPLE__
+  ::posix_spawnattr_setflags(&attributes, POSIX_SPAWN_CLOEXEC_DEFAULT);
+#elif defined(__GLIBC__) && __GLIBC_MINOR__ >= 34
+  ::posix_spawn_file_actions_addclosefrom_np(&actions, STDERR_FILENO + 1);
+#endif
+  pid_t id = -1;
+  const int failure = ::posix_spawnp(&id, arguments[0], &actions, &attributes, const_cast<char* const*>(arguments), environ);
+  ::posix_spawn_file_actions_destroy(&actions);
+  ::posix_spawnattr_destroy(&attributes);
+  errno = failure;
+  return failure == 0 ? id : -1;
 }
 
 #ifdef __APPLE__

@@ -37,6 +37,10 @@ void forget_cached(int descriptor, uint64_t offset, size_t bytes);
 // each of eight heaps for each core.
 void keep_heap_small();
 
+// Starts a program from the PATH, without a shell, and with no descriptors but these two and an empty input.
+// Returns its process id, or -1 with errno set.
+int start_program(const char* const* arguments, int output, int errors);
+
 // Lets the calling thread give way to the others.
 void lower_thread_priority();
 

@@ -6,6 +6,8 @@
 
 namespace quoll {
 
+constexpr uint64_t kMiB = uint64_t{1} << 20;
+
 constexpr size_t ceil_div(size_t value, size_t step) { return (value + step - 1) / step; }
 constexpr size_t round_up(size_t value, size_t step) { return ceil_div(value, step) * step; }
 

@@ -13,6 +13,7 @@
 #include "base/error.h"
 #include "cli/terminal.h"
 #include "text/utf8.h"
+#include "base/quiet.h"
 
 namespace quoll {
 namespace {
@@ -62,6 +63,7 @@ class TerminalSafeSink : public spdlog::sinks::base_sink<std::mutex> {
   }
 
   void sink_it_(const spdlog::details::log_msg& message) override {
+    if (Quiet::is_on()) return;
     const std::string text = terminal_safe({message.payload.data(), message.payload.size()});
     const std::string line = options_.json ? json_line(message, text) : plain_line(message, text);
     std::fputs(line.c_str(), stderr);

@@ -2,9 +2,9 @@ find_package(OpenSSL REQUIRED COMPONENTS Crypto)
 find_path(XXHASH_INCLUDE_DIR xxhash.h REQUIRED) # used as a header alone
 
 quoll_library(engine
-  SOURCES channel.cc chat_format.cc engine.cc job.cc json.cc published_sampling.cc
+  SOURCES channel.cc chat_format.cc conversation.cc engine.cc job.cc json.cc published_sampling.cc
           reply_parser.cc tool_types.cc history.cc sampler.cc scheduler.cc stop_strings.cc
-  PUBLIC quoll_grammar quoll_base quoll_model quoll_text nlohmann_json::nlohmann_json
+  PUBLIC quoll_grammar quoll_base quoll_media quoll_model quoll_text nlohmann_json::nlohmann_json
   PRIVATE quoll_backend quoll_gpu quoll_formats spdlog::spdlog OpenSSL::Crypto)
 
 # Choosing tokens.
@@ -22,3 +22,7 @@ set_source_files_properties(cache/keys.cc PROPERTIES COMPILE_DEFINITIONS QUOLL_V
 target_sources(quoll_engine PRIVATE
   speculation/depth_controller.cc speculation/draft_source.cc speculation/lookup.cc speculation/model_drafter.cc
   speculation/mtp_drafter.cc speculation/speculator.cc speculation/step_costs.cc)
+
+# Images and video.
+target_sources(quoll_engine PRIVATE
+  vision/media_prompt.cc vision/picture_encoder.cc vision/prompt_pictures.cc vision/vision.cc)

@@ -9,13 +9,17 @@
 
 namespace quoll {
 
+class MediaReader;
+
 // Puts a conversation into the form that templates expect, and renders it.
 class ChatFormat {
  public:
   ChatFormat(const Checkpoint& checkpoint, Tokenizer tokenizer, const EngineOptions& options);
 
   const std::string& source() const { return template_.source(); }
-  ChatPrompt render(const Conversation& conversation) const;
+
+  // `reader` is null for a model that cannot see.
+  ChatPrompt render(const Conversation& conversation, MediaReader* reader, const WantedCheck& check) const;
 
  private:
   Tokenizer tokenizer_;

@@ -6,6 +6,8 @@
 #include <string>
 #include <vector>
 
+#include "media/picture.h"
+
 namespace quoll {
 
 enum class Role { kSystem, kUser, kAssistant, kTool };
@@ -33,6 +35,16 @@ struct Conversation {
   TemplateVariables variables;     // these replace the engine's own
   bool add_generation_prompt = true;
   bool continue_last_message = false;  // the model carries on the last message, an assistant's
+  std::vector<Attachment> attachments;
+
+  // Returns the text that stands for it in a message's content.
+  std::string attach(Attachment attachment);
 };
+
+// That text is the attachment's index between two of these. No client ever sees it.
+const std::string& media_mark();
+
+// Letters that differ with each call.
+std::string random_mark();
 
 }  // namespace quoll

@@ -24,6 +24,7 @@
 #include "engine/speculation/mtp_drafter.h"
 #include "engine/speculation/speculator.h"
 #include "text/tokenizer.h"
+#include "engine/vision/vision.h"
 
 namespace quoll {
 namespace {
@@ -78,10 +79,27 @@ std::unique_ptr<Speculator> make_speculator(const Setup& setup, const PromptCach
   return std::make_unique<Speculator>(options, make_drafter(setup, cache), rules, setup.options.parallel);
 }
 
+std::unique_ptr<Vision> load_vision(const Setup& setup) {
+  if (!setup.vision) return nullptr;
+  const auto load = [&](const std::string& device) {
+    auto vision = std::make_unique<Vision>(*setup.vision, device, setup.cpu, setup.plan.context);
+    spdlog::info("Images take {} to {} tokens, and are encoded on {}.", setup.vision->media.min_tokens,
+                 setup.vision->media.max_tokens, device.empty() ? "the CPU" : device);
+    return vision;
+  };
+  if (!setup.plan.gpu || setup.plan.gpu->vision_bytes == 0) return load("");
+  try {
+    return load(setup.plan.gpu->device.name);
+  } catch (const std::exception& error) {
+    throw GpuVisionFailure(Code::kSystem, "The vision tower cannot start on {}. {}", setup.plan.gpu->device.name,
+                           error.what());
+  }
+}
+
 void check(const Request& request, size_t vocabulary, size_t context) {
   if (request.prompt.empty())
     throw Error(Code::kInvalidInput, "The prompt is empty. Send at least one token.");
-  if (request.prompt.size() >= context) throw ContextFull(request.prompt.size(), context);
+  if (request.prompt.size() >= context + (request.pooling ? 1 : 0)) throw ContextFull(request.prompt.size(), context);
   for (const Token token : request.prompt)
     if (token < 0 || static_cast<size_t>(token) >= vocabulary)
       throw Error(Code::kInvalidInput,
@@ -125,11 +143,13 @@ struct Engine::Parts {
   Parts(const Setup& setup, const MemoryPlan& plan, const EngineOptions& options)
       : path(setup.checkpoint.path()),
         parallel(options.parallel),
+        memory(plan),
         request_memory(std::make_shared<RequestMemory>(plan.submitted_bytes)),
         rules(Tokenizer(setup.checkpoint), setup.config.vocabulary, plan.context),
         format(setup.checkpoint, rules.tokenizer, options),
         sampling(published_sampling(setup.checkpoint, setup.config, options.sampling)),
         defaults(default_request(options, sampling.general, rules.tokenizer, setup.config.vocabulary)),
+        vision(load_vision(setup)),
         model(load_model(setup)),
         cache(
             *model,
@@ -142,15 +162,17 @@ struct Engine::Parts {
                    .max_rows = options.model.max_rows,
                    .pages = plan.pages,
                    .max_queued_tokens = plan.queued_tokens},
-                  speculator.get()) {}
+                  speculator.get(), vision ? &vision->encoder : nullptr) {}
 
   const std::filesystem::path path;
   const size_t parallel;
+  const MemoryPlan memory;
   const std::shared_ptr<RequestMemory> request_memory;
   const ReplyRules rules;
   const ChatFormat format;
   const SamplingByMode sampling;
   const Request defaults;
+  const std::unique_ptr<Vision> vision;
   const std::unique_ptr<Model> model;
   PromptCache cache;
   const std::unique_ptr<Speculator> speculator;
@@ -167,13 +189,16 @@ Engine::Engine(const std::filesystem::path& path, const EngineOptions& options) 
           "q4_0 beside it costs little.");
     parts_ = std::make_unique<Parts>(setup, setup.plan, setup.options);
   };
-  try {
-    start(options);
-  } catch (const GpuFailure& failure) {
-    spdlog::warn("Going on with the CPU alone. {}", failure.what());
-    EngineOptions on_cpu = options;
-    on_cpu.gpu.device = "none";
-    start(on_cpu);
+  for (EngineOptions asked = options; !parts_;) {
+    try {
+      start(asked);
+    } catch (const GpuVisionFailure& failure) {
+      spdlog::warn("Images are encoded on the CPU. {}", failure.what());
+      asked.vision.on_gpu = false;
+    } catch (const GpuFailure& failure) {
+      spdlog::warn("Going on with the CPU alone. {}", failure.what());
+      asked.gpu.device = "none";
+    }
   }
   keep_heap_small();
 }
@@ -191,10 +216,12 @@ const Tokenizer& Engine::tokenizer() const { return parts_->rules.tokenizer; }
 const std::string& Engine::chat_template() const { return parts_->format.source(); }
 size_t Engine::context() const { return parts_->rules.context; }
 size_t Engine::parallel() const { return parts_->parallel; }
+bool Engine::sees() const { return parts_->vision != nullptr; }
+const MemoryPlan& Engine::memory() const { return parts_->memory; }
 EngineStatus Engine::status() const { return parts_->scheduler.status(); }
 
-ChatPrompt Engine::render(const Conversation& conversation) const {
-  return parts_->format.render(conversation);
+ChatPrompt Engine::render(const Conversation& conversation, const WantedCheck& check_wanted) const {
+  return parts_->format.render(conversation, sees() ? &parts_->vision->reader : nullptr, check_wanted);
 }
 
 Request Engine::new_request(std::vector<Token> prompt) const {
@@ -205,10 +232,16 @@ Request Engine::new_request(std::vector<Token> prompt) const {
 
 Request Engine::new_request(const ChatPrompt& prompt, bool with_tools) const {
   Request request = new_request(prompt.tokens);
+  request.pictures = prompt.pictures;
   request.sampling = parts_->sampling.for_chat(prompt.in_reasoning, with_tools);
   request.reasoning.with_tools = with_tools;
   request.reasoning.start = prompt.in_reasoning ? Reasoning::Start::kOpen : Reasoning::Start::kClosed;
   return request;
+}
+
+// Every row's hidden state may be needed, and no later prompt would start from it.
+Request Engine::new_embedding(std::vector<Token> text, Pooling pooling) {
+  return {.prompt = std::move(text), .max_tokens = 0, .cache_prompt = false, .pooling = pooling};
 }
 
 Generation Engine::submit(Request request) {

@@ -16,6 +16,7 @@
 #include "engine/speculation/options.h"
 #include "engine/status.h"
 #include "model/model.h"
+#include "engine/vision/options.h"
 
 namespace quoll {
 
@@ -32,6 +33,7 @@ struct EngineOptions {
   GpuOptions gpu;
   CacheOptions cache;
   SpeculationOptions speculation;
+  VisionOptions vision;
 
   // Defaults for requests.
   SamplingOverrides sampling;  // over the model's published settings
@@ -52,6 +54,7 @@ struct ChatPrompt {
   std::string text;
   std::vector<Token> tokens;
   bool in_reasoning = false;  // it ends inside an open thinking block
+  std::vector<PlacedPicture> pictures;
 };
 
 // A request in progress. Destroying it cancels the work that remains.
@@ -92,17 +95,23 @@ class Engine {
   const std::string& chat_template() const;
   size_t context() const;
   size_t parallel() const;
+  bool sees() const;
+  const MemoryPlan& memory() const;
 
   // A consistent picture, at most one forward pass old. It does not wait for the model.
   EngineStatus status() const;
 
-  ChatPrompt render(const Conversation& conversation) const;
+  // Reads its images and videos too, which may take a while.
+  ChatPrompt render(const Conversation& conversation, const WantedCheck& check = {}) const;
 
   // A request with the defaults of the model and of the options.
   Request new_request(std::vector<Token> prompt = {}) const;
 
   // The same for a chat: it knows of the thinking block, and samples as published for the mode in use.
   Request new_request(const ChatPrompt& prompt, bool with_tools) const;
+
+  // One for the embedding of these tokens, which may fill the context.
+  static Request new_embedding(std::vector<Token> text, Pooling pooling);
 
   // Queues the request. Throws at once if the prompt is empty, holds an unknown token or leaves no
   // room for a reply (Code::kContextFull), or if the queue is full.

@@ -15,8 +15,6 @@
 namespace quoll {
 namespace {
 
-constexpr uint64_t kMiB = uint64_t{1} << 20;
-
 // An allowance for a driver's libraries and buffers in RAM.
 constexpr uint64_t kDriverBytes = 512 * kMiB;
 
@@ -57,7 +55,7 @@ class GpuPlanner {
                  .layers = layers_,
                  .cpu_layers = placement.cpu_layers,
                  .context = context,
-                 .available = available_};
+                 .available = available_, .vision_bytes = needs_.vision_bytes};
     plan.room = {.pages = ceil_div(context, kPageTokens) + parallel,
                  .sequences = parallel,
                  .host_expert_layers =

@@ -20,6 +20,7 @@ struct GpuNeeds {
   Plan shape;
   MemoryNeeds on_cpu;  // with the costs of a model that the CPU runs whole
   bool from_disk = false;
+  uint64_t vision_bytes = 0;  // on the GPU
 };
 
 // The placement that leaves the CPU least to do, and fits both memories. Throws if there is none.

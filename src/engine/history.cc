@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <nlohmann/json.hpp>
-#include <random>
 #include <unordered_map>
 #include <utility>
 #include <vector>
@@ -16,8 +15,7 @@ namespace {
 // No client's text holds the wrapping, since no client ever sees its random part.
 struct Wrapping {
   Wrapping() {
-    std::random_device random;
-    const std::string mark = fmt::format("{:08x}{:08x}{:08x}{:08x}", random(), random(), random(), random());
+    const std::string mark = random_mark();
     before = "<tool_response>" + mark;
     after = mark + "</tool_response>";
   }

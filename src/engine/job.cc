@@ -10,9 +10,12 @@ Job::Job(Request request, std::shared_ptr<Channel> channel, const ReplyRules& ru
       request_(std::move(request)),
       tokens_(std::move(request_.prompt)),
       channel_(std::move(channel)),
+      pictures_(std::move(request_.pictures)),
       chooser_(request_, rules),
       stop_strings_(std::move(request_.stop)) {
   usage_.prompt_tokens = tokens_.size();
+  if (!pictures_.empty()) keys_ = pictures_.cache_keys(tokens_);
+  if (request_.pooling) pooler_.emplace(*request_.pooling, tokens_.size());
 }
 
 void Job::start() {
@@ -26,8 +29,15 @@ void Job::resume(Sequence sequence) {
   usage_.cached_tokens = usage_.computed_tokens == 0 ? computed_ : std::min(usage_.cached_tokens, computed_);
 }
 
+std::vector<Row> Job::rows_at(std::span<const Token> tokens, size_t first) const {
+  std::vector<Row> rows = text_rows(tokens, first);
+  pictures_.apply(rows, first);
+  return rows;
+}
+
 Segment Job::next_segment(size_t count) {
-  rows_ = text_rows(std::span(tokens_).subspan(computed_, count), computed_);
+  rows_ = rows_at(std::span(tokens_).subspan(computed_, count), computed_);
+  for (size_t i = 0; pooler_ && i < count; ++i) rows_[i].wants_hidden = pooler_->wants(computed_ + i);
   rows_.back().wants_logits = count == pending() && request_.max_tokens != size_t{0};
   rows_.back().exact_logits = chooser_.exact_logits();
   return {.sequence = &sequence_, .rows = rows_};
@@ -41,7 +51,7 @@ size_t Job::tokens_left() const {
 Segment Job::segment_with(std::span<const Token> drafts) {
   std::vector<Token> tokens = {tokens_.back()};
   tokens.insert(tokens.end(), drafts.begin(), drafts.end());
-  rows_ = text_rows(tokens, computed_);
+  rows_ = rows_at(tokens, computed_);
   for (Row& row : rows_) {
     row.wants_logits = true;
     row.exact_logits = chooser_.exact_logits();
@@ -49,10 +59,12 @@ Segment Job::segment_with(std::span<const Token> drafts) {
   return {.sequence = &sequence_, .rows = rows_, .provisional = drafts.size()};
 }
 
-void Job::advance(std::span<const Logits> logits) {
+void Job::advance(std::span<const Logits> logits, std::span<const std::span<const float>> hidden) {
   const std::span<const Row> drafts = std::span(rows_).last(logits.empty() ? 0 : logits.size() - 1);
   computed_ += rows_.size() - drafts.size();
   usage_.drafted_tokens += drafts.size();
+  pictures_.release_before(computed_);
+  for (const std::span<const float> row : hidden) pooler_->add(row);
   const bool in_prompt = usage_.generated_tokens == 0;
   if (in_prompt) usage_.computed_tokens = computed_ - usage_.cached_tokens;
   if (logits.empty())
@@ -75,6 +87,7 @@ void Job::report(Update update, bool in_prompt) {
 
   over_ = update.stop.has_value();
   update.usage = usage_;
+  if (pooler_) update.embedding = pooler_->take();
   channel_->send(std::move(update));
 }
 
@@ -88,6 +101,7 @@ Update Job::choose_token(const Logits& logits) {
   update.tokens.push_back(chooser_.choose(logits, tokens_));
   const Token token = update.tokens.back().token;
   tokens_.push_back(token);
+  if (!pictures_.empty()) keys_.push_back(token);
   ++usage_.generated_tokens;
 
   std::string_view piece = rules_.text_of(token);

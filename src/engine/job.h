@@ -15,6 +15,8 @@
 #include "engine/stop_strings.h"
 #include "model/model.h"
 #include "text/utf8.h"
+#include "engine/pooler.h"
+#include "engine/vision/prompt_pictures.h"
 
 namespace quoll {
 
@@ -30,6 +32,11 @@ class Job {
   void resume(Sequence sequence);
 
   std::span<const Token> tokens() const { return tokens_; }
+
+  // The tokens as the prompt cache knows them, which tells pictures apart.
+  std::span<const Token> keys() const { return pictures_.empty() ? tokens_ : keys_; }
+
+  bool replies() const { return !pooler_; }  // or else it gives an embedding
   size_t computed() const { return computed_; }
   Sequence& sequence() { return sequence_; }
   const Usage& usage() const { return usage_; }
@@ -45,6 +52,18 @@ class Job {
   // The most that the reply may still grow by.
   size_t tokens_left() const;
 
+  // A picture among the next `rows` pending tokens that the job lacks the embeddings of; or null.
+  std::shared_ptr<const Picture> missing_picture(size_t rows) const {
+    return pictures_.missing(computed_, computed_ + rows);
+  }
+  void take_picture(Embeddings embeddings, size_t rows) {  // that one's
+    pictures_.supply(computed_, computed_ + rows, std::move(embeddings));
+  }
+  void release_pictures() { pictures_.release_before(tokens_.size()); }
+
+  // Rows for `tokens` in the places from `first` on. None of them asks for a result.
+  std::vector<Row> rows_at(std::span<const Token> tokens, size_t first) const;
+
   // The next `count` pending tokens, valid until the next call.
   Segment next_segment(size_t count);
 
@@ -54,7 +73,7 @@ class Job {
   // Records that the segment was computed, and reports to the reader. There are `logits` for each row that
   // asked. A draft counts as computed if it is the very token that the job chooses there and the reply goes
   // on, so a reply is the same with any drafts and with none.
-  void advance(std::span<const Logits> logits);
+  void advance(std::span<const Logits> logits, std::span<const std::span<const float>> hidden = {});
 
   // Forgets what was computed, after a forward pass that failed half way. The reply is not affected.
   void start_again();
@@ -74,6 +93,9 @@ class Job {
   Request request_;            // without its prompt and stop strings
   std::vector<Token> tokens_;  // the prompt, then the reply
   std::shared_ptr<Channel> channel_;
+  PromptPictures pictures_;
+  std::vector<Token> keys_;  // if there are pictures
+  std::optional<Pooler> pooler_;
 
   Sequence sequence_;
   size_t computed_ = 0;

@@ -13,6 +13,12 @@ class GpuFailure : public Error {
   using Error::Error;
 };
 
+// The same for its vision tower alone.
+class GpuVisionFailure : public Error {
+ public:
+  using Error::Error;
+};
+
 // Reads the weights to where the plan puts them. A GPU must also get through some passes.
 std::unique_ptr<Model> load_model(const Setup& setup);
 

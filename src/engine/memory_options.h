@@ -7,6 +7,7 @@
 #include <string>
 
 #include "backend/gpu/gpu_backend.h"
+#include "base/available_memory.h"
 
 namespace quoll {
 
@@ -17,6 +18,10 @@ struct MemoryOptions {
   uint64_t request_bytes = uint64_t{256} << 20;
   std::optional<uint64_t> expert_cache;  // if given, experts are read from disk even where they would fit
   std::optional<uint64_t> assumed_ram;   // of another machine, which is only planned for
+
+  // Where models share the process: the machine as it was before the first, and what the others have planned.
+  std::optional<MachineMemory> machine;
+  uint64_t taken = 0;
 };
 
 struct GpuOptions {

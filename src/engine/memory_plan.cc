@@ -9,8 +9,6 @@
 namespace quoll {
 namespace {
 
-constexpr uint64_t kMiB = uint64_t{1} << 20;
-
 // Allowances for what lives on the heap. docs/memory.md compares them with measurements.
 constexpr uint64_t kProgramBytes = 64 * kMiB;  // code, libraries, stacks and the template
 constexpr uint64_t kBytesPerWord = 512;        // of the vocabulary: the tokenizer and the grammars' tables
@@ -22,9 +20,6 @@ constexpr uint64_t kDraftBytesPerToken = 16;  // its copy of the text, and the l
 
 // Beyond those of the requests: one that is being copied, and one that the disk's writer still holds.
 constexpr size_t kExtraBuffers = 2;
-
-// A default context is not cut below this for the sake of the cheap head. Coding agents need as much.
-constexpr size_t kAgentContext = 32768;
 
 constexpr uint64_t kLeastDefaultCache = 256 * kMiB;
 constexpr uint64_t kMostDefaultCache = 8192 * kMiB;
@@ -72,6 +67,7 @@ MemoryPlan plan_for(const MemoryNeeds& needs, size_t context, uint64_t cache_byt
   plan.queued_tokens = std::max(16 * tokens, size_t{1} << 22);
 
   plan.cheap_head_bytes = costs.cheap_head_bytes;
+  plan.vision_bytes = needs.vision_bytes;
   plan.weight_bytes = costs.weight_bytes + costs.weight_bytes / 1000;  // with their alignment and index
   plan.context_bytes = (plan.pages + kExtraBuffers) * page_footprint(costs) +
                        (needs.parallel + kExtraBuffers) * BufferPool::footprint(costs.recurrent_bytes) +
@@ -118,14 +114,17 @@ class Planner {
     if (needs.memory.limit && *needs.memory.limit <= machine.total) {
       available_ = comfortable_ = *needs.memory.limit;
       available_from_ = "under --memory-limit";
-      return;
+    } else {
+      // What is free varies from one start to the next, so defaults and advice stay clear of it.
+      available_ = needs.memory.limit ? machine.total : machine.available;
+      comfortable_ = available_ - std::min(available_ / 16, 1024 * kMiB);
+      available_from_ = needs.memory.assumed_ram ? "on that machine"
+                        : machine.in_container   ? "in this container"
+                                                 : "on this machine";
     }
-    // What is free varies from one start to the next, so defaults and advice stay clear of it.
-    available_ = needs.memory.limit ? machine.total : machine.available;
-    comfortable_ = available_ - std::min(available_ / 16, 1024 * kMiB);
-    available_from_ = needs.memory.assumed_ram ? "on that machine"
-                      : machine.in_container   ? "in this container"
-                                               : "on this machine";
+    const uint64_t taken = needs.memory.taken;
+    for (uint64_t* room : {&available_, &comfortable_}) *room -= std::min(*room, taken);
+    if (taken > 0) available_from_ += fmt::format(" beside {} for others", format_bytes(taken));
   }
 
   MemoryPlan plan() const {

@@ -17,6 +17,9 @@ namespace quoll {
 // A context that a default is not cut below for the sake of the cache or of other programs.
 constexpr size_t kUsefulContext = 4096;
 
+// Nor is it cut below this for the sake of the cheap head, of vision or of another model. Coding agents need as much.
+constexpr size_t kAgentContext = 32768;
+
 struct MemoryNeeds {
   ModelCosts costs;
   size_t vocabulary = 0;
@@ -30,6 +33,13 @@ struct MemoryNeeds {
   std::optional<ModelCosts> draft;  // of a separate draft model
   uint64_t streamed_bytes = 0;      // of experts that stay on disk; not among the costs' weights
   std::function<uint64_t(size_t context)> gpu_bytes;  // of a GPU that works in RAM; may be empty
+  uint64_t vision_bytes = 0;
+};
+
+struct MemoryPart {
+  const char* name;
+  uint64_t bytes;
+  std::string note;
 };
 
 // Where a model's parts go when it has a GPU, and what they take there.
@@ -45,10 +55,12 @@ struct GpuPlan {
   uint64_t expert_cache_bytes = 0;
   uint64_t scratch_bytes = 0;
   uint64_t available = 0;
+  uint64_t vision_bytes = 0;
 
-  uint64_t total() const { return weight_bytes + context_bytes + expert_cache_bytes + scratch_bytes; }
+  uint64_t total() const { return weight_bytes + context_bytes + expert_cache_bytes + scratch_bytes + vision_bytes; }
   bool is_whole() const { return cpu_layers == 0 && room.host_expert_layers == 0; }
   std::string placement() const;
+  std::vector<MemoryPart> parts() const;
 };
 
 struct MemoryPlan {
@@ -69,6 +81,7 @@ struct MemoryPlan {
   uint64_t program_bytes = 0;
   uint64_t expert_cache_bytes = 0;
   uint64_t gpu_bytes = 0;  // in RAM
+  uint64_t vision_bytes = 0;
 
   uint64_t streamed_bytes = 0;  // of the experts that the cache draws on
   std::optional<GpuPlan> gpu;
@@ -80,9 +93,10 @@ struct MemoryPlan {
 
   uint64_t total() const {
     return weight_bytes + context_bytes + cache_bytes + scratch_bytes + request_bytes + program_bytes +
-           expert_cache_bytes + gpu_bytes;
+           expert_cache_bytes + gpu_bytes + vision_bytes;
   }
 
+  std::vector<MemoryPart> parts() const;
   std::vector<std::string> summary() const;  // lines for the log
   std::string table() const;
 };

@@ -7,13 +7,7 @@
 namespace quoll {
 namespace {
 
-struct Line {
-  const char* name;
-  uint64_t bytes;
-  std::string note;
-};
-
-using Lines = std::vector<Line>;
+using Lines = std::vector<MemoryPart>;
 
 std::string describe(KvTypes types) {
   return fmt::format("keys as {} and values as {}", name_of(types.keys), name_of(types.values));
@@ -34,6 +28,7 @@ Lines lines_of(const MemoryPlan& plan) {
     lines.insert(lines.begin() + 1, {"expert cache", plan.expert_cache_bytes,
                                      fmt::format("for {} of experts, which are read from disk",
                                                  format_bytes(plan.streamed_bytes))});
+  if (plan.vision_bytes > 0) lines.push_back({"vision", plan.vision_bytes, "the tower, and pictures on their way through it"});
   if (plan.gpu_bytes > 0) lines.push_back({"GPU", plan.gpu_bytes, "which works in RAM"});
   return lines;
 }
@@ -42,6 +37,7 @@ Lines lines_of(const GpuPlan& plan) {
   Lines lines = {{"weights", plan.weight_bytes, plan.placement()},
                  {"context", plan.context_bytes},
                  {"scratch", plan.scratch_bytes}};
+  if (plan.vision_bytes > 0) lines.push_back({"vision", plan.vision_bytes});
   if (plan.room.expert_slots > 0)
     lines.insert(lines.begin() + 1, {"expert cache", plan.expert_cache_bytes,
                                      fmt::format("{} experts of each layer", plan.room.expert_slots)});
@@ -50,7 +46,7 @@ Lines lines_of(const GpuPlan& plan) {
 
 std::string in_a_row(const Lines& lines) {
   std::string text;
-  for (const Line& line : lines)
+  for (const MemoryPart& line : lines)
     text += fmt::format("{}{} {}", text.empty() ? "" : ", ", line.name, format_bytes(line.bytes));
   return text;
 }
@@ -58,13 +54,16 @@ std::string in_a_row(const Lines& lines) {
 std::string as_table(Lines lines, uint64_t total, uint64_t available, const std::string& where) {
   lines.insert(lines.end(), {{"total", total, "at most"}, {"available", available, where}});
   std::string text;
-  for (const Line& line : lines)
+  for (const MemoryPart& line : lines)
     text += fmt::format("{:<13}{:>9}{}{}\n", line.name, format_bytes(line.bytes),
                         line.note.empty() ? "" : "  ", line.note);
   return text;
 }
 
 }  // namespace
+
+std::vector<MemoryPart> GpuPlan::parts() const { return lines_of(*this); }
+std::vector<MemoryPart> MemoryPlan::parts() const { return lines_of(*this); }
 
 std::string GpuPlan::placement() const {
   if (is_whole()) return "the whole model";

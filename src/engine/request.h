@@ -10,10 +10,19 @@
 #include "base/error.h"
 #include "base/token.h"
 #include "engine/sampling.h"
+#include "media/picture.h"
 
 namespace quoll {
 
 struct Grammar;
+
+struct PlacedPicture {
+  size_t first = 0;  // of its tokens in the prompt
+  std::shared_ptr<const Picture> picture;
+};
+
+// How the hidden states of a text's tokens become its embedding. kNone keeps them all.
+enum class Pooling { kNone, kMean, kFirst, kLast };
 
 struct Request {
   std::vector<Token> prompt;
@@ -33,6 +42,9 @@ struct Request {
   // For code completion. Both end the reply as StopReason::kMaxTokens, and 0 is off.
   size_t min_indent = 0;   // before a line that is indented less
   double max_seconds = 0;  // at the first line break this long after the first token
+
+  std::vector<PlacedPicture> pictures;  // in the order of the prompt
+  std::optional<Pooling> pooling;       // asks for the prompt's embedding, and for no reply
 };
 
 // The prompt leaves no room for a reply. Coding agents look for the phrases of this message, and
@@ -88,6 +100,7 @@ struct Update {
   Usage usage;
   std::optional<StopReason> stop;  // set in the last update
   std::string stop_string;         // for StopReason::kStopString
+  std::vector<float> embedding;  // more of the embedding, which has a row for each token with Pooling::kNone
 };
 
 }  // namespace quoll

@@ -9,6 +9,7 @@
 #include "base/error.h"
 #include "base/units.h"
 #include "engine/speculation/speculator.h"
+#include "engine/vision/picture_encoder.h"
 
 namespace quoll {
 namespace {
@@ -64,11 +65,12 @@ SlotStatus* slot_of(const Task& task, std::vector<SlotStatus>& slots) {
 }  // namespace
 
 Scheduler::Scheduler(Forward forward, PromptCache& cache, const SchedulerLimits& limits,
-                     Speculator* speculator)
+                     Speculator* speculator, PictureEncoder* encoder)
     : forward_(std::move(forward)),
       cache_(cache),
       limits_(limits),
       speculator_(speculator),
+      encoder_(encoder),
       status_{.speculates = speculator != nullptr,
               .slots = std::vector<SlotStatus>(limits.parallel),
               .cache = cache.status()},
@@ -119,6 +121,7 @@ void Scheduler::run() {
       preempt();
       admit();
       for (Task& task : active_) guarded(task.job, [&] { task.check_reading(); });
+      encode_pictures();
       plan_batch();
       add_drafts();
       compute_batch();
@@ -194,7 +197,7 @@ void Scheduler::admit() {
     status_lock.unlock();
     guarded(task.job, [&] {
       task.start();
-      if (speculator_ != nullptr) speculator_->start(task.job, task.landmarks());
+      if (speculator_ != nullptr && task.job.replies()) speculator_->start(task.job, task.landmarks());
     });
   }
 }
@@ -204,11 +207,19 @@ void Scheduler::stop(Task& task) {
   if (speculator_ != nullptr) speculator_->stop(task.job);
 }
 
+void Scheduler::encode_pictures() {
+  if (encoder_ == nullptr) return;
+  std::vector<Job*> jobs;
+  for (Task& task : active_)
+    if (!task.job.is_over() && !task.is_reading()) jobs.push_back(&task.job);
+  encoder_->serve(jobs, limits_.max_rows);
+}
+
 // A row for each job that is decoding, then the prompts that can end in this pass, then the others.
 void Scheduler::plan_batch() {
   size_t room = limits_.max_rows;
   const auto add = [&](Task& task) {
-    if (room == 0 || task.job.is_over() || task.is_reading() || std::ranges::count(batch_tasks_, &task) > 0)
+    if (room == 0 || task.job.is_over() || task.is_reading() || task.job.missing_picture(limits_.max_rows) || std::ranges::count(batch_tasks_, &task) > 0)
       return;
     batch_tasks_.push_back(&task);
     batch_.push_back(task.next_segment(room));
@@ -266,22 +277,26 @@ void Scheduler::compute_batch() {
 
   const auto prompts = static_cast<size_t>(
       std::ranges::count_if(batch_tasks_, [](const Task* task) { return !task->job.is_decoding(); }));
-  advance(forward_(batch_, [&] { return may_be_abandoned && should_abandon(); }).logits);
+  advance(forward_(batch_, [&] { return may_be_abandoned && should_abandon(); }));
   for (Task* task : batch_tasks_) guarded(task->job, [&] { task->after_pass(); });
   if (speculator_ == nullptr) return;
   speculator_->learn();
   for (size_t i = batch_.size() - prompts; i < batch_.size(); ++i)
-    speculator_->follow_prompt(batch_tasks_[i]->job, batch_[i].rows.size());
+    if (batch_tasks_[i]->job.replies()) speculator_->follow_prompt(batch_tasks_[i]->job, batch_[i].rows.size());
 }
 
-void Scheduler::advance(std::span<const Logits> logits) {
+void Scheduler::advance(const Outputs& outputs) {
+  std::span<const Logits> logits = outputs.logits;
+  std::span<const std::span<const float>> hidden = outputs.hidden;
   const std::lock_guard lock(status_mutex_);
   for (size_t i = 0; i < batch_.size(); ++i) {
     Job& job = batch_tasks_[i]->job;
     const auto own = static_cast<size_t>(std::ranges::count(batch_[i].rows, true, &Row::wants_logits));
+    const auto states = static_cast<size_t>(std::ranges::count(batch_[i].rows, true, &Row::wants_hidden));
     const Usage before = job.usage();
-    guarded(job, [&] { job.advance(logits.first(own)); });
+    guarded(job, [&] { job.advance(logits.first(own), hidden.first(states)); });
     logits = logits.subspan(own);
+    hidden = hidden.subspan(states);
     count_draft(job.usage().drafted_tokens - before.drafted_tokens,
                 job.usage().accepted_tokens - before.accepted_tokens, status_.counters);
   }
@@ -332,6 +347,7 @@ void Scheduler::retire() {
   }
   if (ended.empty()) return;
   for (Task& task : ended) stop(task);
+  if (active_.empty()) encode_pictures();  // drops a picture that nobody waits for
   const std::lock_guard lock(status_mutex_);
   publish();
 }
@@ -353,6 +369,7 @@ void Scheduler::publish() {
   }
   status_.cache = cache_.status();
   status_.experts = cache_.model().backend().traffic();
+  if (encoder_ != nullptr) status_.pictures = encoder_->counters();
 }
 
 }  // namespace quoll

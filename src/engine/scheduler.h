@@ -19,6 +19,7 @@
 
 namespace quoll {
 
+class PictureEncoder;
 class Speculator;
 
 struct SchedulerLimits {
@@ -38,9 +39,9 @@ class Scheduler {
   // As Model::forward().
   using Forward = std::function<const Outputs&(std::span<const Segment>, const std::function<bool()>&)>;
 
-  // `speculator` may be null.
+  // The last two may be null.
   Scheduler(Forward forward, PromptCache& cache, const SchedulerLimits& limits,
-            Speculator* speculator = nullptr);
+            Speculator* speculator = nullptr, PictureEncoder* encoder = nullptr);
 
   // Stops the forward pass in progress, and fails the jobs that remain.
   ~Scheduler();
@@ -55,10 +56,11 @@ class Scheduler {
   size_t pages_in_use() const;
   void preempt();
   void admit();
+  void encode_pictures();
   void plan_batch();
   void add_drafts();
   void compute_batch();
-  void advance(std::span<const Logits> logits);
+  void advance(const Outputs& outputs);
   void stop(Task& task);
   bool should_abandon() const;
   void recover(const std::exception_ptr& failure);
@@ -70,6 +72,7 @@ class Scheduler {
   PromptCache& cache_;
   const SchedulerLimits limits_;
   Speculator* const speculator_;
+  PictureEncoder* const encoder_;
 
   mutable std::mutex mutex_;  // guards the next two, and changes to stopping_
   std::list<Task> waiting_;

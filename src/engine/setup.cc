@@ -42,6 +42,7 @@ Setup::Setup(const std::filesystem::path& path, EngineOptions asked, size_t leas
       config(read_config(checkpoint, options.model.rope)),
       context(allowed_context(config, options.context)),
       drafter(find_draft_source(checkpoint, options.speculation, cpu)),
+      vision(VisionSource::find(checkpoint, config, options)),
       least_output_rows_(least_output_rows) {
   if (options.parallel == 0 || options.model.max_rows == 0)
     throw Error(Code::kInvalidInput, "--parallel and the batch size must be at least 1.");
@@ -54,11 +55,13 @@ Setup::Setup(const std::filesystem::path& path, EngineOptions asked, size_t leas
     fit(std::nullopt);
     spdlog::warn("Going on with the CPU alone. {}", error.what());
   }
+  place_vision();
   prefer_f16();
   settle_codebooks();
   report();
 
   if (!choices_.has_drafter) drafter = {};
+  if (!choices_.sees) vision.reset();
   options.model.kv_type = choices_.kv_type;
   options.model.cheap_head = plan.cheap_head_bytes > 0;
   cpu.resolve_codebooks = choices_.fast_codebooks;
@@ -68,6 +71,7 @@ Setup Setup::bare(const std::filesystem::path& path, EngineOptions asked, size_t
                   size_t output_rows) {
   asked.context = context;
   asked.parallel = sequences;
+  asked.vision.enabled = false;
   asked.speculation = {.drafts = {}, .lookups = {}};
   asked.cache.ram_bytes = asked.memory.request_bytes = 0;
   return {path, std::move(asked), output_rows};
@@ -91,7 +95,7 @@ ModelOptions Setup::draft_model_options() const {
 
 MachineMemory Setup::machine() const {
   if (const std::optional<uint64_t> ram = options.memory.assumed_ram) return usual_memory(*ram);
-  return machine_memory();
+  return options.memory.machine ? *options.memory.machine : machine_memory();
 }
 
 MemoryNeeds Setup::needs_of(const Choices& choices) const {
@@ -105,6 +109,7 @@ MemoryNeeds Setup::needs_of(const Choices& choices) const {
                     .cache = options.cache,
                     .kv_type = choices.kv_type,
                     .longest_draft = draft_room(choices).each};
+  if (choices.sees) needs.vision_bytes = vision->bytes_in_ram(choices.sees_on_gpu);
   if (drafter.kind == DraftSource::Kind::kModel)
     needs.draft = measure_model(*drafter.apart, *make_cpu_backend(with), draft_model_options());
   if (choices.from_disk) with.expert_share = 0;
@@ -116,7 +121,7 @@ MemoryNeeds Setup::needs_of(const Choices& choices) const {
 GpuNeeds Setup::gpu_needs_of(const Choices& choices, const Device& device) const {
   const bool mtp = choices.has_drafter && drafter.mtp_head(checkpoint) != nullptr;
   return {device, options.gpu, quoll::make_plan(config, model_options(choices), mtp), needs_of(choices),
-          choices.from_disk};
+          choices.from_disk, choices.sees_on_gpu ? gpu_vision_bytes(vision->weights.layout) : 0};
 }
 
 MemoryPlan Setup::make_plan(const Choices& choices) const {
@@ -164,7 +169,9 @@ void Setup::fit(const std::optional<Device>& device) {
   Choices choices{.device = device,
                   .kv_type = device ? kv_types_on(*device, options.model.kv_type) : options.model.kv_type,
                   .has_drafter = drafter.kind != DraftSource::Kind::kNone,
-                  .fast_codebooks = cpu.resolve_codebooks.value_or(false)};
+                  .fast_codebooks = cpu.resolve_codebooks.value_or(false),
+ .sees = vision && options.vision.required};
+  choices.sees_on_gpu = choices.sees && device && options.vision.on_gpu == true;
   if (!options.memory.expert_cache || config.feed_forward.experts == 0) {
     try {
       adopt_with_or_without_head(choices);
@@ -177,6 +184,36 @@ void Setup::fit(const std::optional<Device>& device) {
   }
   choices.from_disk = true;
   adopt_with_or_without_head(choices);
+}
+
+// Unless the model would lose a part of the GPU, or context that an agent needs.
+bool Setup::adopt_if_harmless(const Choices& choices) {
+  try {
+    const MemoryPlan other = make_plan(choices);
+    if (other.context < std::min(plan.context, kAgentContext) ||
+        (plan.gpu && other.gpu->weight_bytes < plan.gpu->weight_bytes))
+      return false;
+    plan = other;
+    choices_ = choices;
+    return true;
+  } catch (const Error&) {
+    return false;
+  }
+}
+
+// On a card that is too small for the model, spare memory does more as a cache of experts.
+void Setup::place_vision() {
+  if (!vision || choices_.sees_on_gpu) return;
+  Choices choices = choices_;
+  choices.sees = true;
+  choices.sees_on_gpu = plan.gpu && options.vision.on_gpu.value_or(plan.gpu->is_whole());
+  if (choices.sees_on_gpu && adopt_if_harmless(choices)) return;
+  choices.sees_on_gpu = false;
+  if (!choices_.sees && !adopt_if_harmless(choices))
+    spdlog::warn(
+        "Going on without vision, which needs {} beside the rest. Lower -c or --image-max-tokens, or insist with "
+        "--mmproj.",
+        format_bytes(vision->bytes_in_ram(false)));
 }
 
 // Metal's kernels for quantised keys and values are much slower in a long context.

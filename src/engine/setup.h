@@ -6,6 +6,7 @@
 #include "engine/gpu_plan.h"
 #include "engine/speculation/draft_source.h"
 #include "engine/speculation/speculator.h"
+#include "engine/vision/vision.h"
 
 namespace quoll {
 
@@ -27,6 +28,7 @@ struct Setup {
   const Config config;
   const size_t context;  // as asked for
   DraftSource drafter;
+  std::optional<VisionSource> vision;
   MemoryPlan plan;
 
  private:
@@ -37,6 +39,8 @@ struct Setup {
     bool has_drafter = false;
     bool from_disk = false;
     bool fast_codebooks = false;
+    bool sees = false;
+    bool sees_on_gpu = false;
   };
 
   DraftRoom draft_room(const Choices& choices) const;
@@ -51,6 +55,8 @@ struct Setup {
   bool disk_may_help(Choices choices) const;
   void fit(const std::optional<Device>& device);
   void prefer_f16();
+  bool adopt_if_harmless(const Choices& choices);
+  void place_vision();
   void settle_codebooks();
   void report() const;
 

@@ -40,6 +40,12 @@ struct EngineCounters {
   std::vector<uint64_t> accepted_by_position;  // in a draft; as long as the longest so far
 };
 
+struct PictureCounters {
+  uint64_t encoded = 0;  // images, and pairs of a video's frames
+  uint64_t reused = 0;   // from the cache of embeddings; those in a cached prompt are not even asked for
+  double seconds = 0;
+};
+
 struct CacheStatus {
   uint64_t memory_bytes = 0;  // held by requests and the prompt cache together
   uint64_t memory_limit = 0;
@@ -61,6 +67,7 @@ struct EngineStatus {
   EngineCounters counters;
   CacheStatus cache;
   ExpertTraffic experts;
+  PictureCounters pictures;
 };
 
 }  // namespace quoll

@@ -34,7 +34,7 @@ Task::Task(Job submitted, Landmarks landmarks, uint64_t id, PromptCache& cache)
 bool Task::follows(Task& leader) const {
   if (!job.uses_cache() || !leader.job.uses_cache() || leader.job.is_over() || leader.job.is_decoding())
     return false;
-  const size_t shared = std::min({common_length(job.tokens(), leader.job.tokens()), job.tokens().size() - 1,
+  const size_t shared = std::min({common_length(job.keys(), leader.job.keys()), job.tokens().size() - 1,
                                   leader.job.tokens().size() - 1});
   if (shared < kPageTokens || shared <= leader.job.computed()) return false;
   if (leader.landmarks_.contains(shared)) return true;
@@ -46,7 +46,7 @@ bool Task::follows(Task& leader) const {
 void Task::start() {
   job.start();
   if (job.uses_cache() && failed_reads_ < kMostFailedReads)
-    attempt([&] { reading_ = cache_.fetch(job.tokens()); });
+    attempt([&] { reading_ = cache_.fetch(job.keys()); });
   if (!is_reading()) resume();
 }
 
@@ -63,7 +63,7 @@ void Task::check_reading() {
 }
 
 void Task::resume() {
-  job.resume(job.uses_cache() ? cache_.resume(job.tokens(), landmarks_) : Sequence());
+  job.resume(job.uses_cache() ? cache_.resume(job.keys(), landmarks_) : Sequence());
   last_snapshot_ = job.computed();
   temporary_snapshot_ = 0;
 }
@@ -82,7 +82,7 @@ Segment Task::next_segment(size_t room) {
 
 bool Task::keep(const Sequence& sequence, Worth worth) {
   bool is_new = false;
-  attempt([&] { is_new = cache_.keep(job.tokens(), sequence, worth, origin_); });
+  attempt([&] { is_new = cache_.keep(job.keys(), sequence, worth, origin_); });
   return is_new;
 }
 
@@ -97,7 +97,7 @@ void Task::before_pass(bool may_be_abandoned) {
 }
 
 void Task::after_pass() {
-  if (temporary_snapshot_ > 0) cache_.forget(job.tokens().first(std::exchange(temporary_snapshot_, 0)));
+  if (temporary_snapshot_ > 0) cache_.forget(job.keys().first(std::exchange(temporary_snapshot_, 0)));
   Sequence& sequence = job.sequence();
   const size_t settled = sequence.length();
   const size_t end = std::min(settled + sequence.provisional(), job.computed());
@@ -119,6 +119,7 @@ void Task::after_pass() {
 
 void Task::stop() {
   reading_ = {};
+  job.release_pictures();
   const Sequence sequence = std::exchange(job.sequence(), {});
   if (job.uses_cache()) keep(sequence, Worth::kLatest);
 }

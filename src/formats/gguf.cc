@@ -14,7 +14,7 @@ namespace {
 namespace fs = std::filesystem;
 
 // The 35B's header takes 11 MB, for 55 keys and 753 tensors.
-constexpr uint64_t kMaxHeaderBytes = uint64_t{256} << 20;
+constexpr uint64_t kMaxGgufHeaderBytes = uint64_t{256} << 20;
 constexpr uint64_t kMaxEntries = uint64_t{1} << 20;
 constexpr uint64_t kMaxArrayLength = uint64_t{1} << 23;
 
@@ -60,7 +60,7 @@ class HeaderReader {
   }
 
   std::string text() {
-    const uint64_t length = count(kMaxHeaderBytes, "bytes in one string");
+    const uint64_t length = count(kMaxGgufHeaderBytes, "bytes in one string");
     return {reinterpret_cast<const char*>(take(length)), length};
   }
 
@@ -109,7 +109,7 @@ class HeaderReader {
       throw Error(Code::kBadFile,
                   "{} is cut short or damaged: it ends inside its header, after {} bytes. Download it again.",
                   file_.path().string(), file_.size());
-    if (end > kMaxHeaderBytes) reject(fmt::format("its header passes {}", format_bytes(kMaxHeaderBytes)));
+    if (end > kMaxGgufHeaderBytes) reject(fmt::format("its header passes {}", format_bytes(kMaxGgufHeaderBytes)));
     if (end > buffer_start_ + buffer_.size()) {
       buffer_start_ = position_;
       buffer_.resize(std::min(std::max<uint64_t>(bytes, 1 << 20), file_.size() - position_));

@@ -10,8 +10,8 @@
 namespace quoll {
 namespace {
 
-constexpr size_t kMaxBytes = 16'384;
-constexpr size_t kMaxDepth = 64;
+constexpr size_t kMaxPatternBytes = 16'384;
+constexpr size_t kMaxPatternDepth = 64;
 
 class UnknownSyntax : public std::exception {};
 
@@ -97,7 +97,7 @@ class PatternParser {
 
   // Look-arounds and flags fail at their "?", which repeats nothing.
   Symbol group(size_t depth) {
-    if (depth > kMaxDepth) throw UnknownSyntax();
+    if (depth > kMaxPatternDepth) throw UnknownSyntax();
     has_groups_ = true;
     if (!take("?:") && !rest_.starts_with("?<=") && !rest_.starts_with("?<!") && (take("?<") || take("?P<")))
       while (character() != '>') {
@@ -173,7 +173,7 @@ class PatternParser {
 
 std::optional<CompiledPattern> compile_pattern(std::string_view pattern, GrammarBuilder& builder,
                                                const Spelling& spelling) {
-  if (pattern.size() > kMaxBytes) return std::nullopt;
+  if (pattern.size() > kMaxPatternBytes) return std::nullopt;
   try {
     return PatternParser(pattern, builder, spelling).parse();
   } catch (const UnknownSyntax&) {

@@ -6,6 +6,7 @@ elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "aarch64|arm64")
 endif()
 
 quoll_library(kernels SOURCES kernels.cc ${targets} PUBLIC quoll_formats)
+set_target_properties(quoll_kernels PROPERTIES UNITY_BUILD OFF) # each file has instructions of its own
 
 # Vectors are passed only between functions of one file, so their calling convention does not matter.
 target_compile_options(quoll_kernels PRIVATE -Wno-psabi)

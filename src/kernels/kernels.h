@@ -52,6 +52,34 @@ struct PageQuery {
   float* out;
 };
 
+// Rows of floats that lie `stride` apart.
+struct FloatRows {
+  float* first;
+  size_t stride;
+};
+
+// One head's keys and values, for attention in which every query sees every position. Both arrays hold whole
+// spans of positions, and no number in them is infinite.
+struct OpenHead {
+  static constexpr size_t kBand = 12;
+  static constexpr size_t kSpan = 96;
+  static constexpr size_t kMaxDims = 132;
+  static constexpr size_t kMaxQueries = 128;  // of one call
+
+  size_t dims, positions;
+  float* keys;    // [position / kBand][dimension][position % kBand]
+  float* values;  // [position / kSpan][dimension / kBand][position % kSpan][dimension % kBand]
+
+  size_t floats() const { return round_up(positions, kSpan) * round_up(dims, kBand); }  // enough for either
+  float& key(size_t position, size_t dim) const {
+    return keys[(position / kBand * dims + dim) * kBand + position % kBand];
+  }
+  float& value(size_t position, size_t dim) const {
+    const size_t band = position / kSpan * ceil_div(dims, kBand) + dim / kBand;
+    return values[(band * kSpan + position % kSpan) * kBand + dim % kBand];
+  }
+};
+
 struct Kernels {
   std::string_view name;
 
@@ -86,6 +114,14 @@ struct Kernels {
   void (*store_kv)(const KvLayout& layout, KvRole role, const float* row, uint8_t* page, size_t position);
   void (*round_query)(float* query, size_t dims);
   void (*attend)(const KvHead& head, std::span<const PageQuery> queries);
+
+  // For the vision tower. add_wide_product() is multiply() with Sink::kAdd, for float weights and dozens of rows.
+  void (*add_wide_product)(const PackedMatrix& matrix, size_t first_tile, size_t tiles, FloatRows in, size_t rows,
+                           FloatRows out);
+  void (*attend_openly)(const OpenHead& head, FloatRows queries, size_t count, FloatRows out);
+  void (*layer_norm)(const float* in, const float* weights, const float* biases, float epsilon, size_t count,
+                     float* out);
+  void (*gelu)(float* values, size_t count);  // the form with tanh
 
   // For measuring the machine. Each returns a checksum, so that the work cannot be left out.
   uint32_t (*probe_reads)(const uint8_t* data, size_t bytes);  // a multiple of 256

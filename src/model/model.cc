@@ -129,7 +129,7 @@ void Model::check(std::span<const Segment> batch) const {
             "a batch names a sequence twice");
     rows += segment.rows.size();
     for (const Row& row : segment.rows) {
-      outputs += row.wants_logits || row.wants_hidden ? 1 : 0;
+      outputs += row.wants_logits ? 1 : 0;
       require(row.embedding.empty() || row.embedding.size() == config_.hidden,
               "an embedding has the wrong size");
       if (row.embedding.empty() && (row.token < 0 || static_cast<size_t>(row.token) >= config_.vocabulary))

@@ -57,7 +57,7 @@ struct ModelOptions {
   RopeOverrides rope;
   KvTypes kv_type;
   size_t max_rows = 1024;      // in one forward pass
-  size_t max_output_rows = 8;  // of those, how many may ask for logits or a hidden state
+  size_t max_output_rows = 8;  // of those, how many may ask for logits
   bool cheap_head = true;      // where it pays
 };
 

@@ -11,3 +11,6 @@ quoll_library(text
   PUBLIC quoll_formats nlohmann_json::nlohmann_json
   PRIVATE ${UTF8PROC_LIBRARY})
 target_include_directories(quoll_text SYSTEM PRIVATE ${UTF8PROC_INCLUDE_DIR})
+
+# These bring the names of other enumerations into scope than the rest do.
+set_source_files_properties(splitter.cc jinja/lexer.cc jinja/parser.cc PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)

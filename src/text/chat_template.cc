@@ -14,11 +14,11 @@ namespace quoll {
 namespace {
 
 using jinja::Value;
-using Json = nlohmann::ordered_json;
+using OrderedJson = nlohmann::ordered_json;
 
 Value user_string(std::string_view text) { return Value::string(jinja::Text(text, Author::kUser)); }
 
-Value to_value(const Json& json, size_t depth = 0) {
+Value to_value(const OrderedJson& json, size_t depth = 0) {
   if (depth > jinja::kMaxValueDepth)
     jinja::fail("a value nests more than {} levels deep", jinja::kMaxValueDepth);
   if (json.is_string()) return user_string(json.get_ref<const std::string&>());
@@ -28,18 +28,18 @@ Value to_value(const Json& json, size_t depth = 0) {
   if (json.is_number_float()) return Value::real(json.get<double>());
   if (json.is_array()) {
     jinja::List items;
-    for (const Json& item : json) items.push_back(to_value(item, depth + 1));
+    for (const OrderedJson& item : json) items.push_back(to_value(item, depth + 1));
     return Value::list(std::move(items));
   }
   if (!json.is_object()) return Value::none();
   jinja::Entries entries;
-  for (const auto& [key, item] : json.get_ref<const Json::object_t&>()) {
+  for (const auto& [key, item] : json.get_ref<const OrderedJson::object_t&>()) {
     entries.emplace_back(user_string(key), to_value(item, depth + 1));
   }
   return Value::mapping(std::move(entries));
 }
 
-Value read_request_part(const Json& json) {
+Value read_request_part(const OrderedJson& json) {
   try {
     return to_value(json);
   } catch (const Error& error) {
@@ -83,8 +83,8 @@ ChatTemplate ChatTemplate::with_tokens_of(const Tokenizer& tokenizer) const {
   return copy;
 }
 
-Prompt ChatTemplate::render(const Json& messages, const Json& tools, bool add_generation_prompt,
-                            const Json& variables) const {
+Prompt ChatTemplate::render(const OrderedJson& messages, const OrderedJson& tools, bool add_generation_prompt,
+                            const OrderedJson& variables) const {
   if (!variables.is_null() && !variables.is_object()) {
     throw Error(Code::kInvalidInput,
                 R"(The chat template's variables must be an object, such as {{"enable_thinking": false}}.)");

@@ -30,7 +30,7 @@ endif()
 
 quoll_library(gpu
   SOURCES attention.cc delta_net.cc feed_forward.cc ggml_backend.cc graph.cc library.cc mtp_input.cc runner.cc
-          split_experts.cc states.cc tensors.cc weights.cc
+          split_experts.cc states.cc tensors.cc vision.cc weights.cc
   PUBLIC quoll_backend
   PRIVATE spdlog::spdlog ${CMAKE_DL_LIBS})
 

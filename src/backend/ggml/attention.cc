@@ -23,14 +23,6 @@ std::vector<float> hadamard_matrix(size_t size) {
   return matrix;
 }
 
-void sum_in_f32(Tensor attention) {
-#ifdef QUOLL_GGML_HAS_PREC_SET_ACC
-  ggml_prec_set_acc(attention, GGML_PREC_F32);
-#else
-  ggml_flash_attn_ext_set_prec(attention, GGML_PREC_F32);
-#endif
-}
-
 }  // namespace
 
 template <class Move>
@@ -186,10 +178,7 @@ Tensor Attention::attend(const Graph& graph, size_t layer, Tensor queries, size_
   };
   Tensor own = ggml_permute(graph, graph.slice(queries, 3, rows.first_row, rows.rows), 0, 2, 1, 3);
   Tensor mask = graph.view(mask_, window.first_in_mask * sizeof(uint16_t), {window.tokens, rows.rows});
-  Tensor mixed = ggml_flash_attn_ext(graph, own, window_of(keys_[layer]), window_of(values_[layer]), mask,
-                                     1 / std::sqrt(static_cast<float>(shape_.head_dim)), 0, 0);
-  sum_in_f32(mixed);
-  return mixed;
+  return graph.attend(own, window_of(keys_[layer]), window_of(values_[layer]), mask);
 }
 
 void Attention::store(const AttentionWeights& weights, RowsId in) {

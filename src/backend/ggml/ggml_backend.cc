@@ -42,11 +42,9 @@ class GgmlBackend final : public Backend {
     if (plan.feed_forward.experts > 0 && room_.host_expert_layers > 0)
       split_ = std::make_unique<SplitExperts>(*gpu_, cpu_);
     embedded_ = gpu_->memory.floats({plan.hidden, plan.max_rows});
-    for (Output* output : {&logits_, &hidden_}) {
-      output->rows = gpu_->memory.add(GGML_TYPE_I32, {plan.max_output_rows});
-      output->tensor =
-          gpu_->memory.floats({output == &logits_ ? plan.vocabulary : plan.hidden, plan.max_output_rows});
-    }
+    logits_ = {gpu_->memory.add(GGML_TYPE_I32, {plan.max_output_rows}),
+               gpu_->memory.floats({plan.vocabulary, plan.max_output_rows})};
+    hidden_ = {gpu_->memory.add(GGML_TYPE_I32, {plan.max_rows}), gpu_->memory.floats({plan.hidden, plan.max_rows})};
     return sizes;
   }
 
@@ -89,7 +87,8 @@ class GgmlBackend final : public Backend {
 
   void finish_loading() override {
     gpu_->memory.allocate(runner().backend(), GGML_BACKEND_BUFFER_USAGE_ANY, "the context");
-    runner().reserve(GpuScratch(plan(), room_), homes_);
+    const GpuScratch scratch(plan(), room_);
+    runner().reserve(scratch.graph, scratch.driver, homes_);
     gpu_->weights.load(runner().backend(), *cpu_.pool);
     if (split_) split_->finish_loading();
   }

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <cmath>
 
 namespace quoll::ggml {
 namespace {
@@ -69,6 +70,17 @@ Tensor Graph::slice(Tensor of, size_t dimensions, size_t first, size_t count) co
 
 Tensor Graph::join(Tensor before_or_null, Tensor after, int dimension) const {
   return before_or_null == nullptr ? after : ggml_concat(context_, before_or_null, after, dimension);
+}
+
+Tensor Graph::attend(Tensor queries, Tensor keys, Tensor values, Tensor mask_or_null) const {
+  Tensor mixed = ggml_flash_attn_ext(context_, queries, keys, values, mask_or_null,
+                                     1 / std::sqrt(static_cast<float>(extent(queries, 0))), 0, 0);
+#ifdef QUOLL_GGML_HAS_PREC_SET_ACC
+  ggml_prec_set_acc(mixed, GGML_PREC_F32);
+#else
+  ggml_flash_attn_ext_set_prec(mixed, GGML_PREC_F32);
+#endif
+  return mixed;
 }
 
 }  // namespace quoll::ggml

@@ -35,6 +35,9 @@ class Graph {
   Tensor slice(Tensor of, size_t dimensions, size_t first, size_t count) const;
   Tensor join(Tensor before_or_null, Tensor after, int dimension) const;
 
+  // Each is [head_dim, positions, heads]. Gives [head_dim, heads, queries].
+  Tensor attend(Tensor queries, Tensor keys, Tensor values, Tensor mask_or_null) const;
+
   Tensor norm(Tensor of, Tensor weights, float epsilon) const {
     return ggml_mul(context_, ggml_rms_norm(context_, of, epsilon), weights);
   }

@@ -33,7 +33,8 @@
   X(ggml_permute) X(ggml_repeat_4d) X(ggml_reshape_4d) X(ggml_rms_norm) X(ggml_row_size) X(ggml_scale) \
   X(ggml_set_abort_callback) X(ggml_set_rows) X(ggml_sigmoid) X(ggml_silu) X(ggml_soft_max) \
   X(ggml_softplus) X(ggml_ssm_conv) X(ggml_status_to_string) X(ggml_swiglu_split) X(ggml_tensor_overhead) \
-  X(ggml_transpose) X(ggml_type_name) X(ggml_used_mem) X(ggml_version) X(ggml_view_4d)
+  X(ggml_transpose) X(ggml_type_name) X(ggml_used_mem) X(ggml_version) X(ggml_view_4d) \
+  X(ggml_gelu) X(ggml_gelu_erf) X(ggml_norm)
 // clang-format on
 
 namespace quoll::ggml {

@@ -56,13 +56,13 @@ Runner::~Runner() {
 }
 
 // A graph of one large tensor makes the allocator take it all now. Later graphs fit inside.
-void Runner::reserve(const GpuScratch& scratch, std::vector<Tensor> homes) {
+void Runner::reserve(uint64_t bytes, uint64_t leeway, std::vector<Tensor> homes) {
   homes_ = std::move(homes);
-  planned_bytes_ = scratch.graph + scratch.driver;
+  planned_bytes_ = bytes + leeway;
   const Owned<ggml_context> context =
       make_context(ggml_tensor_overhead() + ggml_graph_overhead_custom(1, false));
   ggml_cgraph* nodes = ggml_new_graph_custom(context.get(), 1, false);
-  ggml_build_forward_expand(nodes, new_tensor(context.get(), GGML_TYPE_F32, {scratch.graph / sizeof(float)}));
+  ggml_build_forward_expand(nodes, new_tensor(context.get(), GGML_TYPE_F32, {bytes / sizeof(float)}));
   allocate(nodes);
 }
 

@@ -25,8 +25,8 @@ class Runner {
 
   ggml_backend_t backend() const { return backend_.get(); }
 
-  // Sets memory aside for the intermediate results of any graph.
-  void reserve(const GpuScratch& scratch, std::vector<Tensor> homes);
+  // Sets memory aside for the intermediate results of any graph. The plan allows `leeway` more.
+  void reserve(uint64_t bytes, uint64_t leeway, std::vector<Tensor> homes);
 
   // Forgets what was recorded. `shape` must tell apart any two batches whose graphs differ.
   void begin(Key shape, size_t rows);

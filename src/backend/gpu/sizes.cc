@@ -8,8 +8,6 @@
 namespace quoll {
 namespace {
 
-constexpr uint64_t kMiB = uint64_t{1} << 20;
-
 // Views start at multiples of this many floats, which some of Vulkan's kernels require.
 constexpr size_t kAlignment = 64;
 
@@ -59,7 +57,7 @@ StateSizes gpu_state_sizes(const Plan& plan) {
 GpuScratch::GpuScratch(const Plan& plan, const GpuRoom& room) {
   const GpuStateLayout layout(plan);
   const uint64_t tokens = room.pages * kPageTokens;
-  const uint64_t outputs = plan.max_output_rows * (plan.vocabulary + plan.hidden);
+  const uint64_t outputs = plan.max_output_rows * plan.vocabulary + plan.max_rows * plan.hidden;
   const uint64_t row = 5 * plan.hidden + 2 * plan.attention.head_dim + plan.feed_forward.experts +
                        8 * plan.feed_forward.experts_used + 4;
   const uint64_t mask = plan.max_rows * tokens * sizeof(uint16_t);

@@ -55,7 +55,7 @@ Header header_of(const CacheFile& file, std::span<const std::shared_ptr<Buffer>>
 }
 
 template <class T>
-std::span<uint8_t> bytes_of(T& value) {
+std::span<uint8_t> raw_bytes(T& value) {
   return {reinterpret_cast<uint8_t*>(&value), sizeof value};
 }
 
@@ -150,9 +150,9 @@ bool write_contents(Stream& out, Header header, std::span<const std::shared_ptr<
     buffer.read(offset, piece);
     return out.write(piece);
   };
-  if (!out.write(bytes_of(header)) || !each_piece(parts, write_piece)) return false;
+  if (!out.write(raw_bytes(header)) || !each_piece(parts, write_piece)) return false;
   uint64_t checksum = out.checksum();
-  return out.write(bytes_of(checksum));
+  return out.write(raw_bytes(checksum));
 }
 
 bool read_contents(Stream& in, const Header& expected, std::span<const std::shared_ptr<Buffer>> parts) {
@@ -167,10 +167,10 @@ bool read_contents(Stream& in, const Header& expected, std::span<const std::shar
     return true;
   };
   Header header;
-  if (!in.read(bytes_of(header)) || header != expected || !each_piece(parts, read_piece)) return false;
+  if (!in.read(raw_bytes(header)) || header != expected || !each_piece(parts, read_piece)) return false;
   const uint64_t computed = in.checksum();
   uint64_t stored = 0;
-  return in.read(bytes_of(stored)) && stored == computed;
+  return in.read(raw_bytes(stored)) && stored == computed;
 }
 
 int open_to_read(const fs::path& path) {

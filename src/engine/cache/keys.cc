@@ -15,15 +15,15 @@ namespace {
 constexpr size_t kSampleBytes = 1024;
 
 // Values laid end to end, each after its size.
-class Message {
+class HashInput {
  public:
   template <class T>
-  Message& add(std::span<const T> values) {
+  HashInput& add(std::span<const T> values) {
     text_ += std::to_string(values.size_bytes()) + ":";
     text_.append(reinterpret_cast<const char*>(values.data()), values.size_bytes());
     return *this;
   }
-  Message& add(std::string_view text) { return add(std::span(text)); }
+  HashInput& add(std::string_view text) { return add(std::span(text)); }
 
   Key hash() const {
     Key key{};
@@ -37,7 +37,7 @@ class Message {
 };
 
 Key link(const Key& before, std::string_view kind, std::span<const Token> tokens) {
-  return Message().add<uint8_t>(before).add(kind).add(tokens).hash();
+  return HashInput().add<uint8_t>(before).add(kind).add(tokens).hash();
 }
 
 Key link_tensors(Key key, const Checkpoint& checkpoint) {
@@ -46,7 +46,7 @@ Key link_tensors(Key key, const Checkpoint& checkpoint) {
     const uint64_t offset = std::min(tensor.offset, tensor.file->size());
     sample.resize(std::min<uint64_t>(kSampleBytes, tensor.file->size() - offset));
     tensor.file->read(offset, sample);
-    key = Message().add<uint8_t>(key).add(name).add(tensor.file->stamp()).add<uint8_t>(sample).hash();
+    key = HashInput().add<uint8_t>(key).add(name).add(tensor.file->stamp()).add<uint8_t>(sample).hash();
   }
   return key;
 }
@@ -55,7 +55,7 @@ Key link_tensors(Key key, const Checkpoint& checkpoint) {
 
 Key model_key(const Checkpoint& checkpoint, const Model& model, const Checkpoint* mtp) {
   const Rope& rope = model.config().attention.rope;
-  Message message;
+  HashInput message;
   message.add(fmt::format("{} {} {} {} {} {}", kArithmeticVersion, QUOLL_VERSION,
                           model.backend().arithmetic(), name_of(model.options().kv_type.keys),
                           name_of(model.options().kv_type.values), rope.magnitude));
@@ -65,6 +65,10 @@ Key model_key(const Checkpoint& checkpoint, const Model& model, const Checkpoint
   const Key key = link_tensors(message.hash(), checkpoint);
   if (mtp == nullptr) return key;
   return mtp == &checkpoint ? link(key, "mtp", {}) : link_tensors(key, *mtp);
+}
+
+Key files_key(const Checkpoint& checkpoint, std::string_view arithmetic) {
+  return link_tensors(HashInput().add(arithmetic).hash(), checkpoint);
 }
 
 KeyChain::KeyChain(const Key& model, std::span<const Token> tokens) : tokens_(tokens), links_{model} {

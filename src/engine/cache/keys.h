@@ -6,6 +6,7 @@
 #include <cstdint>
 #include <span>
 #include <vector>
+#include <string_view>
 
 #include "base/token.h"
 
@@ -19,6 +20,9 @@ using Key = std::array<uint8_t, 32>;  // SHA-256
 // Of the weights, the settings that change results, the back end and the version of the arithmetic.
 // It reads a few kB of each tensor, and for the rest relies on the files' stamps. `mtp` is as for the model.
 Key model_key(const Checkpoint& checkpoint, const Model& model, const Checkpoint* mtp = nullptr);
+
+// Of other weights, such as a vision tower's, and the back end that computes with them.
+Key files_key(const Checkpoint& checkpoint, std::string_view arithmetic);
 
 // The keys of every start of `tokens`, which must outlive this.
 class KeyChain {

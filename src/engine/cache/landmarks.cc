@@ -20,7 +20,7 @@ constexpr size_t kChangingEnd = 384;
 constexpr size_t kOpeningTokens = 32;
 
 // One ChatML message: <|im_start|>role\ncontent<|im_end|>\n
-struct Message {
+struct Turn {
   size_t start = 0;  // after <|im_start|>
   size_t end = 0;
   std::string opening;
@@ -29,22 +29,22 @@ struct Message {
   bool is_question() const { return is_from("user\n") && !is_from("user\n<tool_response>"); }
 };
 
-std::vector<Message> split(std::span<const Token> prompt, const Tokenizer& tokenizer) {
-  std::vector<Message> messages;
+std::vector<Turn> split(std::span<const Token> prompt, const Tokenizer& tokenizer) {
+  std::vector<Turn> messages;
   const std::optional<Token> opener = tokenizer.find("<|im_start|>");
   for (size_t i = 0; i < prompt.size(); ++i) {
     if (prompt[i] != opener) continue;
     if (!messages.empty()) messages.back().end = i;
     messages.push_back({i + 1, prompt.size()});
   }
-  for (Message& message : messages)
+  for (Turn& message : messages)
     message.opening = tokenizer.decode(
         prompt.subspan(message.start, std::min(kOpeningTokens, message.end - message.start)));
   return messages;
 }
 
 // The position after the token that completes the message's first `text`, or 0.
-size_t after(std::string_view text, const Message& message, std::span<const Token> prompt,
+size_t after(std::string_view text, const Turn& message, std::span<const Token> prompt,
              const Tokenizer& tokenizer) {
   std::string recent;
   for (size_t i = message.start; i < message.end; ++i) {
@@ -67,12 +67,12 @@ Landmarks find_landmarks(std::span<const Token> prompt, const Tokenizer& tokeniz
   const auto add = [&](size_t position, Worth worth) {
     if (position > 1 && position < prompt.size()) add_landmark(landmarks, position, worth);
   };
-  const auto add_before_end = [&](const Message& message, Worth worth) {
+  const auto add_before_end = [&](const Turn& message, Worth worth) {
     if (message.end - message.start >= kLongText) add(message.end - kChangingEnd, worth);
   };
-  const auto content = [&](const Message& message) { return after("\n", message, prompt, tokenizer); };
+  const auto content = [&](const Turn& message) { return after("\n", message, prompt, tokenizer); };
 
-  const std::vector<Message> messages = split(prompt, tokenizer);
+  const std::vector<Turn> messages = split(prompt, tokenizer);
   if (messages.empty()) add_before_end({0, prompt.size()}, Worth::kSpare);
   if (messages.size() > 1 && messages[0].is_from("system\n")) {
     add(after("</tools>", messages[0], prompt, tokenizer), Worth::kAnchor);
@@ -82,7 +82,7 @@ Landmarks find_landmarks(std::span<const Token> prompt, const Tokenizer& tokeniz
 
   // The user may edit the last question. With the next one, the template drops the reasoning of every
   // reply since, so the prompt changes from the first of those on.
-  const auto question = std::find_if(messages.rbegin(), messages.rend(), std::mem_fn(&Message::is_question));
+  const auto question = std::find_if(messages.rbegin(), messages.rend(), std::mem_fn(&Turn::is_question));
   if (question != messages.rend()) {
     add(question->start, Worth::kAnchor);
     add_before_end(*question, Worth::kSpare);

@@ -12,8 +12,6 @@
 namespace quoll {
 namespace {
 
-using Kind = DraftSource::Kind;
-
 // Containers differ in which of the last ids they name, so an id that one of the two lacks does not count.
 void require_same_tokens(const Checkpoint& model, const Checkpoint& draft) {
   const size_t rows = read_config(model).vocabulary, draft_rows = read_config(draft).vocabulary;
@@ -33,23 +31,23 @@ DraftSource open_apart(const Checkpoint& model, const std::filesystem::path& pat
   Checkpoint apart(path);
   if (is_only_mtp_head(apart)) {
     measure_model(model, *make_cpu_backend(cpu), {}, &apart);
-    return {Kind::kHeadApart, std::move(apart)};
+    return {DraftSource::Kind::kHeadApart, std::move(apart)};
   }
   require_same_tokens(model, apart);
   measure_model(apart, *make_cpu_backend(cpu), {});
-  return {Kind::kModel, std::move(apart)};
+  return {DraftSource::Kind::kModel, std::move(apart)};
 }
 
 }  // namespace
 
 const Checkpoint* DraftSource::mtp_head(const Checkpoint& model) const {
-  return kind == Kind::kOwnHead ? &model : kind == Kind::kHeadApart ? &*apart : nullptr;
+  return kind == DraftSource::Kind::kOwnHead ? &model : kind == DraftSource::Kind::kHeadApart ? &*apart : nullptr;
 }
 
 std::string DraftSource::describe(const SpeculationOptions& options) const {
   const std::string lookup = options.lookups.most > 0 ? "n-gram lookup" : "";
-  if (kind == Kind::kNone) return lookup;
-  return fmt::format("the {}{}{}{}", kind == Kind::kModel ? "draft model" : "MTP head",
+  if (kind == DraftSource::Kind::kNone) return lookup;
+  return fmt::format("the {}{}{}{}", kind == DraftSource::Kind::kModel ? "draft model" : "MTP head",
                      apart ? " in " + apart->path().string() : "", lookup.empty() ? "" : " and ", lookup);
 }
 
@@ -77,7 +75,7 @@ DraftSource find_draft_source(const Checkpoint& model, const SpeculationOptions&
   }
   try {
     measure_model(model, *make_cpu_backend(cpu), {}, &model);
-    return {Kind::kOwnHead};
+    return {DraftSource::Kind::kOwnHead};
   } catch (const Error& error) {
     spdlog::warn("Going on without the model's MTP head. {}", error.what());
     return {};

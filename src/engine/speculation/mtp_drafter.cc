@@ -8,7 +8,7 @@ std::span<const Logits> MtpDrafter::guess(std::span<const Draft> drafts) {
   std::vector<Lookahead> batch;
   for (const auto& [job, tokens] : drafts) {
     const std::span<const Token> last = (tokens.empty() ? job->tokens() : tokens).last(1);
-    Row row = text_rows(last, job->computed() + tokens.size()).front();
+    Row row = job->rows_at(last, job->computed() + tokens.size()).front();
     row.wants_logits = row.wants_hidden = true;
     row.exact_logits = 0;
     if (tokens.empty()) hidden_[job].clear();

@@ -18,6 +18,7 @@ namespace {
 #include "kernels/body/multiply_shorts.inl"
 #include "kernels/body/attention.inl"
 #include "kernels/body/delta_net.inl"
+#include "kernels/body/vision.inl"
 #include "kernels/body/probes.inl"
 // clang-format on
 }  // namespace
@@ -40,6 +41,10 @@ extern constinit const Kernels kKernels = {
     .store_kv = store_kv,
     .round_query = round_query,
     .attend = attend,
+    .add_wide_product = add_wide_product,
+    .attend_openly = attend_openly,
+    .layer_norm = layer_norm,
+    .gelu = gelu,
     .probe_reads = probe_reads,
     .probe_int8 = probe_int8,
 };

@@ -26,19 +26,19 @@ using Tokens = std::vector<Token>;
 
 constexpr size_t kParallel = 3;
 
-struct Reply {
+struct DraftedReply {
   Tokens tokens;
   std::vector<float> logprobs;
   std::string text;
   std::optional<StopReason> stop;
 
-  bool operator==(const Reply&) const = default;
+  bool operator==(const DraftedReply&) const = default;
 };
-using Replies = std::vector<Reply>;
+using Replies = std::vector<DraftedReply>;
 
 enum class By { kNothing, kLookup, kMtp, kOwnCopy, kOtherModel };
 
-struct Settings {
+struct DraftSettings {
   By by = By::kNothing;
   size_t depth = 3;
   Script script;
@@ -47,9 +47,9 @@ struct Settings {
 };
 
 // An engine but for the text, with no more memory than the plan gives. It checks every draft.
-class Rig {
+class DraftRig {
  public:
-  Rig(const Checkpoint& checkpoint, const Settings& settings)
+  DraftRig(const Checkpoint& checkpoint, const DraftSettings& settings)
       : model_(checkpoint, make_cpu_backend({.threads = 1}), {.max_rows = 96, .max_output_rows = 24},
                settings.by == By::kMtp ? &checkpoint : nullptr),
         disk_(settings.folder.empty()
@@ -71,7 +71,7 @@ class Rig {
                         find_landmarks(request.prompt, rules_.tokenizer));
     Replies replies;
     for (const auto& channel : channels) {
-      for (Reply& reply = replies.emplace_back(); !reply.stop;) {
+      for (DraftedReply& reply = replies.emplace_back(); !reply.stop;) {
         const Update update = channel->receive(std::chrono::seconds(120)).value();
         for (const GeneratedToken& token : update.tokens) {
           reply.tokens.push_back(token.token);
@@ -100,7 +100,7 @@ class Rig {
            kParallel * BufferPool::footprint(costs.journal_bytes);
   }
 
-  std::unique_ptr<Drafter> drafter(const Checkpoint& checkpoint, const Settings& settings) {
+  std::unique_ptr<Drafter> drafter(const Checkpoint& checkpoint, const DraftSettings& settings) {
     std::unique_ptr<Drafter> real;
     if (settings.by == By::kMtp) real = std::make_unique<MtpDrafter>(model_);
     if (settings.by == By::kOwnCopy || settings.by == By::kOtherModel)
@@ -155,9 +155,9 @@ class Speculation : public testing::Test {
 
 TEST_F(Speculation, GreedyRepliesAreTheSameAtEveryDepthOfMtp) {
   const auto requests = requests_for(20, 256);
-  const Replies expected = Rig(dense, {}).run(requests);
+  const Replies expected = DraftRig(dense, {}).run(requests);
   for (size_t depth = 1; depth <= 4; ++depth) {
-    Rig rig(dense, {By::kMtp, depth});
+    DraftRig rig(dense, {By::kMtp, depth});
     EXPECT_EQ(rig.run(requests), expected) << depth;
     EXPECT_EQ(rig.counters().accepted_by_position.size(), depth);
   }
@@ -165,9 +165,9 @@ TEST_F(Speculation, GreedyRepliesAreTheSameAtEveryDepthOfMtp) {
 
 TEST_F(Speculation, ADraftThatIsWrongAtAnyPositionCountsUpToThere) {
   const auto requests = requests_for(4, 48);
-  const Replies expected = Rig(moe, {}).run(requests);
+  const Replies expected = DraftRig(moe, {}).run(requests);
   for (size_t position = 0; position <= 4; ++position) {
-    Rig rig(moe, {By::kMtp, 4, wrong_at(position, expected)});
+    DraftRig rig(moe, {By::kMtp, 4, wrong_at(position, expected)});
     EXPECT_EQ(rig.run(requests), expected) << position;
     const std::vector<uint64_t> accepted = rig.counters().accepted_by_position;
     for (size_t i = 0; i < 4; ++i) EXPECT_EQ(accepted.at(i) > 0, i < position);
@@ -188,10 +188,10 @@ TEST_F(Speculation, ASeedGivesTheSameReplyUnderAnySamplingConstraintOrEnd) {
     if (i % 7 == 4) request.post_sampling_probs = true;
     if (i % 7 == 5) request.logprobs.reset();
   }
-  const Replies expected = Rig(dense, {}).run(requests);
-  ASSERT_GT(std::ranges::count(expected, StopReason::kStopString, &Reply::stop), 2);
+  const Replies expected = DraftRig(dense, {}).run(requests);
+  ASSERT_GT(std::ranges::count(expected, StopReason::kStopString, &DraftedReply::stop), 2);
   for (const size_t position : {1, 3}) {
-    Rig rig(dense, {By::kMtp, 3, wrong_at(position, expected)});
+    DraftRig rig(dense, {By::kMtp, 3, wrong_at(position, expected)});
     EXPECT_EQ(rig.run(requests), expected);
     EXPECT_GT(rig.counters().accepted_tokens, 400U);
   }
@@ -200,9 +200,9 @@ TEST_F(Speculation, ASeedGivesTheSameReplyUnderAnySamplingConstraintOrEnd) {
 TEST_F(Speculation, LookupAndAnotherModelChangeNoReply) {
   const auto requests = requests_for(4, 64);
   for (const Checkpoint* checkpoint : {&dense, &plain}) {
-    const Replies expected = Rig(*checkpoint, {}).run(requests);
+    const Replies expected = DraftRig(*checkpoint, {}).run(requests);
     for (const By by : {By::kLookup, By::kOtherModel}) {
-      Rig rig(*checkpoint, {by});
+      DraftRig rig(*checkpoint, {by});
       EXPECT_EQ(rig.run(requests), expected);
       EXPECT_GT(rig.counters().drafted_tokens, 100U);
     }
@@ -213,7 +213,7 @@ TEST_F(Speculation, LookupAndAnotherModelChangeNoReply) {
 TEST_F(Speculation, WrongGuessesLeaveNoTraceInADraftModel) {
   const auto requests = requests_for(4, 40);
   for (const Checkpoint* checkpoint : {&dense, &plain}) {
-    const Replies expected = Rig(*checkpoint, {}).run(requests);
+    const Replies expected = DraftRig(*checkpoint, {}).run(requests);
     for (size_t position = 0; position <= 3; ++position) {
       const Script script = [&](const Draft& draft, const Logits& real) {
         if (draft.tokens.size() <= position) {
@@ -221,7 +221,7 @@ TEST_F(Speculation, WrongGuessesLeaveNoTraceInADraftModel) {
         }
         return wrong_at(position, expected)(draft, real);
       };
-      Rig rig(*checkpoint, {By::kOwnCopy, 3, script});
+      DraftRig rig(*checkpoint, {By::kOwnCopy, 3, script});
       for (int repeat = 0; repeat < 2; ++repeat)
         EXPECT_EQ(rig.run(requests), expected);  // then from the caches
       EXPECT_GT(rig.counters().drafted_tokens, 100U);
@@ -231,10 +231,10 @@ TEST_F(Speculation, WrongGuessesLeaveNoTraceInADraftModel) {
 
 TEST_F(Speculation, DraftsSurvivePreemptionAndStopAtTheEndOfTheContext) {
   const auto requests = requests_for(3, 1000);
-  const Replies expected = Rig(dense, {}).run(requests);
+  const Replies expected = DraftRig(dense, {}).run(requests);
   ASSERT_EQ(expected[0].stop, StopReason::kContextFull);
   for (const By by : {By::kMtp, By::kOwnCopy}) {
-    Rig rig(dense, {by, 4, wrong_at(3, expected), /*pages=*/5});
+    DraftRig rig(dense, {by, 4, wrong_at(3, expected), /*pages=*/5});
     EXPECT_EQ(rig.run(requests), expected);
     EXPECT_GT(rig.counters().preemptions, 0U);
   }
@@ -247,7 +247,7 @@ TEST_F(Speculation, TheMtpHeadGuessesTheSameFromMemoryAndFromDisk) {
     guesses.insert(guesses.end(), real.begin(), real.end());
     return 0;
   };
-  const auto guesses_of = [&](Rig& rig, const Request& request, size_t cached) {
+  const auto guesses_of = [&](DraftRig& rig, const Request& request, size_t cached) {
     const uint64_t before = rig.counters().cached_prompt_tokens;
     guesses.clear();
     rig.run({request});
@@ -261,12 +261,12 @@ TEST_F(Speculation, TheMtpHeadGuessesTheSameFromMemoryAndFromDisk) {
   second.prompt.resize(kPageTokens, 7);
   second.prompt.resize(kPageTokens + 9, 8);
 
-  Rig cold(dense, {By::kMtp, 3, record});
+  DraftRig cold(dense, {By::kMtp, 3, record});
   const std::vector<float> expected = guesses_of(cold, second, 0);
   ASSERT_FALSE(expected.empty());
-  Rig warm(dense, {By::kMtp, 3, record, 16, folder});
+  DraftRig warm(dense, {By::kMtp, 3, record, 16, folder});
   guesses_of(warm, first, 0);
-  Rig restarted(dense, {By::kMtp, 3, record, 16, folder});
+  DraftRig restarted(dense, {By::kMtp, 3, record, 16, folder});
   EXPECT_EQ(guesses_of(restarted, second, kPageTokens), expected);
   fs::remove_all(folder);
   EXPECT_EQ(guesses_of(warm, second, kPageTokens), expected);
@@ -280,7 +280,7 @@ TEST_F(Speculation, ADrafterThatFailsCostsOnlyItsDrafts) {
     return 0;
   };
   for (const By by : {By::kMtp, By::kOwnCopy})
-    EXPECT_EQ(Rig(dense, {by, 3, failing}).run(requests), Rig(dense, {}).run(requests));
+    EXPECT_EQ(DraftRig(dense, {by, 3, failing}).run(requests), DraftRig(dense, {}).run(requests));
 }
 
 Tokens tokens_of(std::string_view text) { return {text.begin(), text.end()}; }

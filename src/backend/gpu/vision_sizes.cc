@@ -1,0 +1,31 @@
+#include <algorithm>
+
+#include "backend/gpu/conversion.h"
+#include "backend/vision.h"
+#include "base/units.h"
+
+namespace quoll {
+
+uint64_t gpu_vision_graph_bytes(const VisionLayout& layout) {
+  const VisionShape& shape = layout.shape;
+  return kMiB + sizeof(float) * kPatchRows * (8 * shape.width + 2 * shape.feed_forward + shape.patch_values);
+}
+
+uint64_t gpu_vision_bytes(const VisionLayout& layout) {
+  const VisionShape& shape = layout.shape;
+  uint64_t bytes = kMiB;
+  layout.weights.held_as<HeldVision>(
+      [&](const StoredMatrix& matrix) {
+        bytes += gpu_bytes(matrix);
+        return MatrixId();
+      },
+      [&](const StoredMatrix& vector) {
+        bytes += vector.cols * sizeof(float);
+        return VectorId();
+      });
+  const uint64_t picture = layout.max_patches * shape.width * (sizeof(float) + 2 * sizeof(uint16_t));
+  const uint64_t inputs = kPatchRows * (shape.patch_values + shape.width + 2 * shape.head_dim() + shape.output);
+  return bytes + picture + sizeof(float) * inputs + gpu_vision_graph_bytes(layout) * 5 / 4;
+}
+
+}  // namespace quoll

@@ -1,0 +1,56 @@
+#include "media/decode.h"
+
+#include <algorithm>
+
+#include "base/error.h"
+
+namespace quoll {
+namespace {
+
+std::string_view foreign_format(std::string_view file) {
+  if (file.empty()) return "empty";
+  if (file.size() >= 12 && file.substr(4, 4) == "ftyp")
+    return file.substr(8, 3) == "avi"                                 ? "an AVIF file"
+           : file.substr(8, 2) == "he" || file.substr(8, 3) == "mif" ? "a HEIC file"
+                                                                      : "a video";
+  if (file.starts_with("BM")) return "a BMP file";
+  if (file.starts_with("II*") || file.starts_with("MM")) return "a TIFF file";
+  if (file.starts_with("%PDF")) return "a PDF file";
+  if (file.substr(0, 1024).find("<svg") != std::string_view::npos) return "an SVG file";
+  if (file.substr(0, 64).find('<') != std::string_view::npos) return "a web page";
+  return "of an unknown format";
+}
+
+}  // namespace
+
+Raster decode_image(std::string_view file, size_t max_pixels) {
+  if (file.starts_with("\x89PNG")) return decode_png(file, max_pixels);
+  if (file.starts_with("\xFF\xD8\xFF")) return decode_jpeg(file, max_pixels);
+  if (file.starts_with("GIF8")) return decode_gif(file, max_pixels);
+  if (file.starts_with("RIFF") && file.size() >= 12 && file.substr(8, 4) == "WEBP")
+    return decode_webp(file, max_pixels);
+  throw Error(Code::kInvalidInput, "is {}. Send PNG, JPEG, WebP or GIF.", foreign_format(file));
+}
+
+void require_pixels(ImageSize size, size_t max_pixels) {
+  if (size.pixels() == 0) throw Error(Code::kInvalidInput, "has no pixels. Send another.");
+  if (size.pixels() > max_pixels)
+    throw Error(Code::kInvalidInput, "has {} by {} pixels, and the limit is {} in all. Scale it down.",
+                size.width, size.height, max_pixels);
+}
+
+void reject_damaged(std::string_view format, std::string_view fault) {
+  throw Error(Code::kInvalidInput, "is a damaged {} file: {}. Save it again.", format, fault);
+}
+
+void flatten_on_white(Image& image) {
+  uint8_t* bytes = image.rgb.data();
+  for (size_t i = 0; i < image.size.pixels(); ++i) {
+    const unsigned opacity = bytes[4 * i + 3];
+    for (size_t c = 0; c < 3; ++c)
+      bytes[3 * i + c] = static_cast<uint8_t>((bytes[4 * i + c] * opacity + 255 * (255 - opacity) + 127) / 255);
+  }
+  image.rgb.resize(3 * image.size.pixels());
+}
+
+}  // namespace quoll

@@ -1,0 +1,49 @@
+#pragma once
+
+#include <chrono>
+#include <cstdio>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "media/picture.h"
+
+namespace quoll {
+
+// Another program, whose output is read as it comes. It is killed at the end of this object's life.
+class Program {
+ public:
+  using Deadline = std::chrono::steady_clock::time_point;
+  struct TooSlow {};
+
+  // Throws kUnsupported if it is not installed.
+  Program(const std::vector<std::string>& arguments, Deadline deadline, WantedCheck check_wanted);
+  Program(const Program&) = delete;
+  Program& operator=(const Program&) = delete;
+  ~Program();
+
+  // These give nothing at the end of the output, and throw TooSlow past the deadline.
+  std::optional<std::string> read_line();
+  bool read(std::span<uint8_t> out);
+
+  // The first line that it wrote to standard error.
+  std::string complaint() const;
+
+ private:
+  struct Closer {
+    void operator()(std::FILE* file) const { std::fclose(file); }
+  };
+
+  bool fill();
+
+  const Deadline deadline_;
+  const WantedCheck check_wanted_;
+  std::unique_ptr<std::FILE, Closer> errors_;
+  int output_ = -1, id_ = -1;
+  std::vector<char> buffer_ = std::vector<char>(size_t{1} << 16);
+  std::string_view unread_;
+};
+
+}  // namespace quoll

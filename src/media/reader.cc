@@ -1,0 +1,136 @@
+#include "media/reader.h"
+
+#include <openssl/sha.h>
+
+#include <algorithm>
+
+#include "base/error.h"
+#include "base/strings.h"
+#include "base/units.h"
+#include "media/decode.h"
+#include "media/orientation.h"
+#include "media/resize.h"
+#include "media/video.h"
+
+namespace quoll {
+namespace {
+
+constexpr size_t kCellArea = kCellPixels * kCellPixels;
+
+// Of all frames together, as the family publishes them.
+constexpr size_t kLeastVideoPixels = 4096, kMostVideoPixels = 25'165'824;
+
+constexpr size_t kBytesPerPicture = 512;  // beside its file or frames
+
+MediaDigest digest_of(std::string_view bytes) {
+  MediaDigest digest{};
+  SHA256(reinterpret_cast<const uint8_t*>(bytes.data()), bytes.size(), digest.data());
+  return digest;
+}
+
+std::string text_of(const MediaDigest& digest) { return {digest.begin(), digest.end()}; }
+
+std::string pixels_digest(const Image& image) {
+  return text_of(digest_of({reinterpret_cast<const char*>(image.rgb.data()), image.rgb.size()}));
+}
+
+MediaDigest picture_digest(const MediaDigest& tower, const std::string& contents, ImageSize size) {
+  return digest_of(fmt::format("{}{} {} {}", text_of(tower), contents, size.width, size.height));
+}
+
+// A long, thin picture may round to more cells than the tower has room for.
+ImageSize at_most(ImageSize size, size_t tokens) {
+  while (size.pixels() > tokens * kCellArea) (size.width > size.height ? size.width : size.height) -= kCellPixels;
+  return size;
+}
+
+}  // namespace
+
+MediaReader::MediaReader(MediaOptions options, size_t context, size_t room, const MediaDigest& tower)
+    : options_(std::move(options)), context_(context), room_(room), tower_(tower) {}
+
+std::shared_ptr<const Medium> MediaReader::read(const Attachment& attachment, const WantedCheck& check) {
+  std::unique_lock turn(fetching_, std::defer_lock);
+  const bool is_in_request = attachment.address.substr(0, 64).find("://") == std::string::npos;
+  while ((attachment.is_video || !is_in_request) && !turn.try_lock_for(std::chrono::milliseconds(100)))
+    if (check) check();
+  try {
+    MediaSource source = open_source(attachment, options_, room_ / 4, check);
+    const MediaDigest digest = digest_of(text_of(digest_of(source.bytes)) + (attachment.is_video ? "v" : ""));
+    if (std::shared_ptr<const Medium> known = recall(digest)) return known;
+    return remember(attachment.is_video ? read_frames(source, digest, check)
+                                        : read_image(std::move(source.bytes), digest));
+  } catch (const Error& error) {
+    if (check) check();  // its own error is no fault of the attachment
+    throw Error(error.code(), "The {} in \"{}\" {}", attachment.is_video ? "video" : "image", attachment.field,
+                error.what());
+  }
+}
+
+std::shared_ptr<const Medium> MediaReader::recall(const MediaDigest& digest) {
+  const std::lock_guard lock(mutex_);
+  const auto found = std::ranges::find(held_, digest, &Medium::digest);
+  if (found == held_.end()) return nullptr;
+  held_.splice(held_.end(), held_, found);
+  return *found;
+}
+
+std::shared_ptr<const Medium> MediaReader::remember(Medium medium) {
+  constexpr size_t kMostIdle = 4096;
+  medium.bytes += medium.pictures.size() * kBytesPerPicture;
+  const std::lock_guard lock(mutex_);
+  const auto is_full = [&] { return held_bytes_ + medium.bytes > room_; };
+  for (auto old = held_.begin(); old != held_.end() && (is_full() || held_.size() > kMostIdle);) {
+    const auto current = old++;
+    if (current->use_count() > 1) continue;
+    held_bytes_ -= (*current)->bytes;
+    held_.erase(current);
+  }
+  if (is_full())
+    throw Error(Code::kUnavailable,
+                "does not fit beside those of the requests in progress, in {}. Send fewer, or try again later.",
+                format_bytes(room_));
+  held_bytes_ += medium.bytes;
+  return held_.emplace_back(std::make_shared<const Medium>(std::move(medium)));
+}
+
+// It is decoded now too, so that a damaged file is refused before the reply starts.
+Medium MediaReader::read_image(std::string bytes, const MediaDigest& digest) {
+  const auto file = std::make_shared<const std::string>(std::move(bytes));
+  const std::lock_guard lock(decoding_);
+  const Raster raster = decode_image(*file, max_pixels());
+  const ImageSize size = at_most(fitted_size(oriented(raster.full_size, raster.orientation), 1,
+                                             options_.min_tokens * kCellArea, options_.max_tokens * kCellArea),
+                                 options_.max_tokens);
+  const auto frames = [this, file, size] {
+    const std::lock_guard again(decoding_);
+    Raster decoded = decode_image(*file, max_pixels());
+    const int turn = decoded.orientation;
+    return std::vector{std::make_shared<const Image>(upright(resized(std::move(decoded.image), oriented(size, turn)), turn))};
+  };
+  return {{{size, picture_digest(tower_, text_of(digest), size), 0, frames}}, digest, file->capacity()};
+}
+
+// A video gets at most half of the context, and a token covers a cell of two frames.
+Medium MediaReader::read_frames(const MediaSource& source, const MediaDigest& digest,
+                                const WantedCheck& check) const {
+  const auto fit = [&](ImageSize size, size_t frames) {
+    frames = std::max<size_t>(frames, 2);
+    const size_t most =
+        std::min({kMostVideoPixels, context_ * kCellArea, frames * options_.max_tokens * kCellArea, room_ / 8});
+    return at_most(fitted_size(size, frames, kLeastVideoPixels, most), options_.max_tokens);
+  };
+  const std::vector<VideoFrame> frames = read_video(source, {options_.frames_per_second, max_pixels() / 2, fit}, check);
+  Medium medium{.digest = digest};
+  for (size_t i = 0; i < frames.size(); i += 2) {
+    const VideoFrame &first = frames[i], &second = frames[std::min(i + 1, frames.size() - 1)];
+    const ImageSize size = first.image->size;
+    medium.pictures.push_back(
+        {size, picture_digest(tower_, pixels_digest(*first.image) + pixels_digest(*second.image), size),
+         (first.seconds + second.seconds) / 2, [pair = std::vector{first.image, second.image}] { return pair; }});
+    medium.bytes += 2 * first.image->rgb.size();
+  }
+  return medium;
+}
+
+}  // namespace quoll

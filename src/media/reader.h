@@ -1,0 +1,52 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <list>
+#include <memory>
+#include <mutex>
+#include <vector>
+
+#include "media/picture.h"
+#include "media/source.h"
+
+namespace quoll {
+
+// An image is one picture, and a video one for each two frames.
+struct Medium {
+  std::vector<Picture> pictures;
+  MediaDigest digest{};
+  size_t bytes = 0;
+};
+
+// Turns attachments into pictures, and remembers them for the requests that follow. Any thread may use it.
+class MediaReader {
+ public:
+  // `room` is for the files and frames that it holds; see bytes(). `tower` goes into every digest.
+  MediaReader(MediaOptions options, size_t context, size_t room, const MediaDigest& tower);
+
+  // The most memory that one takes, with the file that it is fetching and the image that it is decoding.
+  static uint64_t bytes(size_t room) { return 2 * room + room / 2; }
+
+  // Throws if the attachment cannot be read, or if the requests in progress hold all the room.
+  std::shared_ptr<const Medium> read(const Attachment& attachment, const WantedCheck& check);
+
+ private:
+  size_t max_pixels() const { return room_ / 4; }
+  std::shared_ptr<const Medium> recall(const MediaDigest& digest);
+  std::shared_ptr<const Medium> remember(Medium medium);
+  Medium read_image(std::string bytes, const MediaDigest& digest);
+  Medium read_frames(const MediaSource& source, const MediaDigest& digest, const WantedCheck& check) const;
+
+  const MediaOptions options_;
+  const size_t context_, room_;
+  const MediaDigest tower_;
+
+  std::mutex decoding_;        // one image at a time
+  std::timed_mutex fetching_;  // one video or web address at a time
+  std::mutex mutex_;           // guards the rest
+  std::list<std::shared_ptr<const Medium>> held_;  // the least recently used first
+  size_t held_bytes_ = 0;
+};
+
+}  // namespace quoll

@@ -1,0 +1,164 @@
+#include "model/vision_weights.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "base/error.h"
+#include "kernels/kernels.h"
+
+namespace quoll {
+namespace {
+
+constexpr size_t kPatchArea = kPatchPixels * kPatchPixels;
+
+std::string tower_prefix(const Checkpoint& checkpoint) {
+  for (const std::string prefix : {"model.visual.", "vision_tower.", "visual."})
+    if (checkpoint.find(prefix + "patch_embed.proj.weight") != nullptr) return prefix;
+  return {};
+}
+
+class TowerReader {
+ public:
+  explicit TowerReader(const Checkpoint& checkpoint)
+      : files_(checkpoint), keys_(checkpoint.metadata()), gguf_(checkpoint.is_gguf()) {}
+
+  VisionWeights read(size_t hidden) {
+    read_shape(hidden);
+    read_patches();
+    const size_t width = shape().width, inner = shape().feed_forward, joined = kMergedPatches * width;
+    StoredVision& parts = result_.layout.weights;
+    for (size_t i = 0; i < count("block_count", "depth", 1, 256); ++i) {
+      const auto in_block = [&](const char* gguf, const char* other) {
+        return name(fmt::format("v.blk.{}.{}", i, gguf), fmt::format("blocks.{}.{}", i, other));
+      };
+      const StoredVision::Linear qkv = linear(in_block("attn_qkv", "attn.qkv"), 3 * width, width);
+      parts.blocks.push_back({norm(in_block("ln1", "norm1")), norm(in_block("ln2", "norm2")), third(qkv, 0),
+                              third(qkv, 1), third(qkv, 2), linear(in_block("attn_out", "attn.proj"), width, width),
+                              linear(in_block("ffn_up", "mlp.linear_fc1"), inner, width),
+                              linear(in_block("ffn_down", "mlp.linear_fc2"), width, inner)});
+    }
+    parts.merger_norm = norm(name("v.post_ln", "merger.norm"));
+    parts.merger_up = linear(name("mm.0", "merger.linear_fc1"), joined, joined);
+    parts.merger_down = linear(name("mm.2", "merger.linear_fc2"), hidden, joined);
+    return std::move(result_);
+  }
+
+ private:
+  VisionShape& shape() { return result_.layout.shape; }
+
+  std::string name(const std::string& gguf, const std::string& other) const {
+    return gguf_ ? gguf : tower_prefix(files_) + other;
+  }
+
+  size_t count(const char* gguf, const char* other, int64_t least, int64_t most, int64_t step = 1) const {
+    const std::string key = gguf_ ? std::string("clip.vision.") + gguf : std::string("vision_config.") + other;
+    const int64_t value = keys_.get<int64_t>(key);
+    if (value < least || value > most || value % step != 0)
+      keys_.reject(key, fmt::format("is {}, which no vision tower of Qwen3.5 or Qwen3.6 has", value));
+    return static_cast<size_t>(value);
+  }
+
+  void read_colours(const char* key, std::array<float, 3>& colours, double least) const {
+    const auto* given = keys_.find<std::vector<double>>(key);
+    if (given == nullptr) return;
+    if (given->size() != 3 || !std::ranges::all_of(*given, [&](double x) { return x >= least && x <= 1; }))
+      keys_.reject(key, "is not three numbers between 0 and 1");
+    std::ranges::copy(*given, colours.begin());
+  }
+
+  void read_shape(size_t hidden) {
+    const auto* type = keys_.find<std::string>("clip.projector_type");
+    const auto* deep = keys_.find<std::vector<int64_t>>(gguf_ ? "clip.vision.is_deepstack_layers"
+                                                              : "vision_config.deepstack_visual_indexes");
+    const bool is_deep = deep != nullptr && (gguf_ ? std::ranges::count(*deep, 1) > 0 : !deep->empty());
+    if (!has_vision_tower(files_) || is_deep || (gguf_ && (type == nullptr || *type != "qwen3vl_merger")))
+      throw Error(Code::kUnsupported,
+                  "{} holds no vision tower of Qwen3.5 or Qwen3.6. Use the mmproj file that is published with the "
+                  "model.",
+                  files_.path().string());
+    count("patch_size", "patch_size", kPatchPixels, kPatchPixels);
+    count("spatial_merge_size", "spatial_merge_size", 2, 2);
+    shape() = {.width = count("embedding_length", "hidden_size", 16, 8192, 16),
+               .heads = count("attention.head_count", "num_heads", 1, 256),
+               .feed_forward = count("feed_forward_length", "intermediate_size", 16, 65536, 16),
+               .output = count("projection_dim", "out_hidden_size", 16, 65536, 16),
+               .patch_values = 3 * 2 * kPatchArea,
+               .norm_epsilon = static_cast<float>(
+                   std::clamp(keys_.number("clip.vision.attention.layer_norm_epsilon").value_or(1e-6), 1e-12, 1.0))};
+    if (shape().width % (4 * shape().heads) != 0 || shape().head_dim() > OpenHead::kMaxDims)
+      throw Error(Code::kBadFile, "{}: {} heads do not suit a width of {}. Download it again.",
+                  files_.path().string(), shape().heads, shape().width);
+    if (shape().output != hidden)
+      throw Error(Code::kBadFile,
+                  "{} is for a model with a hidden size of {}, and this one's is {}. Use the mmproj file that is "
+                  "published with this model.",
+                  files_.path().string(), shape().output, hidden);
+    read_colours("clip.vision.image_mean", result_.mean, 0);
+    read_colours("clip.vision.image_std", result_.deviation, 0.001);
+  }
+
+  void add_patch_matrix(const std::string& tensor, const std::vector<size_t>& dimensions) {
+    StoredMatrix matrix = files_.matrix(tensor, dimensions);
+    if (!matrix.encoding.is_float())
+      throw Error(Code::kUnsupported, "{}: {} is quantised. Use an F16 or BF16 file.", files_.path().string(), tensor);
+    matrix.cols *= matrix.rows / shape().width;
+    matrix.rows = shape().width;
+    result_.layout.weights.patch.push_back(std::move(matrix));
+  }
+
+  void read_patches() {
+    const size_t width = shape().width;
+    const std::string patch = name("v.patch_embd", "patch_embed.proj");
+    const std::vector<size_t>& stored = files_.tensor(patch + ".weight").shape;
+    if (gguf_) {
+      result_.order = {kPatchArea, 3 * kPatchArea, kPatchPixels, 1};
+      for (const char* frame : {".weight", ".weight.1"})
+        add_patch_matrix(patch + frame, {width, 3, kPatchPixels, kPatchPixels});
+    } else if (!stored.empty() && stored.back() == 3) {  // MLX
+      result_.order = {1, 3 * kPatchArea, 3 * kPatchPixels, 3};
+      add_patch_matrix(patch + ".weight", {width, 2, kPatchPixels, kPatchPixels, 3});
+    } else {
+      result_.order = {2 * kPatchArea, kPatchArea, kPatchPixels, 1};
+      add_patch_matrix(patch + ".weight", {width, 3, 2, kPatchPixels, kPatchPixels});
+    }
+    result_.patch_bias = files_.matrix(patch + ".bias", {width});
+    const size_t size = count("image_size", "num_position_embeddings", kPatchPixels, 65536);
+    result_.grid = gguf_ ? size / kPatchPixels : static_cast<size_t>(std::lround(std::sqrt(size)));
+    result_.positions =
+        files_.matrix(name("v.position_embd", "pos_embed") + ".weight", {result_.grid * result_.grid, width});
+  }
+
+  StoredVision::Linear linear(const std::string& module, size_t rows, size_t cols) const {
+    return {files_.matrix(module + ".weight", {rows, cols}), files_.matrix(module + ".bias", {rows})};
+  }
+
+  StoredVision::Norm norm(const std::string& module) {
+    return {files_.matrix(module + ".weight", {shape().width}), files_.matrix(module + ".bias", {shape().width})};
+  }
+
+  StoredVision::Linear third(const StoredVision::Linear& qkv, size_t index) {
+    StoredMatrix biases = qkv.biases;
+    biases.cols = shape().width;
+    if (biases.cols % biases.encoding.block_weights != 0)
+      throw Error(Code::kUnsupported, "{} has quantised biases. Use an F16 or BF16 file.", files_.path().string());
+    return {qkv.weights.slice(index * shape().width, shape().width), biases.slice(index, 1)};
+  }
+
+  const Checkpoint& files_;
+  const Metadata& keys_;
+  const bool gguf_;
+  VisionWeights result_;
+};
+
+}  // namespace
+
+bool has_vision_tower(const Checkpoint& checkpoint) {
+  if (checkpoint.is_gguf()) return checkpoint.metadata().find_any("clip.vision.block_count") != nullptr;
+  return !tower_prefix(checkpoint).empty();
+}
+
+VisionWeights find_vision_weights(const Checkpoint& checkpoint, size_t hidden) {
+  return TowerReader(checkpoint).read(hidden);
+}
+
+}  // namespace quoll
