@@ -9,6 +9,7 @@ through the unmodified server. The script maps a cue to a reply; the last cue in
 A cue is a capitalised ASCII word or a special token. What precedes "\\n</think>\\n\\n" is said only
 when thinking is on; a reply that opens with "<think>" is a thought that is never closed.
 A reply's characters beyond U+FFFF, such as emoji, are said one byte at a time.
+With --mmproj it sees: a red, green or blue part of a picture is the cue "Red", "Green" or "Blue".
 Prompts cost about one token a byte. Needs numpy and gguf.
 """
 
@@ -23,6 +24,9 @@ from pathlib import Path
 import gguf
 import numpy as np
 
+from random_models import GgufFile
+from random_models.tower import PATCH, Tower, TowerSpec, to_mmproj, tower_draws
+
 CONTROL = ["<|endoftext|>", "<|im_start|>", "<|im_end|>", "<|vision_start|>", "<|vision_end|>",
            "<|image_pad|>", "<|video_pad|>"]  # fmt: skip
 TAGS = ["<think>", "</think>", "<tool_call>", "</tool_call>", "<tool_response>", "</tool_response>"]
@@ -31,6 +35,7 @@ END_OF_THOUGHT = "\n</think>\n\n"
 # Where things live in the residual stream. A token's code is two one-hot digits in base 64.
 HIDDEN, CURRENT, PREVIOUS, NEXT, CUE_OF_TOKEN, LAST_CUE, ONE = 512, 0, 128, 256, 384, 447, 511
 MAX_CUES, VOCAB = 63, 4096
+COLOURS = ["Red", "Green", "Blue"]
 
 Tensors = dict[str, np.ndarray]
 
@@ -184,6 +189,25 @@ def puppet(
     return keys | vocabulary.metadata(template), model
 
 
+def mmproj(script: dict[str, str]) -> GgufFile:
+    """A tower for the puppet of this script. A cell whose first patch has a cue's colour becomes that cue."""
+    spec = TowerSpec(width=64, heads=1, ffn=16, blocks=1, grid=2)
+    weights = {draw.name: np.zeros(draw.shape, np.float32) for draw in tower_draws(spec, HIDDEN)}
+    # Two large constants fix the norm's mean and deviation, so it passes each colour's lead over the others.
+    weights["patch_embed.proj.weight"][:3] = (1.5 * np.eye(3) - 0.5)[..., None, None, None] / (2 * PATCH**2)
+    weights["patch_embed.proj.bias"][3:5] = [64, -64]
+    weights["merger.norm.weight"][:3] = 64 * np.sqrt(2 / spec.width)
+    up, down = weights["merger.linear_fc1.weight"], weights["merger.linear_fc2.weight"]
+    for i, cue in enumerate(cue for cue in script if cue):
+        if cue in COLOURS:  # a step at a lead of 1.2 out of 2, as the difference of two ramps
+            ramps = [2 * COLOURS.index(cue), 2 * COLOURS.index(cue) + 1]
+            up[ramps, COLOURS.index(cue)] = 64
+            weights["merger.linear_fc1.bias"][ramps] = [-76, -77]
+            down[CUE_OF_TOKEN + i, ramps] = [1, -1]
+    weights["merger.linear_fc2.bias"][[*code(Vocabulary().ids["<|image_pad|>"], CURRENT), ONE]] = 1
+    return to_mmproj(Tower(spec, HIDDEN, weights))
+
+
 def write(path: Path, metadata: dict[str, object], model: Tensors) -> None:
     writer = gguf.GGUFWriter(path, str(metadata["general.architecture"]))
     add: dict[type, Callable[..., None]] = {
@@ -206,9 +230,13 @@ def main() -> None:
     parser.add_argument("output", type=Path)
     parser.add_argument("script", type=Path, help="JSON object from cue to reply")
     parser.add_argument("--template", type=Path, help="a chat template to embed, in place of Quoll's own")
+    parser.add_argument("--mmproj", type=Path, help="also write a vision tower to this file")
     args = parser.parse_args()
     template = args.template.read_text(encoding="utf-8") if args.template else None
-    write(args.output, *puppet(json.loads(args.script.read_text(encoding="utf-8-sig")), template))
+    script = json.loads(args.script.read_text(encoding="utf-8-sig"))
+    write(args.output, *puppet(script, template))
+    if args.mmproj:
+        mmproj(script).write(args.mmproj)
 
 
 if __name__ == "__main__":

@@ -6,6 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from random_models import PRESETS, MlxMode, Vocabulary, random_model, to_gguf, to_hugging_face, to_mlx
+from random_models.tower import random_tower, to_mmproj, with_tower
 
 
 def main() -> None:
@@ -19,18 +20,27 @@ def main() -> None:
     parser.add_argument("--tokenizer", type=Path, help="a tokenizer.json in place of the small built-in one")
     parser.add_argument("--template", type=Path, help="a chat template to go with --tokenizer")
     parser.add_argument("--seed", type=int, help="default: the preset's own")
+    parser.add_argument(
+        "--vision", action="store_true", help="add a tower: in the folder, or as mmproj-NAME beside NAME.gguf"
+    )
     args = parser.parse_args()
     if args.template and not args.tokenizer:
         parser.error("--template needs --tokenizer")
+    if args.vision and PRESETS[args.preset].plain:
+        parser.error("--vision needs a preset of Qwen3.5's kind")
 
     spec = PRESETS[args.preset] if args.seed is None else replace(PRESETS[args.preset], seed=args.seed)
     model = random_model(spec, Vocabulary.read(args.tokenizer, args.template) if args.tokenizer else None)
     if args.output.suffix == ".gguf":
         to_gguf(model, args.type).write(args.output)
-    elif args.mlx_bits:
-        to_mlx(model, MlxMode(args.mlx_bits), args.type).write(args.output)
+        if args.vision:
+            to_mmproj(random_tower(spec.hidden)).write(args.output.with_name("mmproj-" + args.output.name))
+        return
+    if args.mlx_bits:
+        folder = to_mlx(model, MlxMode(args.mlx_bits), args.type)
     else:
-        to_hugging_face(model, args.type).write(args.output)
+        folder = to_hugging_face(model, args.type)
+    (with_tower(folder, random_tower(spec.hidden), args.type) if args.vision else folder).write(args.output)
 
 
 if __name__ == "__main__":

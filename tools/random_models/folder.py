@@ -3,7 +3,7 @@
 import json
 import struct
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -70,6 +70,7 @@ class Folder:
     tensors: dict[str, Stored]
     vocabulary: Vocabulary
     writer: str = "pt"
+    other_files: dict[str, Any] = field(default_factory=dict)  # of JSON, by name
 
     def write(self, path: Path, shards: int = 0) -> Path:
         """With `shards`, writes that many numbered files and their index in place of model.safetensors."""
@@ -101,6 +102,8 @@ class Folder:
             path / "tokenizer_config.json",
             {"tokenizer_class": "PreTrainedTokenizerFast", "eos_token": "<|im_end|>"},
         )
+        for name, contents in self.other_files.items():
+            _write_json(path / name, contents)
         if self.vocabulary.template is not None:
             (path / "chat_template.jinja").write_text(self.vocabulary.template, encoding="utf-8")
 

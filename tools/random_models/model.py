@@ -171,12 +171,17 @@ def draws(s: Spec, rows: int) -> Iterator[Draw]:
         yield from _layer(s, "mtp.layers.0.", recurrent=False)
 
 
+def exact_in_16_bits(values: Floats) -> Floats:
+    """Cuts values to those that both BF16 and F16 hold."""
+    values[np.abs(values) < 2**-14] = 0
+    return (values.view(np.uint32) & np.uint32(0xFFFF0000)).view(np.float32)
+
+
 def _values(spec: Spec, draw: Draw) -> Floats:
     values = seeded(spec.seed, draw.name).normal(draw.mean, draw.std, draw.shape).astype(np.float32)
     if "norm" in draw.name:  # coarse enough to stay exact with or without the one added
         return np.round(values * 64) / np.float32(64) - np.float32(is_offset_norm(spec, draw.name))
-    values[np.abs(values) < 2**-14] = 0
-    return (values.view(np.uint32) & np.uint32(0xFFFF0000)).view(np.float32)
+    return exact_in_16_bits(values)
 
 
 def random_model(spec: Spec, vocabulary: Vocabulary | None = None) -> Model:
