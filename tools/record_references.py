@@ -1,8 +1,8 @@
 #!/usr/bin/env python3
 """Record in tests/data what transformers predicts, and how far llama.cpp lies from dequantised models.
 
-Run it after changing tools/random_models or the cases in tools/comparison/recorded.py. It needs
-`tools/setup-references transformers llama.cpp`, and does not run Quoll.
+Run it after changing tools/random_models or the cases in tools/comparison/recorded.py or pictures.py.
+It needs `tools/setup-references transformers llama.cpp`, and does not run Quoll.
 """
 
 import argparse
@@ -14,16 +14,23 @@ from typing import Any
 from huggingface_hub import snapshot_download
 from tokenizers import Tokenizer
 
-from comparison import recorded, references
+from comparison import pictures, recorded, references
 from comparison.predictions import Probe, distance
 from comparison.verdict import SAMPLE_TEXT
-from random_models import PRESETS, random_model, to_hugging_face
+from random_models import PRESETS, random_model, to_hugging_face, with_tower
 
 
 def record_random_models(work: Path) -> None:
     for name, spec in PRESETS.items():
         folder = to_hugging_face(random_model(spec)).write(work / name)
         recorded.save(name, recorded.FLOAT_PROBE, references.transformers(folder, recorded.FLOAT_PROBE))
+
+
+def record_pictures(work: Path) -> None:
+    model, tower = pictures.seeing_model()
+    folder = with_tower(to_hugging_face(model), tower).write(work / "seeing")
+    for name, chat in pictures.recorded_chats().items():
+        pictures.save(name, pictures.transformers(folder, chat))
 
 
 def record_smollm2() -> None:
@@ -51,6 +58,7 @@ def main() -> None:
     argparse.ArgumentParser(description=__doc__).parse_args()
     with tempfile.TemporaryDirectory() as work:
         record_random_models(Path(work))
+        record_pictures(Path(work))
         record_smollm2()
         record_llama_cpp_distances(Path(work))
 

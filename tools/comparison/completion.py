@@ -26,7 +26,7 @@ class Client:
     url: str
     extra_fields: dict[str, Any] = field(default_factory=dict)  # sent with each completion
 
-    def _post(self, route: str, body: dict[str, Any]) -> Any:
+    def post(self, route: str, body: dict[str, Any]) -> Any:
         headers = {"Content-Type": "application/json"}
         request = urllib.request.Request(self.url + route, json.dumps(body).encode(), headers)
         try:
@@ -36,11 +36,11 @@ class Client:
             raise ComparisonError(f"{route} answered {error.code}: {error.read().decode()}") from error
 
     def tokenize(self, text: str) -> list[int]:
-        return self._post("/tokenize", {"content": text})["tokens"]
+        return self.post("/tokenize", {"content": text})["tokens"]
 
     def _steps(self, prompt: list[int], count: int, top: int) -> list[Any]:
         body = {"prompt": prompt, "n_predict": count, "n_probs": top, "temperature": 0, "cache_prompt": True}
-        return self._post("/completion", body | self.extra_fields)["completion_probabilities"]
+        return self.post("/completion", body | self.extra_fields)["completion_probabilities"]
 
     def predict(self, probe: Probe) -> Predictions:
         return _predictions([self._steps(probe.tokens[:n], 1, probe.top)[0] for n in probe.lengths])
