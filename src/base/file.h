@@ -50,4 +50,7 @@ class File {
 // A whole text file, without the byte-order mark that some editors put first.
 std::string read_text_file(const std::filesystem::path& path, uint64_t max_bytes = uint64_t{256} << 20);
 
+// The same, byte for byte.
+std::string read_whole_file(const std::filesystem::path& path, uint64_t max_bytes);
+
 }  // namespace quoll

@@ -13,6 +13,8 @@
 #include <set>
 #include <tuple>
 
+#include "base/error.h"
+
 namespace quoll {
 namespace {
 
@@ -34,20 +36,38 @@ std::vector<std::string> names_in(const fs::path& folder) {
   return names;
 }
 
-std::vector<ModelFiles> models_in(const fs::path& snapshot) {
-  std::vector<RepositoryFile> files;
-  std::error_code error;
-  for (fs::recursive_directory_iterator entry(snapshot, fs::directory_options::skip_permission_denied, error),
-       end;
-       !error && entry != end; entry.increment(error)) {
-    const std::string path = entry->path().lexically_relative(snapshot).string();
-    if (const auto size = size_on_disk(entry->path()); size && is_safe_path(path))
-      files.push_back({path, *size});
+std::vector<ModelFiles> models_in(const fs::path& snapshot) { return models_among(files_in(snapshot, /*deep=*/true)); }
+
+// Those of the model, and the companions that would be left alone.
+std::vector<RepositoryFile> files_to_remove(const fs::path& snapshot, const ModelName& name) {
+  const std::vector<RepositoryFile> files = files_in(snapshot, /*deep=*/true);
+  const std::vector<ModelFiles> models = models_among(files);
+  for (const ModelFiles& model : models) {
+    const ModelName own = name_of(name.repository, models, model);
+    if (own.quant != name.quant || own.file != name.file) continue;
+    std::vector<RepositoryFile> doomed = model.files;
+    for (const Companion kind : {Companion::kMtpHead, Companion::kProjector})
+      if (const RepositoryFile* file = select_companion(kind, files, model.entry); file != nullptr && models.size() == 1)
+        doomed.push_back(*file);
+    return doomed;
   }
-  return models_among(std::move(files));
+  return {};
 }
 
 }  // namespace
+
+std::vector<RepositoryFile> files_in(const fs::path& folder, bool deep) {
+  std::vector<RepositoryFile> files;
+  std::error_code error;
+  for (fs::recursive_directory_iterator entry(folder, fs::directory_options::skip_permission_denied, error), end;
+       !error && entry != end; entry.increment(error)) {
+    if (!deep) entry.disable_recursion_pending();
+    const std::string path = entry->path().lexically_relative(folder).string();
+    if (const auto size = size_on_disk(entry->path()); size && is_safe_path(path)) files.push_back({path, *size});
+  }
+  std::ranges::sort(files, {}, &RepositoryFile::path);
+  return files;
+}
 
 std::optional<uint64_t> size_on_disk(const fs::path& path) {
   std::error_code error;
@@ -126,6 +146,24 @@ std::optional<CachedModel> CachedRepository::find(const ModelName& name) const {
     if (const ModelFiles* model = select_model(models, name)) return describe(commit, models, *model);
   }
   return std::nullopt;
+}
+
+void CachedRepository::remove(const ModelName& name) const {
+  try {
+    std::set<fs::path> orphans;
+    for (const std::string& commit : commits()) {
+      for (const RepositoryFile& file : files_to_remove(snapshot(commit), name)) {
+        orphans.insert(fs::canonical(snapshot(commit) / file.path));
+        fs::remove(snapshot(commit) / file.path);
+      }
+    }
+    for (const RepositoryFile& file : files_in(snapshot(""), /*deep=*/true))
+      orphans.erase(fs::canonical(snapshot("") / file.path));
+    for (const fs::path& orphan : orphans)
+      if (orphan.parent_path() == fs::weakly_canonical(blobs())) fs::remove(orphan);
+  } catch (const fs::filesystem_error& error) {
+    throw Error(Code::kSystem, "Cannot remove {}: {}. Check its permissions.", error.path1().string(), error.code().message());
+  }
 }
 
 std::vector<CachedModel> CachedRepository::models() const {

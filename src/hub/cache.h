@@ -25,6 +25,9 @@ struct CachedModel {
 // Nothing if `path` does not lead to a regular file.
 std::optional<uint64_t> size_on_disk(const std::filesystem::path& path);
 
+// The files below a folder, with paths from there. `deep` includes those of its folders.
+std::vector<RepositoryFile> files_in(const std::filesystem::path& folder, bool deep);
+
 // One repository's part of the cache. Commits, ids and paths must have been checked by the caller.
 class CachedRepository {
  public:
@@ -45,6 +48,10 @@ class CachedRepository {
   // Both look in the snapshot of `main` first and then in the others, newest first.
   std::optional<CachedModel> find(const ModelName& name) const;
   std::vector<CachedModel> models() const;
+
+  // Deletes a model from every snapshot, and the blobs that nothing else links to. With a snapshot's last GGUF
+  // model go its companions.
+  void remove(const ModelName& name) const;
 
  private:
   std::filesystem::path main_ref() const { return root_ / folder_ / "refs" / "main"; }

@@ -141,6 +141,7 @@ HttpResponse request_rest(const HubSettings& settings, const std::string& url, c
     }
     partial.append(bytes);
     progress.update(partial.size());
+    if (settings.on_transfer) settings.on_transfer(file.path, partial.size());
   });
 }
 

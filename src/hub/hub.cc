@@ -31,14 +31,14 @@ Error no_such_model(const ModelName& name, const std::vector<ModelFiles>& models
           name.file.empty() ? name.quant : name.file, choices};
 }
 
-RemoteModel look_up(const HubSettings& settings, const ModelName& name, int retries) {
+RemoteModel look_up(const HubSettings& settings, const ModelName& name, int retries, bool with_projector = false) {
   if (settings.offline)
     throw Error(Code::kUnavailable,
                 "{} cannot be downloaded in offline mode. Drop --offline and unset HF_HUB_OFFLINE, or see "
                 "`quoll list` for the models in {}.",
                 name.text(), settings.cache.string());
-  Listing listing = list_repository(settings, name.repository, retries);
-  const std::vector<ModelFiles> models = models_among(std::move(listing.files));
+  const Listing listing = list_repository(settings, name.repository, retries);
+  const std::vector<ModelFiles> models = models_among(listing.files);
   const ModelFiles* model = select_model(models, name);
   if (model == nullptr) throw no_such_model(name, models);
   for (const RepositoryFile& file : model->files)
@@ -48,7 +48,11 @@ RemoteModel look_up(const HubSettings& settings, const ModelName& name, int retr
           "The hub gives no checksum for {} of {}. If it is gated, accept its terms on its page and set "
           "HF_TOKEN.",
           file.path, name.repository);
-  return {name_of(name.repository, models, *model), listing.commit, *model};
+  RemoteModel remote{name_of(name.repository, models, *model), listing.commit, *model};
+  const RepositoryFile* projector = select_companion(Companion::kProjector, listing.files, model->entry);
+  if (with_projector && !model->entry.empty() && projector != nullptr && !projector->id.empty())
+    remote.model.files.insert(remote.model.files.begin(), *projector);
+  return remote;
 }
 
 void check_space(const CachedRepository& cache, const ModelName& name, ModelFiles missing) {
@@ -79,21 +83,16 @@ void add_to_snapshot(const HubSettings& settings, const CachedRepository& cache,
   cache.link(remote.commit, file);
 }
 
-template <class Iterator>
-fs::path find_mtp_head_in(const fs::path& root, const fs::path& entry) {
-  std::vector<RepositoryFile> files;
-  std::error_code error;
-  for (Iterator file(root, error), end; !error && file != end; file.increment(error))
-    if (size_on_disk(file->path())) files.push_back({file->path().lexically_relative(root).string()});
-  std::ranges::sort(files, {}, &RepositoryFile::path);
-  const RepositoryFile* head = select_mtp_head(files, entry.string());
-  return head == nullptr ? fs::path() : root / head->path;
+fs::path find_companion_in(Companion kind, const fs::path& root, const fs::path& entry, bool deep) {
+  const std::vector<RepositoryFile> files = files_in(root, deep);
+  const RepositoryFile* found = select_companion(kind, files, entry.string());
+  return found == nullptr ? fs::path() : root / found->path;
 }
 
 }  // namespace
 
-RemoteModel look_up_model(const HubSettings& settings, const ModelName& name) {
-  return look_up(settings, name, kListingRetries);
+RemoteModel look_up_model(const HubSettings& settings, const ModelName& name, bool with_projector) {
+  return look_up(settings, name, kListingRetries, with_projector);
 }
 
 CachedModel download_model(const HubSettings& settings, const RemoteModel& remote) {
@@ -131,24 +130,24 @@ CachedModel get_model(const HubSettings& settings, const ModelName& name) {
   }
 }
 
-fs::path find_mtp_head(const fs::path& path) {
-  return find_mtp_head_in<fs::directory_iterator>(path.has_parent_path() ? path.parent_path() : ".",
-                                                  path.filename());
+fs::path find_companion(Companion kind, const fs::path& path) {
+  return find_companion_in(kind, path.has_parent_path() ? path.parent_path() : ".",
+                                                  path.filename(), /*deep=*/false);
 }
 
-fs::path get_mtp_head(const HubSettings& settings, const std::string& repository, const fs::path& path) {
+fs::path get_companion(Companion kind, const HubSettings& settings, const std::string& repository, const fs::path& path) {
   const CachedRepository cache(settings.cache, repository);
   const fs::path snapshot = cache.snapshot(path.lexically_relative(cache.snapshot("")).begin()->string());
   const fs::path entry = path.lexically_relative(snapshot);
-  fs::path cached = find_mtp_head_in<fs::recursive_directory_iterator>(snapshot, entry);
+  fs::path cached = find_companion_in(kind, snapshot, entry, /*deep=*/true);
   if (!cached.empty() || settings.offline) return cached;
   try {
     const Listing listing = list_repository(settings, repository, /*retries=*/0);
-    const RepositoryFile* head = select_mtp_head(listing.files, entry.string());
-    if (head == nullptr || head->id.empty()) return {};
+    const RepositoryFile* found = select_companion(kind, listing.files, entry.string());
+    if (found == nullptr || found->id.empty()) return {};
     return download_model(
                settings,
-               {{.repository = repository, .file = head->path}, listing.commit, {head->path, {*head}}})
+               {{.repository = repository, .file = found->path}, listing.commit, {found->path, {*found}}})
         .path;
   } catch (const Error& error) {
     spdlog::warn("{}", error.what());

@@ -19,8 +19,8 @@ struct RemoteModel {
   ModelFiles model;
 };
 
-// Asks the hub what `name` means today. Throws in offline mode.
-RemoteModel look_up_model(const HubSettings& settings, const ModelName& name);
+// Asks the hub what `name` means today. Throws in offline mode. A GGUF model's projector may join its files.
+RemoteModel look_up_model(const HubSettings& settings, const ModelName& name, bool with_projector = false);
 
 // Downloads the files that the cache lacks.
 CachedModel download_model(const HubSettings& settings, const RemoteModel& remote);
@@ -28,10 +28,10 @@ CachedModel download_model(const HubSettings& settings, const RemoteModel& remot
 // The newest version from the hub; offline, or if the hub fails, the one in the cache.
 CachedModel get_model(const HubSettings& settings, const ModelName& name);
 
-// The mtp-*.gguf file for the GGUF model at `path`, or an empty path. The first looks in the model's folder.
+// A companion of the GGUF model at `path`, or an empty path. The first looks in the model's folder.
 // The second is for a model in the cache: it looks there, and then asks the hub.
-std::filesystem::path find_mtp_head(const std::filesystem::path& path);
-std::filesystem::path get_mtp_head(const HubSettings& settings, const std::string& repository,
-                                   const std::filesystem::path& path);
+std::filesystem::path find_companion(Companion kind, const std::filesystem::path& path);
+std::filesystem::path get_companion(Companion kind, const HubSettings& settings, const std::string& repository,
+                                    const std::filesystem::path& path);
 
 }  // namespace quoll

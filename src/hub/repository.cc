@@ -216,7 +216,7 @@ const ModelFiles* select_model(std::span<const ModelFiles> models, const ModelNa
   return models.empty() ? nullptr : &models.front();
 }
 
-const RepositoryFile* select_mtp_head(std::span<const RepositoryFile> files, std::string_view entry) {
+const RepositoryFile* select_companion(Companion kind, std::span<const RepositoryFile> files, std::string_view entry) {
   const auto rank = [&](const RepositoryFile& file) {
     const auto shared_folders = std::count(entry.begin(), std::ranges::mismatch(entry, file.path).in1, '/');
     return std::tuple(shared_folders, has_quant(file.path, quant_of(entry)),
@@ -225,11 +225,14 @@ const RepositoryFile* select_mtp_head(std::span<const RepositoryFile> files, std
   const RepositoryFile* best = nullptr;
   for (const RepositoryFile& file : files) {
     const std::string name = ascii_lowercase(file_name(file.path));
-    if (name.starts_with("mtp-") && name.ends_with(".gguf") && (best == nullptr || rank(file) > rank(*best)))
+    const bool is_kind = kind == Companion::kMtpHead ? name.starts_with("mtp-") : name.find("mmproj") != kNowhere;
+    if (is_kind && name.ends_with(".gguf") && (best == nullptr || rank(file) > rank(*best)))
       best = &file;
   }
   return best;
 }
+
+std::string model_stem(std::string_view entry) { return std::string(file_name(part_of(entry).stem)); }
 
 ModelName name_of(const std::string& repository, std::span<const ModelFiles> models,
                   const ModelFiles& model) {

@@ -51,9 +51,15 @@ std::vector<ModelFiles> models_among(std::vector<RepositoryFile> files);
 // The model that llama-server would take for `name`, or null.
 const ModelFiles* select_model(std::span<const ModelFiles> models, const ModelName& name);
 
-// The mtp-*.gguf file that llama-server would take for the model at `entry`, or null: the one in the deepest
-// shared folder, then with the same quant, then with the nearest number of bits.
-const RepositoryFile* select_mtp_head(std::span<const RepositoryFile> files, std::string_view entry);
+// Files that go with a GGUF model: mtp-*.gguf and *mmproj*.gguf.
+enum class Companion { kMtpHead, kProjector };
+
+// The one that llama-server would take for the model at `entry`, or null: the one in the deepest shared folder,
+// then with the same quant, then with the nearest number of bits.
+const RepositoryFile* select_companion(Companion kind, std::span<const RepositoryFile> files, std::string_view entry);
+
+// The file's name without its folder, its ending and its part's number.
+std::string model_stem(std::string_view entry);
 
 // The shortest name that always selects `model` from `models`.
 ModelName name_of(const std::string& repository, std::span<const ModelFiles> models, const ModelFiles& model);

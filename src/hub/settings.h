@@ -3,6 +3,8 @@
 #include <chrono>
 #include <filesystem>
 #include <string>
+#include <functional>
+#include <cstdint>
 
 namespace quoll {
 
@@ -12,6 +14,9 @@ std::filesystem::path expand_path(const std::string& text);
 // $XDG_CACHE_HOME or ~/.cache
 std::filesystem::path user_cache_folder();
 
+// Told how much of a file has arrived. It may throw, which ends the transfer and keeps that much.
+using TransferHook = std::function<void(const std::string& path, uint64_t done)>;
+
 // Where the hub and its cache are, and how to talk to it.
 struct HubSettings {
   std::string endpoint = "https://huggingface.co";  // without a final slash
@@ -20,6 +25,7 @@ struct HubSettings {
   std::string certificates;                // a bundle to trust in place of the system's
   std::chrono::seconds stall_timeout{30};  // silence for this long ends a transfer
   bool offline = false;
+  TransferHook on_transfer;  // may be empty
 
   // Reads the variables and the stored login that huggingface_hub and llama-server read.
   static HubSettings from_environment();

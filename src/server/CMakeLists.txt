@@ -1,12 +1,17 @@
 find_package(Boost 1.74 CONFIG REQUIRED)
 find_package(OpenSSL REQUIRED)
 
+include("${PROJECT_SOURCE_DIR}/cmake/web_page.cmake")
+quoll_embed_page("${CMAKE_CURRENT_BINARY_DIR}/embedded_files.cc")
+
 quoll_library(server
-  SOURCES choices.cc fields.cc generation_api.cc http.cc model_api.cc replies.cc requests.cc
-          sampling_fields.cc constraint_fields.cc server.cc
-          socket.cc
-          access.cc listener.cc operation_api.cc tls.cc
-          anthropic_api.cc chat_request.cc chat_turn.cc responses_api.cc responses_request.cc
-  PUBLIC quoll_engine
+  SOURCES access.cc http.cc listener.cc page.cc routes.cc server.cc socket.cc tls.cc
+          chat_request.cc constraint_fields.cc fields.cc media_parts.cc replies.cc requests.cc
+          responses_request.cc sampling_fields.cc
+          anthropic_api.cc chat_turn.cc choices.cc embedding_api.cc generation_api.cc responses_api.cc text_api.cc
+          models_api.cc operation_api.cc status_api.cc
+          models/downloads.cc models/events.cc models/facts.cc models/pool.cc models/sharing.cc
+          "${CMAKE_CURRENT_BINARY_DIR}/embedded_files.cc"
+  PUBLIC quoll_engine quoll_hub
   PRIVATE Boost::headers OpenSSL::SSL spdlog::spdlog)
 target_compile_definitions(quoll_server PRIVATE QUOLL_VERSION="${PROJECT_VERSION}")

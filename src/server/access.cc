@@ -48,7 +48,7 @@ void add_cors_headers(Exchange& exchange, std::string_view origin) {
   const HttpRequest& request = exchange.request();
   exchange.add_header("Access-Control-Allow-Origin", origin);
   if (request.method != "OPTIONS") return;
-  exchange.add_header("Access-Control-Allow-Methods", "GET, POST");
+  exchange.add_header("Access-Control-Allow-Methods", "GET, POST, DELETE");
   exchange.add_header("Access-Control-Max-Age", "600");
   if (const std::string_view wanted = request.header("access-control-request-headers"); !wanted.empty())
     exchange.add_header("Access-Control-Allow-Headers", wanted);

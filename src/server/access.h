@@ -9,7 +9,7 @@
 #include <vector>
 
 #include "server/http.h"
-#include "server/server.h"
+#include "server/options.h"
 
 namespace quoll {
 

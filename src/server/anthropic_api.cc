@@ -29,7 +29,7 @@ Json native_fields_of(const Fields& body) {
 ChatRequest read_request(const Fields& body, const Fields& native) {
   ChatRequest chat;
   Conversation& conversation = chat.conversation;
-  if (std::string system = read_text(body, "system", Role::kSystem, Joining::kBlocks); !system.empty())
+  if (std::string system = read_text(body, "system", Role::kSystem, Joining::kBlocks, conversation); !system.empty())
     conversation.messages.push_back({Role::kSystem, std::move(system)});
   read_messages(body, Joining::kBlocks, conversation);
 
@@ -176,7 +176,7 @@ void create_message(const Api& api, const Fields& body, Exchange& exchange) {
 
 void count_message_tokens(const Api& api, const Fields& body, Exchange& exchange) {
   const Json native = native_fields_of(body);
-  const ChatPrompt prompt = api.engine.render(read_request(body, Fields(native)).conversation);
+  const ChatPrompt prompt = api.render(read_request(body, Fields(native)).conversation);
   exchange.respond(200, to_text({{"input_tokens", prompt.tokens.size()}}));
 }
 

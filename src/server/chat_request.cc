@@ -6,6 +6,7 @@
 
 #include "base/error.h"
 #include "base/strings.h"
+#include "server/media_parts.h"
 
 namespace quoll {
 namespace {
@@ -43,24 +44,31 @@ std::string required_string(const Fields& owner, const char* key) {
   return std::move(*value);
 }
 
-std::string part_text(const Fields& part) {
+std::string part_text(const Fields& part, Role role, Conversation& conversation) {
+  if (std::optional<Attachment> attachment = read_media_part(part)) {
+    if (role == Role::kSystem || role == Role::kAssistant)
+      throw Error(Code::kInvalidInput,
+                  "\"{}\" is in a message of the {}. Move it to a user's message or a tool's result.",
+                  attachment->field, role == Role::kSystem ? "system" : "assistant");
+    return conversation.attach(std::move(*attachment));
+  }
   const std::string type = part.string("type").value_or("text");
   if (type == "text" || type == "input_text" || type == "output_text" || type == "reasoning_text" ||
       type == "summary_text")
     return required_string(part, "text");
   if (type == "refusal") return required_string(part, "refusal");
   if (type == "tool_reference") return required_string(part, "tool_name");
-  if (type == "search_result") return read_text(part, "content", Role::kUser, Joining::kBlocks);
+  if (type == "search_result") return read_text(part, "content", Role::kUser, Joining::kBlocks, conversation);
   if (const auto source = type == "document" ? part.object("source") : std::nullopt) {
     if (source->string("type") == "text") return required_string(*source, "data");
     if (source->string("type") == "content")
-      return read_text(*source, "content", Role::kUser, Joining::kBlocks);
+      return read_text(*source, "content", Role::kUser, Joining::kBlocks, conversation);
   }
   // What another provider's model did on its own servers, in a conversation that began there.
   if (type == "redacted_thinking" || type == "encrypted_content" || type.ends_with("_tool_use") ||
       type.ends_with("_tool_result"))
     return {};
-  throw Error(Code::kInvalidInput, "\"{}\" is \"{:.40}\", but this server reads only text. Remove that part.",
+  throw Error(Code::kInvalidInput, "\"{}\" is \"{:.40}\", but this server reads only text, images and video. Remove that part.",
               part.name_of("type"), type);
 }
 
@@ -92,13 +100,14 @@ void read_assistant_fields(const Fields& fields, Message& message) {
 }
 
 // One message may give several: each "tool_result" block is a message, and they come before its text.
-void read_message(const Fields& fields, Joining joining, std::vector<Message>& out) {
+void read_message(const Fields& fields, Joining joining, Conversation& conversation) {
+  std::vector<Message>& out = conversation.messages;
   Message message{.role = read_role(fields), .tool_call_id = fields.string("tool_call_id").value_or("")};
   const Json* content = fields.find("content");
   if (content == nullptr && (message.role == Role::kUser || message.role == Role::kSystem))
     fields.reject("content", "a string or an array of parts");
   const bool has_parts = content != nullptr && content->is_array() && message.role != Role::kTool;
-  if (!has_parts) message.content = read_text(fields, "content", message.role, joining);
+  if (!has_parts) message.content = read_text(fields, "content", message.role, joining, conversation);
 
   const size_t before = out.size();
   for (size_t i = 0; has_parts && i < content->size(); ++i) {
@@ -110,7 +119,7 @@ void read_message(const Fields& fields, Joining joining, std::vector<Message>& o
     const std::string type = part.string("type").value_or("text");
     if (type == "tool_result") {
       out.push_back({.role = Role::kTool,
-                     .content = read_text(part, "content", Role::kTool, Joining::kBlocks),
+                     .content = read_text(part, "content", Role::kTool, Joining::kBlocks, conversation),
                      .tool_call_id = part.string("tool_use_id").value_or("")});
     } else if (type == "tool_use" && message.role == Role::kAssistant) {
       message.tool_calls.push_back(
@@ -118,7 +127,7 @@ void read_message(const Fields& fields, Joining joining, std::vector<Message>& o
     } else if (type == "thinking" || type == "reasoning") {
       append_block(message.reasoning, part.string("thinking").value_or(part.string("text").value_or("")));
     } else {
-      append_text(message.content, part_text(part), message.role, joining);
+      append_text(message.content, part_text(part, message.role, conversation), message.role, joining);
     }
   }
   if (message.role == Role::kAssistant) read_assistant_fields(fields, message);
@@ -159,7 +168,7 @@ std::optional<size_t> read_budget(const Fields& owner, const char* key) {
 
 }  // namespace
 
-std::string read_text(const Fields& owner, const char* key, Role role, Joining joining) {
+std::string read_text(const Fields& owner, const char* key, Role role, Joining joining, Conversation& conversation) {
   const Json* content = owner.find(key);
   std::string text;
   if (content == nullptr) return text;
@@ -174,7 +183,7 @@ std::string read_text(const Fields& owner, const char* key, Role role, Joining j
   if (!content->is_array()) owner.reject(key, "a string or an array of parts");
   for (size_t i = 0; i < content->size(); ++i) {
     const Json& part = (*content)[i];
-    append_text(text, part.is_string() ? part.get<std::string>() : part_text(owner.element(key, i)), role,
+    append_text(text, part.is_string() ? part.get<std::string>() : part_text(owner.element(key, i), role, conversation), role,
                 joining);
   }
   return text;
@@ -182,7 +191,8 @@ std::string read_text(const Fields& owner, const char* key, Role role, Joining j
 
 void append_block(std::string& text, std::string_view block) {
   const auto is_space = [](char c) { return c == ' ' || c == '\n' || c == '\t' || c == '\r'; };
-  if (!text.empty() && !block.empty() && !is_space(text.back()) && !is_space(block.front())) text += '\n';
+  const bool beside_picture = text.ends_with(media_mark()) || block.starts_with(media_mark());
+  if (!text.empty() && !block.empty() && !is_space(text.back()) && !is_space(block.front()) && !beside_picture) text += '\n';
   text += block;
 }
 
@@ -204,7 +214,7 @@ std::string read_arguments(const Fields& call, const char* key) {
 void read_messages(const Fields& body, Joining joining, Conversation& conversation) {
   if (body.array("messages").empty()) body.reject("messages", "an array of at least one message");
   for (size_t i = 0; i < body.array("messages").size(); ++i)
-    read_message(body.element("messages", i), joining, conversation.messages);
+    read_message(body.element("messages", i), joining, conversation);
 
   const Message& last = conversation.messages.back();
   const bool can_continue = last.role == Role::kAssistant && last.tool_calls.empty();

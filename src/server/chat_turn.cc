@@ -10,7 +10,7 @@ namespace {
 
 bool splits_reasoning(const Api& api, const Fields& body) {
   const std::optional<std::string> format = body.string("reasoning_format");
-  if (!format) return api.split_reasoning;
+  if (!format) return api.options.split_reasoning;
   if (*format != "auto" && *format != "deepseek" && *format != "none")
     body.reject("reasoning_format", "auto, deepseek or none");
   return *format != "none";
@@ -21,7 +21,7 @@ bool splits_reasoning(const Api& api, const Fields& body) {
 ChatTurn::ChatTurn(const Api& api, const ChatRequest& chat, const Fields& body) {
   const std::vector<std::string>& tools = chat.conversation.tools;
   const bool may_call = !tools.empty() && chat.tool_choice != ToolChoice::kNone;
-  ChatPrompt rendered = api.engine.render(chat.conversation);
+  ChatPrompt rendered = api.render(chat.conversation);
 
   Request defaults = api.engine.new_request(rendered, !tools.empty());
   if (chat.thinking_budget) defaults.reasoning.budget = chat.thinking_budget;

@@ -271,7 +271,7 @@ void complete_chat(const Api& api, const Fields& body, Exchange& exchange) {
 
 void complete_text(const Api& api, const Fields& body, Exchange& exchange) {
   const GenerationFields fields = read_generation_fields(body, api.engine);
-  Choices choices(api.engine, fields, read_prompts(body, api.engine), exchange);
+  Choices choices(api.engine, fields, read_prompts(body, "prompt", api.engine), exchange);
   OpenAiWriter writer(api, fields, exchange, "cmpl-", "text_completion");
 
   if (!fields.stream)
@@ -288,7 +288,7 @@ void complete_text(const Api& api, const Fields& body, Exchange& exchange) {
 }
 
 void complete_native(const Api& api, const Fields& body, Exchange& exchange) {
-  answer_natively(api, body, read_prompts(body, api.engine), exchange);
+  answer_natively(api, body, read_prompts(body, "prompt", api.engine), exchange);
 }
 
 void infill(const Api& api, const Fields& body, Exchange& exchange) {

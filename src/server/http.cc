@@ -10,6 +10,7 @@
 #include <list>
 #include <thread>
 #include <utility>
+#include <algorithm>
 
 #include "base/error.h"
 #include "base/strings.h"
@@ -293,6 +294,22 @@ std::string_view HttpRequest::header(std::string_view name) const {
   for (const auto& [key, value] : headers)
     if (key == name) return value;
   return {};
+}
+
+std::string HttpRequest::parameter(std::string_view name) const {
+  const std::string key = fmt::format("&{}=", name), all = "&" + query + "&";
+  const size_t found = all.find(key);
+  if (found == std::string::npos) return {};
+  const size_t start = found + key.size();
+  std::string value = all.substr(start, all.find('&', start) - start);
+  std::ranges::replace(value, '+', ' ');
+  return percent_decoded(value);
+}
+
+std::optional<bool> HttpRequest::switch_parameter(std::string_view name) const {
+  const std::string value = ascii_lowercase(parameter(name));
+  if (value.empty()) return std::nullopt;
+  return value != "0" && value != "false";
 }
 
 void serve_http(Listener& listener, const StopSignal& stop, const HttpService& service) {

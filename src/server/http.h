@@ -23,6 +23,10 @@ struct HttpRequest {
 
   // The first value under a lower-case name; empty if there is none.
   std::string_view header(std::string_view name) const;
+
+  // The first value under a name in the query, decoded; empty if there is none.
+  std::string parameter(std::string_view name) const;
+  std::optional<bool> switch_parameter(std::string_view name) const;
 };
 
 // An answer to a request that is not read to its end, so that the connection closes after it.

@@ -14,22 +14,14 @@ struct MissingFeature {
   std::string_view reason;
 };
 
-constexpr std::string_view kNoEmbeddings = "Quoll does not compute embeddings. Use another server for them.";
 constexpr std::string_view kNoReranking = "Quoll does not rerank. Use another server for that.";
-constexpr std::string_view kNoRouter =
-    "Quoll serves the one model that it started with. Restart it with another.";
 
 // Without their /v1.
 constexpr MissingFeature kMissingFeatures[] = {
-    {"/embedding", kNoEmbeddings},
-    {"/embeddings", kNoEmbeddings},
     {"/rerank", kNoReranking},
     {"/reranking", kNoReranking},
     {"/images/", "Quoll does not make images. Use another server for them."},
     {"/audio/", "Quoll does not read or make audio. Use another server for it."},
-    {"/models/load", kNoRouter},
-    {"/models/unload", kNoRouter},
-    {"/models/sse", kNoRouter},
     {"/lora-adapters", "Quoll does not load LoRA adapters. Merge them into the model."},
     {"/slots/", "Quoll saves and restores prompts by itself, in memory and on disk. Leave this call out."},
 };
@@ -40,13 +32,15 @@ void require_route(bool enabled, std::string_view name) {
   if (!enabled) throw Error(Code::kUnsupported, "This route is turned off. Restart with --{}.", name);
 }
 
-void health(const Api& api, Exchange& exchange) {
-  if (const std::string fault = api.engine.status().fault; !fault.empty())
-    throw Error(Code::kUnavailable, "Generation cannot run: {}", fault);
-  Json body{{"status", "ok"}};
-  if (api.options.mlx_health) body.update({{"model_id", api.model_name}, {"model_status", "initialized"}});
-  exchange.respond(200, to_text(body));
-}
+// The model that the query names. One that is not loaded has an empty status, and stays unloaded.
+struct Watched {
+  Watched(const Site& site, const Exchange& exchange) : model(site.pool.peek(exchange.request().parameter("model"))) {
+    if (model) status = model->engine.status();
+  }
+
+  ModelPool::Lease model;
+  EngineStatus status;
+};
 
 std::string accepted_by_position(const EngineCounters& total) {
   constexpr std::string_view kName = "llamacpp:spec_decode_num_accepted_tokens_per_pos_total";
@@ -60,9 +54,7 @@ std::string accepted_by_position(const EngineCounters& total) {
 }
 
 // Prometheus's text format. Names that llama-server has keep its prefix, for the dashboards made for it.
-void metrics(const Api& api, Exchange& exchange) {
-  require_route(api.options.metrics, "metrics");
-  const EngineStatus status = api.engine.status();
+std::string metrics_text(const EngineStatus& status) {
   const EngineCounters& total = status.counters;
   const CacheStatus& cache = status.cache;
   std::string text;
@@ -112,7 +104,10 @@ void metrics(const Api& api, Exchange& exchange) {
   add("quoll:expert_gpu_hits_total", gpu.hits, "Experts that a pass found in the GPU's cache.");
   add("quoll:expert_gpu_misses_total", gpu.misses, "Experts that it did not find there.");
   add("quoll:expert_gpu_bytes_total", gpu.bytes, "Bytes of experts sent to that cache.");
-  exchange.respond(200, text, "text/plain; version=0.0.4; charset=utf-8");
+  add("quoll:pictures_encoded_total", status.pictures.encoded, "Images, and pairs of video frames, encoded.");
+  add("quoll:pictures_reused_total", status.pictures.reused, "Those whose embeddings were still at hand.");
+  add("quoll:picture_seconds_total", status.pictures.seconds, "Time on encoding them.");
+  return text;
 }
 
 // No text of a prompt or reply appears here, as every client may ask.
@@ -133,59 +128,58 @@ Json slot_json(size_t id, const SlotStatus& slot, size_t context, bool speculate
   return json;
 }
 
-void slots(const Api& api, Exchange& exchange) {
-  require_route(api.options.slots, "slots");
+}  // namespace
+
+void report_health(const Site& site, const Fields& /*body*/, Exchange& exchange) {
+  std::string names;
+  for (const ModelPool::Lease& model : site.pool.peek_all()) {
+    if (const std::string fault = model->engine.status().fault; !fault.empty())
+      throw Error(Code::kUnavailable, "Generation cannot run: {}", fault);
+    names += (names.empty() ? "" : ", ") + model.id();
+  }
+  Json body{{"status", "ok"}};
+  if (site.options.mlx_health) body.update({{"model_id", names}, {"model_status", "initialized"}});
+  exchange.respond(200, to_text(body));
+}
+
+void report_metrics(const Site& site, const Fields& /*body*/, Exchange& exchange) {
+  require_route(site.options.metrics, "metrics");
+  exchange.respond(200, metrics_text(Watched(site, exchange).status), "text/plain; version=0.0.4; charset=utf-8");
+}
+
+void report_slots(const Site& site, const Fields& /*body*/, Exchange& exchange) {
+  require_route(site.options.slots, "slots");
+  const Watched watched(site, exchange);
+  const EngineStatus& status = watched.status;
   Json list = Json::array();
-  bool all_busy = true;
-  const EngineStatus status = api.engine.status();
+  bool all_busy = !status.slots.empty();
   for (const SlotStatus& slot : status.slots) {
-    list.push_back(slot_json(list.size(), slot, api.engine.context(), status.speculates));
+    list.push_back(slot_json(list.size(), slot, watched.model->engine.context(), status.speculates));
     all_busy &= slot.busy;
   }
-  const std::string query = "&" + exchange.request().query + "&";
-  if (all_busy && (query.find("&fail_on_no_slot=1&") != std::string::npos ||
-                   query.find("&fail_on_no_slot=true&") != std::string::npos))
+  if (all_busy && exchange.request().switch_parameter("fail_on_no_slot").value_or(false))
     throw Error(Code::kUnavailable, "There is no slot available. A request would wait in the queue.");
   exchange.respond(200, to_text(list));
 }
 
-void queue_statistics(const Api& api, Exchange& exchange) {
-  const EngineStatus status = api.engine.status();
-  const Json statistics{{"running", status.fault.empty()},
+void report_queue(const Site& site, const Fields& /*body*/, Exchange& exchange) {
+  const Watched watched(site, exchange);
+  const EngineStatus& status = watched.status;
+  const Json statistics{{"running", watched.model && status.fault.empty()},
                         {"queue_size", status.waiting},
-                        {"max_queue_size", api.max_queue},
+                        {"max_queue_size", watched.model ? watched.model->max_queue : 0},
                         {"active_requests", status.processing},
                         {"completed_requests", status.counters.requests - status.counters.failed_requests},
                         {"failed_requests", status.counters.failed_requests}};
   exchange.respond(200, to_text({{"status", "ok"}, {"queue_stats", statistics}}));
 }
 
-bool answer_get(const Api& api, std::string_view path, Exchange& exchange) {
-  if (path == "/health") {
-    health(api, exchange);
-  } else if (path == "/metrics") {
-    metrics(api, exchange);
-  } else if (path == "/slots") {
-    slots(api, exchange);
-  } else if (path == "/queue/stats") {
-    queue_statistics(api, exchange);
-  } else if (path == "/lora-adapters") {
-    exchange.respond(200, "[]");
-  } else {
-    return false;
-  }
-  return true;
-}
+void list_adapters(const Site& /*site*/, const Fields& /*body*/, Exchange& exchange) { exchange.respond(200, "[]"); }
 
-}  // namespace
-
-bool answer_operation(const Api& api, std::string_view path, Exchange& exchange) {
-  if (path.starts_with("/v1/")) path.remove_prefix(3);
-  if (exchange.request().method == "GET" && answer_get(api, path, exchange)) return true;
+void refuse_missing_feature(std::string_view path) {
   for (const MissingFeature& feature : kMissingFeatures)
     if (feature.path.ends_with('/') ? path.starts_with(feature.path) : path == feature.path)
       throw Error(Code::kUnsupported, "{}", feature.reason);
-  return false;
 }
 
 }  // namespace quoll

@@ -101,16 +101,16 @@ std::vector<Token> read_tokens(const Json& value, const std::string& name, const
   return tokens;
 }
 
-std::vector<std::vector<Token>> read_prompts(const Fields& body, const Engine& engine) {
-  const Json* prompt = body.find("prompt");
-  if (prompt == nullptr) body.reject("prompt", "given: a string, token ids, or an array of prompts");
+std::vector<std::vector<Token>> read_prompts(const Fields& body, const char* key, const Engine& engine) {
+  const Json* prompt = body.find(key);
+  if (prompt == nullptr) body.reject(key, "given: a string, token ids, or an array of either");
   // As in llama-server, an array with an id in it is one prompt, and an array of strings is several.
   if (!prompt->is_array() || prompt->empty() ||
       std::any_of(prompt->begin(), prompt->end(), std::mem_fn(&Json::is_number)))
-    return {read_tokens(*prompt, "prompt", engine)};
+    return {read_tokens(*prompt, key, engine)};
   std::vector<std::vector<Token>> prompts;
   for (const Json& one : *prompt)
-    prompts.push_back(read_tokens(one, fmt::format("prompt[{}]", prompts.size()), engine));
+    prompts.push_back(read_tokens(one, fmt::format("{}[{}]", key, prompts.size()), engine));
   return prompts;
 }
 

@@ -35,8 +35,8 @@ GenerationFields read_generation_fields(const Fields& body, const Engine& engine
 std::vector<Token> read_tokens(const Json& value, const std::string& name, const Engine& engine,
                                AddedTokens added = AddedTokens::kParse);
 
-// The field "prompt": one such value, or an array of them.
-std::vector<std::vector<Token>> read_prompts(const Fields& body, const Engine& engine);
+// A field with one such value, or an array of them.
+std::vector<std::vector<Token>> read_prompts(const Fields& body, const char* key, const Engine& engine);
 
 // The prompt that asks for the text between "input_prefix" and "input_suffix".
 std::vector<Token> read_infill_prompt(const Fields& body, const Engine& engine);

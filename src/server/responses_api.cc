@@ -218,7 +218,7 @@ void create_response(const Api& api, const Fields& body, Exchange& exchange) {
 
 void count_response_tokens(const Api& api, const Fields& body, Exchange& exchange) {
   const Json native = responses_native_fields(body);
-  const ChatPrompt prompt = api.engine.render(read_responses_request(body, Fields(native)).chat.conversation);
+  const ChatPrompt prompt = api.render(read_responses_request(body, Fields(native)).chat.conversation);
   exchange.respond(200, input_tokens_text(prompt.tokens.size()));
 }
 

@@ -56,18 +56,19 @@ Message& assistant_turn(std::vector<Message>& messages, bool is_reasoning) {
   return messages.back();
 }
 
-void read_item(const Fields& item, std::vector<Message>& messages) {
+void read_item(const Fields& item, Conversation& conversation) {
+  std::vector<Message>& messages = conversation.messages;
   const bool only_an_id = item.find("id") != nullptr && item.find("role") == nullptr;
   const std::string type = item.string("type").value_or(only_an_id ? "item_reference" : "message");
   const std::string id = item.string("call_id").value_or("");
   if (type == "message") {
     const Role role = read_role(item);
-    std::string text = read_text(item, "content", role, Joining::kBlocks);
+    std::string text = read_text(item, "content", role, Joining::kBlocks, conversation);
     if (role == Role::kAssistant) return append_block(assistant_turn(messages, false).content, text);
     messages.push_back({role, std::move(text)});
   } else if (type == "reasoning") {
-    std::string text = read_text(item, "content", Role::kAssistant, Joining::kBlocks);
-    if (text.empty()) text = read_text(item, "summary", Role::kAssistant, Joining::kBlocks);
+    std::string text = read_text(item, "content", Role::kAssistant, Joining::kBlocks, conversation);
+    if (text.empty()) text = read_text(item, "summary", Role::kAssistant, Joining::kBlocks, conversation);
     if (!text.empty()) append_block(assistant_turn(messages, true).reasoning, text);
   } else if (type == "function_call" || type == "custom_tool_call") {
     std::string arguments = type == "function_call"
@@ -78,7 +79,7 @@ void read_item(const Fields& item, std::vector<Message>& messages) {
             {id, full_name(item, item.string("namespace").value_or("")), std::move(arguments)});
   } else if (type == "function_call_output" || type == "custom_tool_call_output") {
     messages.push_back({.role = Role::kTool,
-                        .content = read_text(item, "output", Role::kTool, Joining::kBlocks),
+                        .content = read_text(item, "output", Role::kTool, Joining::kBlocks, conversation),
                         .tool_call_id = id});
   } else if (type == "item_reference") {
     refuse_stored(item.name_of("id"));
@@ -116,13 +117,14 @@ ResponsesRequest read_responses_request(const Fields& body, const Fields& native
   if (body.boolean("background").value_or(false)) refuse_stored("background");
 
   ResponsesRequest request;
-  std::vector<Message>& messages = request.chat.conversation.messages;
-  if (std::string text = read_text(body, "instructions", Role::kSystem, Joining::kBlocks); !text.empty())
+  Conversation& conversation = request.chat.conversation;
+  std::vector<Message>& messages = conversation.messages;
+  if (std::string text = read_text(body, "instructions", Role::kSystem, Joining::kBlocks, conversation); !text.empty())
     messages.push_back({Role::kSystem, std::move(text)});
   if (const Json* input = body.find("input"); input != nullptr && input->is_string()) {
     messages.push_back({Role::kUser, input->get<std::string>()});
   } else {
-    for (size_t i = 0; i < body.array("input").size(); ++i) read_item(body.element("input", i), messages);
+    for (size_t i = 0; i < body.array("input").size(); ++i) read_item(body.element("input", i), conversation);
   }
   if (messages.empty()) body.reject("input", "a string, or an array of at least one message");
 

@@ -4,135 +4,47 @@
 
 #include <algorithm>
 #include <atomic>
-#include <new>
 #include <nlohmann/json.hpp>
 #include <thread>
 
-#include "base/error.h"
 #include "server/access.h"
-#include "server/api.h"
+#include "server/activity.h"
 #include "server/http.h"
+#include "server/page.h"
 #include "server/replies.h"
+#include "server/routes.h"
 
 namespace quoll {
 namespace {
-
-struct Route {
-  std::string_view method;
-  std::string_view path;
-  Handler* handler;
-};
-
-constexpr Route kRoutes[] = {
-    {"GET", "/models", list_models},
-    {"GET", "/v1/models", list_models},
-    {"GET", "/props", report_properties},
-    {"POST", "/chat/completions", complete_chat},
-    {"POST", "/v1/chat/completions", complete_chat},
-    {"POST", "/chat/completions/input_tokens", count_chat_tokens},
-    {"POST", "/v1/chat/completions/input_tokens", count_chat_tokens},
-    {"POST", "/responses", create_response},
-    {"POST", "/v1/responses", create_response},
-    {"POST", "/responses/input_tokens", count_response_tokens},
-    {"POST", "/v1/responses/input_tokens", count_response_tokens},
-    {"POST", "/v1/messages", create_message},
-    {"POST", "/v1/messages/count_tokens", count_message_tokens},
-    {"POST", "/infill", infill},
-    {"POST", "/v1/completions", complete_text},
-    {"POST", "/completion", complete_native},
-    {"POST", "/completions", complete_native},
-    {"POST", "/tokenize", tokenize},
-    {"POST", "/detokenize", detokenize},
-    {"POST", "/apply-template", apply_template},
-};
-
-int status_of(Code code) {
-  switch (code) {
-    case Code::kInvalidInput:
-    case Code::kContextFull: return 400;
-    case Code::kNotFound: return 404;
-    case Code::kUnsupported: return 501;
-    case Code::kUnavailable: return 503;
-    case Code::kBadFile:
-    case Code::kSystem: break;
-  }
-  return 500;
-}
-
-void report(Exchange& exchange, int status, const Json& body) {
-  exchange.note(body["error"]["message"].get<std::string>());
-  const std::string& path = exchange.request().path;
-  const std::string text = error_text(path, body);
-  if (!exchange.is_streaming()) return exchange.respond(status, text);
-  exchange.send_event(text, is_anthropic_route(path) ? "error" : "");
-}
-
-void dispatch(const Api& api, std::string_view path, Exchange& exchange) {
-  const HttpRequest& request = exchange.request();
-  if (answer_operation(api, path, exchange)) return;
-  const Route* route = std::ranges::find(kRoutes, path, &Route::path);
-  if (route == std::end(kRoutes))
-    throw Error(Code::kNotFound, "There is no route {}. Chat is at /v1/chat/completions.",
-                path.substr(0, 200));
-  if (request.method != route->method)
-    return report(exchange, 405, error_json(405, fmt::format("{} takes {} requests.", path, route->method)));
-  const Json body = route->method == "POST" ? parse_json(request.body, "The request") : Json::object();
-  route->handler(api, Fields(body), exchange);
-}
-
-// The one place where failures become HTTP statuses.
-void handle(const Api& api, std::string_view path, Exchange& exchange) {
-  try {
-    dispatch(api, path, exchange);
-  } catch (const ContextFull& error) {
-    Json body = error_json(400, error.what());
-    body["error"].update({{"code", "context_length_exceeded"},
-                          {"type", "exceed_context_size_error"},
-                          {"n_prompt_tokens", error.prompt_tokens},
-                          {"n_ctx", error.context}});
-    report(exchange, 400, body);
-  } catch (const Error& error) {
-    report(exchange, status_of(error.code()), error_json(status_of(error.code()), error.what()));
-  } catch (const std::bad_alloc&) {
-    report(exchange, 500, error_json(500, "Out of memory. Send less, or restart with a lower --parallel."));
-  } catch (const std::exception& error) {
-    report(exchange, 500, error_json(500, error.what()));
-  }
-}
-
-std::string file_name(const Engine& engine) {
-  const std::filesystem::path path = std::filesystem::absolute(engine.path()).lexically_normal();
-  return (path.has_filename() ? path : path.parent_path()).filename().string();
-}
 
 std::optional<TlsIdentity> read_identity(const ServerOptions& options) {
   if (options.tls_certificate.empty()) return std::nullopt;
   return TlsIdentity(options.tls_certificate, options.tls_key);
 }
 
-// The path as the routes name it, or nothing if it lacks the prefix.
-std::optional<std::string_view> route_path(std::string_view path, std::string_view prefix) {
-  // A base address that ends in a slash leaves one too many.
-  const auto drop_extra_slashes = [&] {
-    while (path.starts_with("//")) path.remove_prefix(1);
-  };
-  drop_extra_slashes();
-  if (!path.starts_with(prefix)) return std::nullopt;
-  path.remove_prefix(prefix.size());
-  drop_extra_slashes();
-  if (path.size() > 1 && path.ends_with('/')) path.remove_suffix(1);
-  return path;
-}
-
 // A body is held as it came, parsed, as a prompt and as tokens.
 constexpr size_t kCopiesOfBody = 4;
+
+// In the order of construction.
+struct Models {
+  Models(Catalogue listed, const ServerOptions& options)
+      : catalogue(std::move(listed)),
+        pool(catalogue, events),
+        downloads(catalogue.hub, pool, events),
+        site{options, catalogue, events, pool, downloads} {}
+
+  const Catalogue catalogue;
+  ModelEvents events;
+  ModelPool pool;
+  Downloads downloads;
+  const Site site;
+};
 
 }  // namespace
 
 struct Server::Parts {
   Parts(ServerOptions server_options, const EngineOptions& engine_options)
       : options(std::move(server_options)),
-        max_queue(engine_options.max_queue),
         identity(read_identity(options)),
         listener(options.hosts, options.port, options.share_port),
         access(options, listener.is_loopback()),
@@ -158,32 +70,50 @@ struct Server::Parts {
                 .timeout = options.timeout});
   }
 
-  std::optional<Refusal> admit(Exchange& exchange) const {
+  std::optional<Refusal> admit(Exchange& exchange) {
     const HttpRequest& request = exchange.request();
     const std::optional<std::string_view> path = route_path(request.path, options.api_prefix);
-    const bool is_health = request.method == "GET" && (path == "/health" || path == "/v1/health");
-    if (auto refusal = access.check(exchange, /*needs_key=*/!is_health && request.method != "OPTIONS"))
+    const bool is_get = request.method == "GET";
+    const bool is_health = is_get && (path == "/health" || path == "/v1/health");
+    const bool is_page = is_get && path && is_page_path(options, *path);
+    if (auto refusal = access.check(exchange, /*needs_key=*/!is_health && !is_page && request.method != "OPTIONS"))
       return refusal;
     if (!path)
       return Refusal{404, fmt::format("Every route of this server starts with {}.", options.api_prefix)};
-    if (!loaded) return Refusal{503, "Loading model"};  // llama-server's words, which scripts wait on
+    if (!loaded && !is_page) return Refusal{503, "Loading model"};  // llama-server's words, which scripts wait on
+    if (is_health && draining) return Refusal{503, "The server is draining. Send new work to another."};
+    if (request.method == "POST") activity.touch();
     return std::nullopt;
   }
 
-  void answer(Exchange& exchange) const {
+  void answer(Exchange& exchange) {
     const HttpRequest& request = exchange.request();
+    const std::string_view path = *route_path(request.path, options.api_prefix);
     if (request.method == "OPTIONS") return exchange.respond(200, "", "text/plain");
-    handle(*api, *route_path(request.path, options.api_prefix), exchange);
+    if (request.method == "GET" && is_page_path(options, path)) return send_page(options, path, exchange);
+    std::optional<Activity::Work> work;
+    if (request.method == "POST") work.emplace(activity);
+    answer_route(models->site, path, exchange);
+  }
+
+  // A balancer sees /health fail, and meanwhile loses nothing that it still sends.
+  void drain() {
+    constexpr std::chrono::seconds kSilence{2};
+    spdlog::info("Draining, for at most {} s", options.drain.count());
+    draining = true;
+    activity.touch();
+    activity.wait_for_silence(kSilence, options.drain);
   }
 
   const ServerOptions options;
-  const size_t max_queue;
   const std::optional<TlsIdentity> identity;
   Listener listener;
   const Access access;
-  StopSignal stop;
-  std::optional<Api> api;
-  std::atomic<bool> loaded = false;  // `api` is set
+  StopSignal signalled, stop;
+  Activity activity;
+  std::optional<Models> models;
+  std::atomic<bool> loaded = false;  // `models` is set, and those for the start are loaded
+  std::atomic<bool> draining = false;
   std::thread thread;
 };
 
@@ -197,18 +127,16 @@ Server::Server(const ServerOptions& options, const EngineOptions& engine_options
 
 Server::~Server() = default;
 
-void Server::run(Engine& engine, const std::string& name) {
+void Server::run(const Catalogue& catalogue) {
   const ServerOptions& options = parts_->options;
-  parts_->api.emplace(Api{.engine = engine,
-                          .options = options,
-                          .model_name = name.empty() ? file_name(engine) : name,
-                          .split_reasoning = options.split_reasoning,
-                          .max_queue = parts_->max_queue,
-                          .started = unix_time()});
-  parts_->stop.catch_signals();
+  parts_->models.emplace(catalogue, options).pool.start();
+  parts_->signalled.catch_signals();
   parts_->loaded = true;
   spdlog::info("Listening on {}{}", parts_->listener.urls(parts_->identity ? "https" : "http"),
                options.api_prefix);
+  parts_->signalled.wait();
+  if (options.drain.count() > 0) parts_->drain();
+  parts_->stop.raise();
   parts_->thread.join();
   spdlog::info("Stopping");
 }

@@ -1,53 +1,23 @@
 #pragma once
 
-#include <chrono>
-#include <cstddef>
-#include <cstdint>
-#include <filesystem>
 #include <memory>
-#include <string>
-#include <vector>
 
 #include "engine/engine.h"
+#include "server/models/catalogue.h"
+#include "server/options.h"
 
 namespace quoll {
 
-struct ServerOptions {
-  std::vector<std::string> hosts{"127.0.0.1"};  // names, addresses, or paths that end in .sock
-  uint16_t port = 8080;                         // 0: any free one
-  std::string alias;                   // the model's name in the API; empty: the name of its file or folder
-  bool split_reasoning = true;         // false leaves the thinking block in `content`
-  bool stream_tool_arguments = false;  // false holds a call back until it is complete
-
-  bool parse_replies = true;  // false leaves tool calls in `content` too
-
-  bool share_port = false;
-  std::string api_prefix;  // before every route: empty, or "/name"
-  std::vector<std::string> api_keys;
-  std::filesystem::path tls_certificate, tls_key;  // both or neither
-  std::vector<std::string>
-      allowed_origins;                     // beyond this machine's and editors': origins, "scheme://*" or "*"
-  std::vector<std::string> allowed_hosts;  // more names for the Host header, or "*"
-
-  bool metrics = true;
-  bool slots = true;
-  bool mlx_health = false;  // /health has mlx-openai-server's fields too
-
-  size_t max_body_bytes = size_t{64} << 20;
-  size_t max_connections = 512;
-  std::chrono::seconds timeout{120};  // for a client that neither sends nor reads; never for our own work
-};
-
-// The HTTP API. It takes its address before the model is loaded, so that a busy port shows at once.
+// The HTTP API. It takes its address before a model is loaded, so that a busy port shows at once.
 class Server {
  public:
   // Starts listening, and answers 503 until run(). Throws if the address or the certificate cannot be had.
   Server(const ServerOptions& options, const EngineOptions& engine_options);
   ~Server();
 
-  // Logs "Listening on URL" and serves until SIGINT or SIGTERM. Then it ends the requests in
-  // progress with an error, closes every connection and returns. `name` is the model's, if it has one.
-  void run(Engine& engine, const std::string& name);
+  // Loads the models that are wanted from the start, logs "Listening on URL" and serves until SIGINT or
+  // SIGTERM. Then it ends the requests in progress with an error, closes every connection and returns.
+  void run(const Catalogue& catalogue);
 
  private:
   struct Parts;

@@ -57,19 +57,18 @@ StopSignal::StopSignal() {
   write_end_ = Descriptor(ends[1]);
   read_end_.set_nonblocking();
   write_end_.set_nonblocking();
-  stop_descriptor = write_end_.get();
   std::signal(SIGPIPE, SIG_IGN);  // writing to a client that has left is then an ordinary error
 }
 
 StopSignal::~StopSignal() {
-  if (catching_) {
-    ::sigaction(SIGINT, &old_interrupt_, nullptr);
-    ::sigaction(SIGTERM, &old_terminate_, nullptr);
-  }
+  if (!catching_) return;
+  ::sigaction(SIGINT, &old_interrupt_, nullptr);
+  ::sigaction(SIGTERM, &old_terminate_, nullptr);
   stop_descriptor = -1;
 }
 
 void StopSignal::catch_signals() {
+  stop_descriptor = write_end_.get();
   struct sigaction action {};
   action.sa_handler = on_stop_signal;
   action.sa_flags = SA_RESETHAND | SA_RESTART;
@@ -83,6 +82,11 @@ void StopSignal::raise() { [[maybe_unused]] const ssize_t written = ::write(writ
 bool StopSignal::raised() const {
   pollfd entry{descriptor(), POLLIN, 0};
   return ::poll(&entry, 1, 0) > 0;
+}
+
+void StopSignal::wait() const {
+  pollfd entry{descriptor(), POLLIN, 0};
+  while (::poll(&entry, 1, -1) <= 0) continue;
 }
 
 Socket::Socket(Descriptor descriptor, const StopSignal& stop, std::chrono::seconds timeout)

@@ -32,7 +32,7 @@ class Descriptor {
   int descriptor_;
 };
 
-// Ends every wait on a socket. Only one may exist at a time.
+// Ends every wait on a socket. Only one at a time may catch signals.
 class StopSignal {
  public:
   StopSignal();
@@ -43,6 +43,7 @@ class StopSignal {
 
   void raise();
   bool raised() const;
+  void wait() const;
   int descriptor() const { return read_end_.get(); }  // readable from the signal on
 
  private:

@@ -1,0 +1,51 @@
+// The models that a server may load, as the command line describes them.
+#pragma once
+
+#include <chrono>
+#include <cstddef>
+#include <cstdint>
+#include <filesystem>
+#include <functional>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "engine/engine.h"
+#include "hub/cache.h"
+#include "hub/settings.h"
+#include "server/options.h"
+
+namespace quoll {
+
+struct ModelRecipe {
+  std::filesystem::path path;
+  EngineOptions engine;
+  ServerOptions server;  // only what concerns replies and embeddings counts
+};
+
+struct ModelEntry {
+  std::string id;
+  std::string source;          // flags, cache, folder or preset
+  std::filesystem::path path;  // empty until it has been downloaded
+  uint64_t bytes = 0;
+  bool sees = false;
+  std::optional<ModelName> cached_as;  // if it may be removed from the hub's cache
+
+  bool is_default = false;  // it answers to every name that no other model has
+  bool load_at_start = false;
+  std::optional<std::chrono::seconds> idle_limit;  // after which it is unloaded
+
+  // Downloads what is missing.
+  std::function<ModelRecipe(const TransferHook& hook)> prepare;
+};
+
+struct Catalogue {
+  std::function<std::vector<ModelEntry>()> scan;  // the default first
+  bool is_managed = false;                        // clients may load, unload, download and remove
+  bool autoload = true;                           // a request loads the model that it names
+  size_t max_loaded = 4;
+  uint64_t margin = 0;  // bytes that a model leaves free when it joins others
+  HubSettings hub;
+};
+
+}  // namespace quoll

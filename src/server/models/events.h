@@ -1,0 +1,34 @@
+#pragma once
+
+#include <chrono>
+#include <condition_variable>
+#include <cstdint>
+#include <deque>
+#include <mutex>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "engine/json.h"
+
+namespace quoll {
+
+// The latest changes to the models, for the clients of /models/sse. Any thread may use it.
+class ModelEvents {
+ public:
+  void publish(std::string_view model, std::string_view event, const Json& data);
+
+  // The place of a reader who starts now.
+  uint64_t end() const;
+
+  // The events from `place` on, as JSON, once there are any or `patience` has passed. Moves `place` past them.
+  std::vector<std::string> read(uint64_t& place, std::chrono::milliseconds patience);
+
+ private:
+  mutable std::mutex mutex_;
+  std::condition_variable published_;
+  std::deque<std::string> latest_;
+  uint64_t end_ = 0;
+};
+
+}  // namespace quoll

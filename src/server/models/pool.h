@@ -1,0 +1,122 @@
+#pragma once
+
+#include <atomic>
+#include <chrono>
+#include <condition_variable>
+#include <exception>
+#include <memory>
+#include <mutex>
+#include <string>
+#include <thread>
+#include <vector>
+
+#include "server/models/catalogue.h"
+#include "server/models/events.h"
+
+namespace quoll {
+
+struct ModelFacts;
+
+struct LoadedModel {
+  explicit LoadedModel(const ModelRecipe& recipe)
+      : engine(recipe.path, recipe.engine),
+        server(recipe.server),
+        max_queue(recipe.engine.max_queue),
+        taken(recipe.engine.memory.taken) {}
+
+  Engine engine;
+  const ServerOptions server;
+  const size_t max_queue;
+  const uint64_t taken;  // by others, when it was planned
+};
+
+struct ModelState {
+  ModelEntry entry;
+  std::string_view value;                   // unloaded, loading, loaded or sleeping
+  std::string error;                        // of the last load
+  std::shared_ptr<const ModelFacts> facts;  // once it has been loaded
+};
+
+// Loads and unloads the catalogue's models, one at a time, on a thread of its own. A model leaves only when no
+// request holds it, and its memory is free before the next one loads. Any thread may call any function.
+class ModelPool {
+  struct Slot;
+
+ public:
+  // Keeps a model loaded. One from peek() may be empty.
+  class Lease {
+   public:
+    Lease(Lease&& other) noexcept;
+    ~Lease();
+
+    explicit operator bool() const { return model_ != nullptr; }
+    LoadedModel* operator->() const { return model_; }
+    const std::string& id() const { return id_; }
+
+   private:
+    friend class ModelPool;
+    Lease(ModelPool& pool, std::shared_ptr<Slot> slot, bool is_use);  // with the pool's lock held
+
+    ModelPool& pool_;
+    std::shared_ptr<Slot> slot_;
+    LoadedModel* model_ = nullptr;
+    std::string id_;
+    bool is_use_;
+  };
+
+  ModelPool(const Catalogue& catalogue, ModelEvents& events);
+  ~ModelPool();
+
+  // Loads those that are wanted from the start. Throws if the default one fails.
+  void start();
+
+  // An empty name means the default model, or else the one used last. Waits while the model loads.
+  Lease acquire(const std::string& name, bool autoload, const WantedCheck& check);
+
+  // These neither load a model nor keep it from going to sleep.
+  Lease peek(const std::string& name);
+  std::vector<Lease> peek_all();
+  std::optional<ModelState> state(const std::string& name) const;
+  std::vector<ModelState> states() const;
+
+  // These take an exact name, and return at once.
+  void load(const std::string& id);
+  void unload(const std::string& id);
+
+  void rescan();
+
+ private:
+  using Clock = std::chrono::steady_clock;
+  using Lock = std::unique_lock<std::mutex>;
+  using SlotPointer = std::shared_ptr<Slot>;
+
+  SlotPointer find(const std::string& id) const;
+  SlotPointer named(const std::string& id) const;
+  SlotPointer choose(const std::string& name) const;
+  void enqueue(Slot& slot);
+  Lease wait_for(const SlotPointer& slot, Lock& lock, const WantedCheck& check);
+  void announce(const Slot& slot);
+
+  // The loader's side.
+  void run();
+  bool unload_one_that_is_due(Lock& lock);
+  void wait_for_change(Lock& lock);
+  void bring_in(Slot& slot, Lock& lock);
+  bool make_room(Slot& slot, ModelRecipe& recipe, Lock& lock);
+  bool has_room(ModelRecipe& recipe, Lock& lock);
+  void take_out(Slot& slot, Lock& lock);
+
+  const Catalogue& catalogue_;
+  ModelEvents& events_;
+  std::mutex scanning_;
+
+  mutable std::mutex mutex_;
+  std::condition_variable changed_;
+  std::vector<SlotPointer> slots_;
+  uint64_t turns_ = 0;
+  MachineMemory machine_;  // when no model was loaded
+  std::atomic<bool> stopping_ = false;
+  std::thread loader_;
+};
+
+}  // namespace quoll
