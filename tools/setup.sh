@@ -15,16 +15,27 @@ build ca-certificates      -             -
 build libboost-dev         boost         -
 build libcurl4-openssl-dev -             curl-config
 build libfmt-dev           fmt           -
+build libgif-dev           giflib        -
+build libjpeg-dev          jpeg-turbo    -
+build libpng-dev           libpng        -
+build libwebp-dev          webp          -
 build libspdlog-dev        spdlog        -
 build libssl-dev           openssl@3     -
 build libutf8proc-dev      utf8proc      -
 build libyaml-dev          libyaml       -
 build libxxhash-dev        xxhash        -
 build nlohmann-json3-dev   nlohmann-json -
+page  libjs-highlight.js   -             -
+page  libjs-marked         -             -
+page  node-dompurify       -             -
+test  ffmpeg               ffmpeg        ffmpeg
 test  libgmock-dev         -             -
 test  libgtest-dev         googletest    -
 test  libsimde-dev         simde         -
 test  python3-venv         python3       -
+full  chromium             -             chromium
+full  fonts-dejavu-core    -             -
+full  haproxy              haproxy       haproxy
 fuzz  clang                llvm          -
 fuzz  libclang-rt-dev      -             -
 port  clang-16             -             -
@@ -109,6 +120,17 @@ install_packages() {
           "system's equivalents of: ${missing[*]}"
       ;;
   esac </dev/null >&2
+}
+
+# The web page's libraries, from apt or else from npm. The page works without them, so nothing here is fatal.
+install_page_libraries() {
+  local folder=$root/build/npm
+  if [[ $manager == apt ]]; then
+    (install_packages page) || say "Going on without them: the web page will show plain text."
+  elif [[ ! -e $folder/node_modules/marked ]] && have npm; then
+    npm install --prefix "$folder" --ignore-scripts --no-audit --no-fund --silent \
+      marked@16 dompurify@3 @highlightjs/cdn-assets@11 || say "npm failed: the web page will show plain text."
+  fi </dev/null >&2
 }
 
 # build PRESET TARGET [CMAKE_OPTION...]

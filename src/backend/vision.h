@@ -85,7 +85,8 @@ class VisionBackend {
   virtual void begin(size_t patches) = 0;
 
   // x = the projection of `pixels` + `offsets`, which have a row for each patch.
-  virtual void embed(const Patches& patches, std::span<const float> pixels, std::span<const float> offsets) = 0;
+  virtual void embed(const Patches& patches, std::span<const float> pixels,
+                     std::span<const float> offsets) = 0;
 
   // The keys and values of all patches come before a block runs on any.
   virtual void store_keys(size_t block, const Patches& patches) = 0;

@@ -83,13 +83,18 @@ void File::require_unchanged() const {
                 path_.string());
 }
 
-std::string read_text_file(const std::filesystem::path& path, uint64_t max_bytes) {
+std::string read_whole_file(const std::filesystem::path& path, uint64_t max_bytes) {
   const File file(path);
   if (file.size() > max_bytes)
     throw Error(Code::kBadFile, "{} holds {}, and the limit for such a file is {}. Check the path.",
                 path.string(), format_bytes(file.size()), format_bytes(max_bytes));
   std::string text(file.size(), '\0');
   file.read(0, {reinterpret_cast<uint8_t*>(text.data()), text.size()});
+  return text;
+}
+
+std::string read_text_file(const std::filesystem::path& path, uint64_t max_bytes) {
+  std::string text = read_whole_file(path, max_bytes);
   constexpr std::string_view kByteOrderMark = "\xEF\xBB\xBF";
   if (text.starts_with(kByteOrderMark)) text.erase(0, kByteOrderMark.size());
   if (text.starts_with("version https://git-lfs"))

@@ -38,8 +38,8 @@ inline std::string percent_decoded(std::string_view text) {
   for (size_t i = 0; i < text.size(); ++i) {
     const char* digits = text.data() + i + 1;
     unsigned char byte = 0;
-    const bool is_code =
-        text[i] == '%' && i + 2 < text.size() && std::from_chars(digits, digits + 2, byte, 16).ptr == digits + 2;
+    const bool is_code = text[i] == '%' && i + 2 < text.size() &&
+                         std::from_chars(digits, digits + 2, byte, 16).ptr == digits + 2;
     plain += is_code ? static_cast<char>(byte) : text[i];
     if (is_code) i += 2;
   }

@@ -7,9 +7,9 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <cerrno>
 #include <string>
 #include <thread>
-#include <cerrno>
 
 #include "base/available_memory.h"
 
@@ -62,7 +62,8 @@ int start_program(const char* const* arguments, int output, int errors) {
   ::posix_spawn_file_actions_addclosefrom_np(&actions, STDERR_FILENO + 1);
 #endif
   pid_t id = -1;
-  const int failure = ::posix_spawnp(&id, arguments[0], &actions, &attributes, const_cast<char* const*>(arguments), environ);
+  const int failure =
+      ::posix_spawnp(&id, arguments[0], &actions, &attributes, const_cast<char* const*>(arguments), environ);
   ::posix_spawn_file_actions_destroy(&actions);
   ::posix_spawnattr_destroy(&attributes);
   errno = failure;

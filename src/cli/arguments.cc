@@ -90,6 +90,22 @@ std::string negated_variable(const Flag& flag) {
   return std::string(flag.variable).insert(kVariablePrefix.size(), "NO_");
 }
 
+// The flag that a file's key stands for, and its value, which a key such as no-mmap turns round.
+std::pair<const Flag*, Value> flag_of(const Setting& setting, Command command) {
+  std::string key(without_dashes(setting.key));
+  for (const Flag* flag : flags_of(command))
+    if (!key.empty() && flag->variable == key) return {flag, setting.value};
+  std::ranges::replace(key, '_', '-');
+  for (const char* dashes : {"--", "-"})
+    if (const Flag* flag = find_flag(dashes + key, command); flag != nullptr && key != "config")
+      return {flag, setting.value};
+  if (const Flag* flag = key.starts_with("no-") ? find_flag("--" + key.substr(3), command) : nullptr;
+      flag != nullptr && flag->is_switch())
+    return {flag, {setting.value.source, setting.value.boolean() ? "false" : "true"}};
+  throw Error(Code::kInvalidInput, "{} is not a setting that Quoll knows. See `quoll --help-all`.",
+              setting.value.source);
+}
+
 // An unknown flag is an error, but a variable may be meant for another program.
 void note_unknown_variables(Options& options) {
   std::set<std::string, std::less<>> known;
@@ -112,12 +128,18 @@ class Parser {
     if (!rest_.empty() && !rest_.front().starts_with('-')) read_command();
     read_typed();
     if (options_.help || options_.version) return options_;
+    if (further_model_) read_settings(*further_model_);
     if (!options_.config_file.empty()) read_config_file();
     if (launch_) read_launch_variables();
     read_variables();
     if (launch_) take_launch_defaults();
     if (options_.perplexity.compares) read_reference();
     return options_;
+  }
+
+  Options parse_for_model(std::span<const Setting> settings) {
+    further_model_ = settings;
+    return parse();
   }
 
  private:
@@ -139,7 +161,7 @@ class Parser {
             (group.commands == kPerplexity || (group.commands & kFlags) != 0))
           throw Error(Code::kInvalidInput, "{} holds for both models. Put it before --against.",
                       flag.names.back());
-    const bool names_model = !reference.source.path.empty() || !reference.source.repository.empty();
+    const bool names_model = reference.source.is_named();
     parser.read_variables();
     if (!names_model) reference.source = options_.source;
     reference.source.offline |= options_.source.offline;
@@ -162,7 +184,17 @@ class Parser {
     return *own;
   }
 
+  // What is typed for these, or set in their variables, is not for further models.
+  static bool describes_one_model(const Flag& flag) {
+    constexpr std::string_view kNames[] = {"--model", "--hf-repo", "--hf-file", "--alias", "--mmproj"};
+    return std::ranges::find(kNames, flag.names.back()) != std::end(kNames);
+  }
+
   void apply(const Flag& flag, const Value& value) {
+    if (!further_model_ || !describes_one_model(meant(flag))) apply_always(flag, value);
+  }
+
+  void apply_always(const Flag& flag, const Value& value) {
     meant(flag).apply(options_, value);
     given_.insert(&meant(flag));
     // mlx-openai-server lets its command be left out.
@@ -256,15 +288,18 @@ class Parser {
     if (options_.command == kServe) note_unknown_variables(options_);
   }
 
-  void read_config_file() {
+  void read_settings(std::span<const Setting> settings) {
     override_together({"--model", "--hf-repo"});
-    for (Setting& setting : read_launch_file(options_.config_file)) {
-      const Flag* flag = find_flag(setting.flag, options_.command);
-      if (flag == nullptr || setting.flag == "--config")
-        throw Error(Code::kInvalidInput, "{} is not a setting that Quoll knows. See `quoll --help-all`.",
-                    setting.value.source);
-      apply_unless_given(setting.flag, setting.value);
-    }
+    for (const Setting& setting : settings)
+      if (const auto [flag, value] = flag_of(setting, options_.command); !given_.contains(&meant(*flag)))
+        apply_always(*flag, value);
+  }
+
+  void read_config_file() {
+    const LaunchSettings file = read_launch_file(options_.config_file);
+    options_.models.in_config_file = file.models.size() > 1;
+    if (!options_.models.in_config_file && !further_model_) read_settings(file.models.front());
+    read_settings(file.server);
   }
 
   void read_launch_variables() {
@@ -284,6 +319,7 @@ class Parser {
   std::span<const std::string_view> rest_;
   Options options_;
   bool launch_ = false;
+  std::optional<std::span<const Setting>> further_model_;
   std::set<const Flag*> given_;
 };
 
@@ -308,14 +344,25 @@ void settle(Options& options) {
   model.max_rows = std::min(model.max_rows, options.batch_limit.value_or(model.max_rows));
 }
 
+Options settled(Options options) {
+  settle(options);
+  flags::settle_speculation(options);
+  flags::settle_vision(options);
+  settle_memory(options);
+  return options;
+}
+
 }  // namespace
 
 Options parse_arguments(std::span<const std::string_view> arguments) {
-  Options options = Parser(arguments).parse();
-  settle(options);
-  flags::settle_speculation(options);
-  settle_memory(options);
+  Options options = settled(Parser(arguments).parse());
+  options.arguments.assign(arguments.begin(), arguments.end());
   return options;
+}
+
+Options options_of_model(const Options& base, std::span<const Setting> settings) {
+  const std::vector<std::string_view> arguments(base.arguments.begin(), base.arguments.end());
+  return settled(Parser(arguments).parse_for_model(settings));
 }
 
 }  // namespace quoll

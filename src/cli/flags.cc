@@ -23,9 +23,9 @@ constexpr CommandInfo kCommands[] = {
 std::vector<FlagGroup> make_groups() {
   using namespace flags;
   std::vector<FlagGroup> all;
-  for (const auto topic :
-       {model_flags, server_flags, replies_flags, sampling_flags, memory_flags, computation_flags, gpu_flags,
-        speculation_flags, command_flags, llama_server_flags, mlx_flags})
+  for (const auto topic : {model_flags, server_flags, several_models_flags, vision_flags, replies_flags,
+                           sampling_flags, memory_flags, computation_flags, gpu_flags, speculation_flags,
+                           command_flags, llama_server_flags, mlx_flags})
     for (FlagGroup& group : topic()) all.push_back(std::move(group));
   return all;
 }

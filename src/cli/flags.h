@@ -29,6 +29,12 @@ struct Value {
   bool boolean() const;
 };
 
+// A key of a file, and its value. The key is a flag's name without its dashes, or a variable's.
+struct Setting {
+  std::string key;
+  Value value;
+};
+
 struct Flag {
   using Apply = std::function<void(Options& options, const Value& value)>;
 

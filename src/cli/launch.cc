@@ -48,23 +48,20 @@ class LaunchFile {
   LaunchFile(const LaunchFile&) = delete;
   ~LaunchFile() { yaml_document_delete(&document_); }
 
-  std::vector<Setting> settings() {
-    std::vector<Setting> settings;
-    size_t models = 0;
+  LaunchSettings settings() {
+    LaunchSettings settings;
     for (const auto& [key, node] : entries(yaml_document_get_root_node(&document_), "the file")) {
       if (key == "server") {
-        add(node, key, settings);
+        add(node, key, settings.server);
       } else if (key == "models" && node->type == YAML_SEQUENCE_NODE) {
-        for (const yaml_node_t* model : items(node))
-          if (++models == 1) add(model, "a model", settings);
+        for (const yaml_node_t* model : items(node)) add(model, "a model", settings.models.emplace_back());
       } else {
         throw Error(Code::kInvalidInput, "{} has the key {}. It takes `server` and a list `models`.", name_,
                     key);
       }
     }
-    if (models != 1)
-      throw Error(Code::kInvalidInput, "{} lists {} models, and Quoll serves one. Start a server for each.",
-                  name_, models);
+    if (settings.models.empty())
+      throw Error(Code::kInvalidInput, "{} lists no models. Add one under `models`.", name_);
     return settings;
   }
 
@@ -105,9 +102,9 @@ class LaunchFile {
   void add(const yaml_node_t* section, std::string_view what, std::vector<Setting>& settings) {
     constexpr std::string_view kDefault = "default_";
     for (const auto& [key, node] : entries(section, what)) {
-      std::string flag = "--" + key.substr(key.starts_with(kDefault) ? kDefault.size() : 0);
+      std::string flag = key.substr(key.starts_with(kDefault) ? kDefault.size() : 0);
       std::ranges::replace(flag, '_', '-');
-      if (key == "model_id") flag = "--served-model-name";  // its older name
+      if (key == "model_id") flag = "served-model-name";  // its older name
       std::string value;
       for (const yaml_node_t* item : node->type == YAML_SEQUENCE_NODE ? items(node) : std::vector{node})
         value += (value.empty() ? "" : ",") + text(item);
@@ -123,8 +120,6 @@ class LaunchFile {
 
 std::span<const LaunchDefault> launch_defaults() { return kDefaults; }
 
-std::vector<Setting> read_launch_file(const std::filesystem::path& path) {
-  return LaunchFile(path).settings();
-}
+LaunchSettings read_launch_file(const std::filesystem::path& path) { return LaunchFile(path).settings(); }
 
 }  // namespace quoll

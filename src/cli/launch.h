@@ -19,13 +19,11 @@ struct LaunchDefault {
 
 std::span<const LaunchDefault> launch_defaults();
 
-// A key of the file, as the flag that it stands for.
-struct Setting {
-  std::string flag;
-  Value value;
+struct LaunchSettings {
+  std::vector<Setting> server;
+  std::vector<std::vector<Setting>> models;  // at least one
 };
 
-// Throws unless the file describes exactly one model.
-std::vector<Setting> read_launch_file(const std::filesystem::path& path);
+LaunchSettings read_launch_file(const std::filesystem::path& path);
 
 }  // namespace quoll

@@ -11,9 +11,9 @@
 #include <system_error>
 
 #include "base/error.h"
+#include "base/quiet.h"
 #include "cli/terminal.h"
 #include "text/utf8.h"
-#include "base/quiet.h"
 
 namespace quoll {
 namespace {

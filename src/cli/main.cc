@@ -8,6 +8,7 @@
 #include "base/error.h"
 #include "cli/arguments.h"
 #include "cli/bench.h"
+#include "cli/catalogue.h"
 #include "cli/chat.h"
 #include "cli/devices.h"
 #include "cli/help.h"
@@ -23,21 +24,21 @@ namespace {
 
 void serve(const Options& options) {
   Server server(options.server, options.engine);
-  const LocatedModel model = locate_model(options.source);
-  Engine engine(model.path, with_drafter(options, model));
-  server.run(engine, options.server.alias.empty() ? model.name : options.server.alias);
+  server.run(make_catalogue(options));
 }
 
 void chat(Options options) {
   options.engine.parallel = 1;
   const LocatedModel model = locate_model(options.source);
-  Engine engine(model.path, with_drafter(options, model));
+  Engine engine(model.path, with_companions(options, model));
   run_chat(engine, options.system_prompt);
 }
 
 void plan(const Options& options) {
+  if (options.models.are_listed() && !options.source.is_named())
+    throw Error(Code::kInvalidInput, "These flags list several models. Add -m or -hf for the one to plan.");
   const LocatedModel model = locate_model(options.source);
-  print(Engine::plan(model.path, with_drafter(options, model)).table());
+  print(Engine::plan(model.path, with_companions(options, model)).table());
 }
 
 void run(Options options) {
@@ -55,7 +56,7 @@ void run(Options options) {
     case kPerplexity: return run_perplexity(options);
     case kPlan: return plan(options);
     case kCheckGpu: return run_check_gpu(locate_model(options.source).path, options.engine);
-    case kPull: return run_pull(options.source);
+    case kPull: return run_pull(options.source, options.engine.vision.enabled);
     case kList: return run_list();
     case kFlags: return print(reference_page());
   }

@@ -15,12 +15,7 @@
 namespace quoll {
 namespace {
 
-HubSettings hub_settings(const ModelSource& source) {
-  HubSettings settings = HubSettings::from_environment();
-  if (!source.token.empty()) settings.token = source.token;
-  if (source.offline) settings.offline = true;
-  return settings;
-}
+namespace fs = std::filesystem;
 
 ModelName model_name(const ModelSource& source) {
   ModelName name = ModelName::parse(source.repository);
@@ -43,15 +38,38 @@ CachedModel default_model(const HubSettings& settings) {
   return choose_default_model(settings, surroundings);
 }
 
+fs::path companion_of(const LocatedModel& model, Companion kind, const ModelSource& source) {
+  if (model.name.empty()) return find_companion(kind, Checkpoint(model.path).path());
+  return get_companion(kind, hub_settings(source), ModelName::parse(model.name).repository, model.path);
+}
+
 // The mtp-*.gguf file that goes with a model which has no head of its own; or nothing.
-std::filesystem::path companion_head(const ModelSource& source, const LocatedModel& model) {
+fs::path companion_head(const ModelSource& source, const LocatedModel& model) {
   const Checkpoint checkpoint(model.path);
   if (!checkpoint.is_gguf() || has_mtp_head(checkpoint)) return {};
-  if (model.name.empty()) return find_mtp_head(checkpoint.path());
-  return get_mtp_head(hub_settings(source), ModelName::parse(model.name).repository, model.path);
+  return companion_of(model, Companion::kMtpHead, source);
+}
+
+// One beside a file that -m names may be another model's, so it takes a repository or a folder to vouch for
+// it.
+fs::path companion_projector(const ModelSource& source, const LocatedModel& model) {
+  if (!model.name.empty())
+    return model.path.extension() == ".gguf" ? companion_of(model, Companion::kProjector, source)
+                                             : fs::path();
+  std::error_code ignored;
+  if (!fs::is_directory(model.path, ignored) || !Checkpoint(model.path).is_gguf()) return {};
+  return find_companion(Companion::kProjector, model.path / "model.gguf");
 }
 
 }  // namespace
+
+HubSettings hub_settings(const ModelSource& source) {
+  HubSettings settings = HubSettings::from_environment();
+  if (!source.token.empty()) settings.token = source.token;
+  if (source.offline) settings.offline = true;
+  settings.on_transfer = source.on_transfer;
+  return settings;
+}
 
 LocatedModel locate_model(ModelSource source) {
   if (!source.path.empty()) {
@@ -71,12 +89,15 @@ LocatedModel locate_model(ModelSource source) {
   return {get_model(settings, name).path, name.text()};
 }
 
-EngineOptions with_drafter(const Options& options, const LocatedModel& model) {
+EngineOptions with_companions(const Options& options, const LocatedModel& model) {
   EngineOptions engine = options.engine;
+  if (engine.vision.enabled && engine.vision.path.empty())
+    engine.vision.path = companion_projector(options.source, model);
   ModelSource source = options.draft_source;
   source.token = options.source.token;
   source.offline = options.source.offline;
-  if (source.path.empty() && source.repository.empty()) {
+  source.on_transfer = options.source.on_transfer;
+  if (!source.is_named()) {
     if (engine.speculation.mtp.value_or(false)) engine.speculation.draft_path = companion_head(source, model);
     return engine;
   }
@@ -89,14 +110,15 @@ EngineOptions with_drafter(const Options& options, const LocatedModel& model) {
   return engine;
 }
 
-void run_pull(const ModelSource& source) {
+void run_pull(const ModelSource& source, bool with_projector) {
   if (source.repository.empty())
     throw Error(Code::kInvalidInput, "Name the model to download: quoll pull OWNER/NAME[:QUANT].");
   const HubSettings settings = hub_settings(source);
   const ModelName name = model_name(source);
   // Online, an older copy is not what was asked for, so a failure of the hub is a failure of the command.
-  const CachedModel model =
-      settings.offline ? get_model(settings, name) : download_model(settings, look_up_model(settings, name));
+  const CachedModel model = settings.offline
+                                ? get_model(settings, name)
+                                : download_model(settings, look_up_model(settings, name, with_projector));
   spdlog::info("The cache holds the model ({}). To serve it: quoll {}", format_bytes(model.bytes),
                model.name.flags());
   print(model.path.string() + "\n");

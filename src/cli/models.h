@@ -13,13 +13,15 @@ struct LocatedModel {
   std::string name;  // owner/name[:quant]; empty for a local path
 };
 
+HubSettings hub_settings(const ModelSource& source);
+
 // Downloads the model if need be, and chooses one if none is named.
 LocatedModel locate_model(ModelSource source);
 
-// The engine's options, with the path of the drafter that the flags ask for, which is downloaded if need be.
-EngineOptions with_drafter(const Options& options, const LocatedModel& model);
+// The engine's options, with the paths of the projector and the drafter, which are downloaded if need be.
+EngineOptions with_companions(const Options& options, const LocatedModel& model);
 
-void run_pull(const ModelSource& source);
+void run_pull(const ModelSource& source, bool with_projector);
 void run_list();
 
 }  // namespace quoll

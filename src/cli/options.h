@@ -1,7 +1,9 @@
 // Everything that the command line and its variables can say.
 #pragma once
 
+#include <chrono>
 #include <cstddef>
+#include <filesystem>
 #include <memory>
 #include <optional>
 #include <string>
@@ -9,7 +11,8 @@
 
 #include "cli/log.h"
 #include "engine/engine.h"
-#include "server/server.h"
+#include "hub/settings.h"
+#include "server/options.h"
 
 namespace quoll {
 
@@ -33,6 +36,27 @@ struct ModelSource {
   std::string file;                     // in the repository
   std::string token;
   bool offline = false;
+  TransferHook on_transfer;
+
+  bool is_named() const { return !path.empty() || !repository.empty(); }
+};
+
+struct SeveralModels {
+  std::filesystem::path folder;
+  std::filesystem::path presets;
+  bool in_config_file = false;       // it lists more than one
+  std::optional<size_t> max_loaded;  // 0: no limit
+  uint64_t margin = 0;
+  bool autoload = true;
+
+  bool are_listed() const { return !folder.empty() || !presets.empty() || in_config_file; }
+};
+
+// When a model is loaded and unloaded.
+struct Residence {
+  bool on_demand = false;
+  std::chrono::seconds on_demand_idle{60};
+  std::optional<std::chrono::seconds> idle;
 };
 
 struct BenchOptions {
@@ -53,10 +77,13 @@ struct PerplexityOptions {
 
 struct Options {
   Command command = kServe;
+  std::vector<std::string> arguments;  // as typed, to be read again for each further model
   ModelSource source;
   ModelSource draft_source;  // only its path or repository
   EngineOptions engine;
   ServerOptions server;
+  SeveralModels models;
+  Residence residence;
   BenchOptions bench;
   PerplexityOptions perplexity;
   std::string system_prompt;
@@ -72,6 +99,7 @@ struct Options {
   // These depend on each other; parse_arguments() settles them into `engine`.
   std::string config_file;
   std::optional<size_t> batch_limit;
+  std::optional<size_t> least_image_tokens, most_image_tokens;
   std::optional<KvType> key_type, value_type;
   std::optional<KvType> draft_key_type, draft_value_type;
   std::optional<std::vector<std::string>> speculation_types;

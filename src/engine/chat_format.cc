@@ -51,13 +51,15 @@ ChatFormat::ChatFormat(const Checkpoint& checkpoint, Tokenizer tokenizer, const 
   if (options.thinking) variables_["enable_thinking"] = *options.thinking ? "true" : "false";
 }
 
-ChatPrompt ChatFormat::render(const Conversation& conversation, MediaReader* reader, const WantedCheck& check) const {
+ChatPrompt ChatFormat::render(const Conversation& conversation, MediaReader* reader,
+                              const WantedCheck& check) const {
   const std::vector<Attachment>& attachments = conversation.attachments;
   if (reader == nullptr && !attachments.empty())
-    throw Error(Code::kInvalidInput,
-                "\"{}\" is {}, and no vision weights are loaded. Remove that part, or restart with the model's "
-                "--mmproj file.",
-                attachments[0].field, attachments[0].is_video ? "a video" : "an image");
+    throw Error(
+        Code::kInvalidInput,
+        "\"{}\" is {}, and no vision weights are loaded. Remove that part, or restart with the model's "
+        "--mmproj file.",
+        attachments[0].field, attachments[0].is_video ? "a video" : "an image");
   std::span<const Message> messages = conversation.messages;
   if (messages.empty())
     throw Error(Code::kInvalidInput, "The conversation is empty. Send at least one message.");
@@ -78,7 +80,8 @@ ChatPrompt ChatFormat::render(const Conversation& conversation, MediaReader* rea
   bool in_reasoning = ends_in_reasoning(prompt);
   if (continued) in_reasoning = append_partial_reply(prompt, conversation.messages.back(), in_reasoning);
   if (attachments.empty()) return {joined_text(prompt), tokenizer_.encode(prompt), in_reasoning};
-  ChatPrompt result = with_media(prompt, attachments, variables.value("add_vision_id", Json()) == true, tokenizer_, *reader, check);
+  ChatPrompt result = with_media(prompt, attachments, variables.value("add_vision_id", Json()) == true,
+                                 tokenizer_, *reader, check);
   result.in_reasoning = in_reasoning;
   return result;
 }

@@ -23,8 +23,8 @@
 #include "engine/speculation/model_drafter.h"
 #include "engine/speculation/mtp_drafter.h"
 #include "engine/speculation/speculator.h"
-#include "text/tokenizer.h"
 #include "engine/vision/vision.h"
+#include "text/tokenizer.h"
 
 namespace quoll {
 namespace {
@@ -91,15 +91,16 @@ std::unique_ptr<Vision> load_vision(const Setup& setup) {
   try {
     return load(setup.plan.gpu->device.name);
   } catch (const std::exception& error) {
-    throw GpuVisionFailure(Code::kSystem, "The vision tower cannot start on {}. {}", setup.plan.gpu->device.name,
-                           error.what());
+    throw GpuVisionFailure(Code::kSystem, "The vision tower cannot start on {}. {}",
+                           setup.plan.gpu->device.name, error.what());
   }
 }
 
 void check(const Request& request, size_t vocabulary, size_t context) {
   if (request.prompt.empty())
     throw Error(Code::kInvalidInput, "The prompt is empty. Send at least one token.");
-  if (request.prompt.size() >= context + (request.pooling ? 1 : 0)) throw ContextFull(request.prompt.size(), context);
+  if (request.prompt.size() >= context + (request.pooling ? 1 : 0))
+    throw ContextFull(request.prompt.size(), context);
   for (const Token token : request.prompt)
     if (token < 0 || static_cast<size_t>(token) >= vocabulary)
       throw Error(Code::kInvalidInput,

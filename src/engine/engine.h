@@ -15,8 +15,8 @@
 #include "engine/request.h"
 #include "engine/speculation/options.h"
 #include "engine/status.h"
-#include "model/model.h"
 #include "engine/vision/options.h"
+#include "model/model.h"
 
 namespace quoll {
 

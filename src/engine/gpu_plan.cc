@@ -55,7 +55,8 @@ class GpuPlanner {
                  .layers = layers_,
                  .cpu_layers = placement.cpu_layers,
                  .context = context,
-                 .available = available_, .vision_bytes = needs_.vision_bytes};
+                 .available = available_,
+                 .vision_bytes = needs_.vision_bytes};
     plan.room = {.pages = ceil_div(context, kPageTokens) + parallel,
                  .sequences = parallel,
                  .host_expert_layers =

@@ -10,13 +10,13 @@
 #include "engine/channel.h"
 #include "engine/chooser.h"
 #include "engine/indent_limit.h"
+#include "engine/pooler.h"
 #include "engine/reply_rules.h"
 #include "engine/request.h"
 #include "engine/stop_strings.h"
+#include "engine/vision/prompt_pictures.h"
 #include "model/model.h"
 #include "text/utf8.h"
-#include "engine/pooler.h"
-#include "engine/vision/prompt_pictures.h"
 
 namespace quoll {
 

@@ -17,7 +17,8 @@ namespace quoll {
 // A context that a default is not cut below for the sake of the cache or of other programs.
 constexpr size_t kUsefulContext = 4096;
 
-// Nor is it cut below this for the sake of the cheap head, of vision or of another model. Coding agents need as much.
+// Nor is it cut below this for the sake of the cheap head, of vision or of another model. Coding agents need
+// as much.
 constexpr size_t kAgentContext = 32768;
 
 struct MemoryNeeds {
@@ -57,7 +58,9 @@ struct GpuPlan {
   uint64_t available = 0;
   uint64_t vision_bytes = 0;
 
-  uint64_t total() const { return weight_bytes + context_bytes + expert_cache_bytes + scratch_bytes + vision_bytes; }
+  uint64_t total() const {
+    return weight_bytes + context_bytes + expert_cache_bytes + scratch_bytes + vision_bytes;
+  }
   bool is_whole() const { return cpu_layers == 0 && room.host_expert_layers == 0; }
   std::string placement() const;
   std::vector<MemoryPart> parts() const;

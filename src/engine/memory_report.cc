@@ -28,7 +28,8 @@ Lines lines_of(const MemoryPlan& plan) {
     lines.insert(lines.begin() + 1, {"expert cache", plan.expert_cache_bytes,
                                      fmt::format("for {} of experts, which are read from disk",
                                                  format_bytes(plan.streamed_bytes))});
-  if (plan.vision_bytes > 0) lines.push_back({"vision", plan.vision_bytes, "the tower, and pictures on their way through it"});
+  if (plan.vision_bytes > 0)
+    lines.push_back({"vision", plan.vision_bytes, "the tower, and pictures on their way through it"});
   if (plan.gpu_bytes > 0) lines.push_back({"GPU", plan.gpu_bytes, "which works in RAM"});
   return lines;
 }

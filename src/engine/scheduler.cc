@@ -219,7 +219,8 @@ void Scheduler::encode_pictures() {
 void Scheduler::plan_batch() {
   size_t room = limits_.max_rows;
   const auto add = [&](Task& task) {
-    if (room == 0 || task.job.is_over() || task.is_reading() || task.job.missing_picture(limits_.max_rows) || std::ranges::count(batch_tasks_, &task) > 0)
+    if (room == 0 || task.job.is_over() || task.is_reading() || task.job.missing_picture(limits_.max_rows) ||
+        std::ranges::count(batch_tasks_, &task) > 0)
       return;
     batch_tasks_.push_back(&task);
     batch_.push_back(task.next_segment(room));
@@ -282,7 +283,8 @@ void Scheduler::compute_batch() {
   if (speculator_ == nullptr) return;
   speculator_->learn();
   for (size_t i = batch_.size() - prompts; i < batch_.size(); ++i)
-    if (batch_tasks_[i]->job.replies()) speculator_->follow_prompt(batch_tasks_[i]->job, batch_[i].rows.size());
+    if (batch_tasks_[i]->job.replies())
+      speculator_->follow_prompt(batch_tasks_[i]->job, batch_[i].rows.size());
 }
 
 void Scheduler::advance(const Outputs& outputs) {

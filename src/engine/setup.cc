@@ -120,8 +120,12 @@ MemoryNeeds Setup::needs_of(const Choices& choices) const {
 
 GpuNeeds Setup::gpu_needs_of(const Choices& choices, const Device& device) const {
   const bool mtp = choices.has_drafter && drafter.mtp_head(checkpoint) != nullptr;
-  return {device, options.gpu, quoll::make_plan(config, model_options(choices), mtp), needs_of(choices),
-          choices.from_disk, choices.sees_on_gpu ? gpu_vision_bytes(vision->weights.layout) : 0};
+  return {device,
+          options.gpu,
+          quoll::make_plan(config, model_options(choices), mtp),
+          needs_of(choices),
+          choices.from_disk,
+          choices.sees_on_gpu ? gpu_vision_bytes(vision->weights.layout) : 0};
 }
 
 MemoryPlan Setup::make_plan(const Choices& choices) const {
@@ -170,7 +174,7 @@ void Setup::fit(const std::optional<Device>& device) {
                   .kv_type = device ? kv_types_on(*device, options.model.kv_type) : options.model.kv_type,
                   .has_drafter = drafter.kind != DraftSource::Kind::kNone,
                   .fast_codebooks = cpu.resolve_codebooks.value_or(false),
- .sees = vision && options.vision.required};
+                  .sees = vision && options.vision.required};
   choices.sees_on_gpu = choices.sees && device && options.vision.on_gpu == true;
   if (!options.memory.expert_cache || config.feed_forward.experts == 0) {
     try {
@@ -211,7 +215,8 @@ void Setup::place_vision() {
   choices.sees_on_gpu = false;
   if (!choices_.sees && !adopt_if_harmless(choices))
     spdlog::warn(
-        "Going on without vision, which needs {} beside the rest. Lower -c or --image-max-tokens, or insist with "
+        "Going on without vision, which needs {} beside the rest. Lower -c or --image-max-tokens, or insist "
+        "with "
         "--mmproj.",
         format_bytes(vision->bytes_in_ram(false)));
 }

@@ -109,7 +109,8 @@ class HeaderReader {
       throw Error(Code::kBadFile,
                   "{} is cut short or damaged: it ends inside its header, after {} bytes. Download it again.",
                   file_.path().string(), file_.size());
-    if (end > kMaxGgufHeaderBytes) reject(fmt::format("its header passes {}", format_bytes(kMaxGgufHeaderBytes)));
+    if (end > kMaxGgufHeaderBytes)
+      reject(fmt::format("its header passes {}", format_bytes(kMaxGgufHeaderBytes)));
     if (end > buffer_start_ + buffer_.size()) {
       buffer_start_ = position_;
       buffer_.resize(std::min(std::max<uint64_t>(bytes, 1 << 20), file_.size() - position_));

@@ -36,7 +36,9 @@ std::vector<std::string> names_in(const fs::path& folder) {
   return names;
 }
 
-std::vector<ModelFiles> models_in(const fs::path& snapshot) { return models_among(files_in(snapshot, /*deep=*/true)); }
+std::vector<ModelFiles> models_in(const fs::path& snapshot) {
+  return models_among(files_in(snapshot, /*deep=*/true));
+}
 
 // Those of the model, and the companions that would be left alone.
 std::vector<RepositoryFile> files_to_remove(const fs::path& snapshot, const ModelName& name) {
@@ -47,7 +49,8 @@ std::vector<RepositoryFile> files_to_remove(const fs::path& snapshot, const Mode
     if (own.quant != name.quant || own.file != name.file) continue;
     std::vector<RepositoryFile> doomed = model.files;
     for (const Companion kind : {Companion::kMtpHead, Companion::kProjector})
-      if (const RepositoryFile* file = select_companion(kind, files, model.entry); file != nullptr && models.size() == 1)
+      if (const RepositoryFile* file = select_companion(kind, files, model.entry);
+          file != nullptr && models.size() == 1)
         doomed.push_back(*file);
     return doomed;
   }
@@ -59,11 +62,13 @@ std::vector<RepositoryFile> files_to_remove(const fs::path& snapshot, const Mode
 std::vector<RepositoryFile> files_in(const fs::path& folder, bool deep) {
   std::vector<RepositoryFile> files;
   std::error_code error;
-  for (fs::recursive_directory_iterator entry(folder, fs::directory_options::skip_permission_denied, error), end;
+  for (fs::recursive_directory_iterator entry(folder, fs::directory_options::skip_permission_denied, error),
+       end;
        !error && entry != end; entry.increment(error)) {
     if (!deep) entry.disable_recursion_pending();
     const std::string path = entry->path().lexically_relative(folder).string();
-    if (const auto size = size_on_disk(entry->path()); size && is_safe_path(path)) files.push_back({path, *size});
+    if (const auto size = size_on_disk(entry->path()); size && is_safe_path(path))
+      files.push_back({path, *size});
   }
   std::ranges::sort(files, {}, &RepositoryFile::path);
   return files;
@@ -162,7 +167,8 @@ void CachedRepository::remove(const ModelName& name) const {
     for (const fs::path& orphan : orphans)
       if (orphan.parent_path() == fs::weakly_canonical(blobs())) fs::remove(orphan);
   } catch (const fs::filesystem_error& error) {
-    throw Error(Code::kSystem, "Cannot remove {}: {}. Check its permissions.", error.path1().string(), error.code().message());
+    throw Error(Code::kSystem, "Cannot remove {}: {}. Check its permissions.", error.path1().string(),
+                error.code().message());
   }
 }
 

@@ -49,8 +49,8 @@ class CachedRepository {
   std::optional<CachedModel> find(const ModelName& name) const;
   std::vector<CachedModel> models() const;
 
-  // Deletes a model from every snapshot, and the blobs that nothing else links to. With a snapshot's last GGUF
-  // model go its companions.
+  // Deletes a model from every snapshot, and the blobs that nothing else links to. With a snapshot's last
+  // GGUF model go its companions.
   void remove(const ModelName& name) const;
 
  private:

@@ -24,10 +24,11 @@ struct Quant {
   const char* note;
 };
 
-constexpr Quant kLargeQuants[] = {{"UD-Q4_K_XL", 22'360'456'160, "The usual choice, and the closest of these to the original."},
-                                  {"UD-IQ4_XS", 17'730'509'792, "Four bits in less room."},
-                                  {"UD-IQ3_XXS", 13'211'155'424, "Three bits: smaller, and less exact."},
-                                  {"UD-Q2_K_XL", 12'290'628'576, "The smallest of these, and the least exact."}};
+constexpr Quant kLargeQuants[] = {
+    {"UD-Q4_K_XL", 22'360'456'160, "The usual choice, and the closest of these to the original."},
+    {"UD-IQ4_XS", 17'730'509'792, "Four bits in less room."},
+    {"UD-IQ3_XXS", 13'211'155'424, "Three bits: smaller, and less exact."},
+    {"UD-Q2_K_XL", 12'290'628'576, "The smallest of these, and the least exact."}};
 
 constexpr uint64_t kHeadroom = 4'000'000'000;  // for the context, the system and the user's other programs
 
@@ -38,9 +39,11 @@ struct SmallModel {
   const char* note;
 };
 
-constexpr SmallModel kSmallModels[] = {{"Qwen/Qwen3.5-0.8B", "it is the family's smallest model", 1'800'000'000, "The family's smallest: quick, and far less able."},
+constexpr SmallModel kSmallModels[] = {{"Qwen/Qwen3.5-0.8B", "it is the family's smallest model",
+                                        1'800'000'000, "The family's smallest: quick, and far less able."},
                                        {"HuggingFaceTB/SmolLM2-135M-Instruct",
-                                        "no Qwen model could be had; it is tiny, and good only for a trial", 270'000'000, "Tiny, and good only for a trial."}};
+                                        "no Qwen model could be had; it is tiny, and good only for a trial",
+                                        270'000'000, "Tiny, and good only for a trial."}};
 
 bool suits(uint64_t model_bytes, uint64_t memory) { return model_bytes + kHeadroom <= memory; }
 
@@ -143,8 +146,13 @@ std::vector<Suggestion> suggestions_for(uint64_t memory) {
   std::vector<Suggestion> models;
   for (const Quant& quant : kLargeQuants)
     if (runs_large)
-      models.push_back({{kLargeRepository, quant.name}, quant.bytes, suits(quant.bytes, memory), &quant == &best_quant(memory), quant.note});
-  for (const SmallModel& small : kSmallModels) models.push_back({{small.repository}, small.bytes, true, models.empty(), small.note});
+      models.push_back({{kLargeRepository, quant.name},
+                        quant.bytes,
+                        suits(quant.bytes, memory),
+                        &quant == &best_quant(memory),
+                        quant.note});
+  for (const SmallModel& small : kSmallModels)
+    models.push_back({{small.repository}, small.bytes, true, models.empty(), small.note});
   return models;
 }
 

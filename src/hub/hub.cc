@@ -31,7 +31,8 @@ Error no_such_model(const ModelName& name, const std::vector<ModelFiles>& models
           name.file.empty() ? name.quant : name.file, choices};
 }
 
-RemoteModel look_up(const HubSettings& settings, const ModelName& name, int retries, bool with_projector = false) {
+RemoteModel look_up(const HubSettings& settings, const ModelName& name, int retries,
+                    bool with_projector = false) {
   if (settings.offline)
     throw Error(Code::kUnavailable,
                 "{} cannot be downloaded in offline mode. Drop --offline and unset HF_HUB_OFFLINE, or see "
@@ -131,11 +132,12 @@ CachedModel get_model(const HubSettings& settings, const ModelName& name) {
 }
 
 fs::path find_companion(Companion kind, const fs::path& path) {
-  return find_companion_in(kind, path.has_parent_path() ? path.parent_path() : ".",
-                                                  path.filename(), /*deep=*/false);
+  return find_companion_in(kind, path.has_parent_path() ? path.parent_path() : ".", path.filename(),
+                           /*deep=*/false);
 }
 
-fs::path get_companion(Companion kind, const HubSettings& settings, const std::string& repository, const fs::path& path) {
+fs::path get_companion(Companion kind, const HubSettings& settings, const std::string& repository,
+                       const fs::path& path) {
   const CachedRepository cache(settings.cache, repository);
   const fs::path snapshot = cache.snapshot(path.lexically_relative(cache.snapshot("")).begin()->string());
   const fs::path entry = path.lexically_relative(snapshot);

@@ -31,7 +31,7 @@ CachedModel get_model(const HubSettings& settings, const ModelName& name);
 // A companion of the GGUF model at `path`, or an empty path. The first looks in the model's folder.
 // The second is for a model in the cache: it looks there, and then asks the hub.
 std::filesystem::path find_companion(Companion kind, const std::filesystem::path& path);
-std::filesystem::path get_companion(Companion kind, const HubSettings& settings, const std::string& repository,
-                                    const std::filesystem::path& path);
+std::filesystem::path get_companion(Companion kind, const HubSettings& settings,
+                                    const std::string& repository, const std::filesystem::path& path);
 
 }  // namespace quoll

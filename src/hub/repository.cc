@@ -216,7 +216,8 @@ const ModelFiles* select_model(std::span<const ModelFiles> models, const ModelNa
   return models.empty() ? nullptr : &models.front();
 }
 
-const RepositoryFile* select_companion(Companion kind, std::span<const RepositoryFile> files, std::string_view entry) {
+const RepositoryFile* select_companion(Companion kind, std::span<const RepositoryFile> files,
+                                       std::string_view entry) {
   const auto rank = [&](const RepositoryFile& file) {
     const auto shared_folders = std::count(entry.begin(), std::ranges::mismatch(entry, file.path).in1, '/');
     return std::tuple(shared_folders, has_quant(file.path, quant_of(entry)),
@@ -225,9 +226,9 @@ const RepositoryFile* select_companion(Companion kind, std::span<const Repositor
   const RepositoryFile* best = nullptr;
   for (const RepositoryFile& file : files) {
     const std::string name = ascii_lowercase(file_name(file.path));
-    const bool is_kind = kind == Companion::kMtpHead ? name.starts_with("mtp-") : name.find("mmproj") != kNowhere;
-    if (is_kind && name.ends_with(".gguf") && (best == nullptr || rank(file) > rank(*best)))
-      best = &file;
+    const bool is_kind =
+        kind == Companion::kMtpHead ? name.starts_with("mtp-") : name.find("mmproj") != kNowhere;
+    if (is_kind && name.ends_with(".gguf") && (best == nullptr || rank(file) > rank(*best))) best = &file;
   }
   return best;
 }

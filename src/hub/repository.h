@@ -54,9 +54,10 @@ const ModelFiles* select_model(std::span<const ModelFiles> models, const ModelNa
 // Files that go with a GGUF model: mtp-*.gguf and *mmproj*.gguf.
 enum class Companion { kMtpHead, kProjector };
 
-// The one that llama-server would take for the model at `entry`, or null: the one in the deepest shared folder,
-// then with the same quant, then with the nearest number of bits.
-const RepositoryFile* select_companion(Companion kind, std::span<const RepositoryFile> files, std::string_view entry);
+// The one that llama-server would take for the model at `entry`, or null: the one in the deepest shared
+// folder, then with the same quant, then with the nearest number of bits.
+const RepositoryFile* select_companion(Companion kind, std::span<const RepositoryFile> files,
+                                       std::string_view entry);
 
 // The file's name without its folder, its ending and its part's number.
 std::string model_stem(std::string_view entry);

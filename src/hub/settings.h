@@ -1,10 +1,10 @@
 #pragma once
 
 #include <chrono>
-#include <filesystem>
-#include <string>
-#include <functional>
 #include <cstdint>
+#include <filesystem>
+#include <functional>
+#include <string>
 
 namespace quoll {
 

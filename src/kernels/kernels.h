@@ -115,9 +115,10 @@ struct Kernels {
   void (*round_query)(float* query, size_t dims);
   void (*attend)(const KvHead& head, std::span<const PageQuery> queries);
 
-  // For the vision tower. add_wide_product() is multiply() with Sink::kAdd, for float weights and dozens of rows.
-  void (*add_wide_product)(const PackedMatrix& matrix, size_t first_tile, size_t tiles, FloatRows in, size_t rows,
-                           FloatRows out);
+  // For the vision tower. add_wide_product() is multiply() with Sink::kAdd, for float weights and dozens of
+  // rows.
+  void (*add_wide_product)(const PackedMatrix& matrix, size_t first_tile, size_t tiles, FloatRows in,
+                           size_t rows, FloatRows out);
   void (*attend_openly)(const OpenHead& head, FloatRows queries, size_t count, FloatRows out);
   void (*layer_norm)(const float* in, const float* weights, const float* biases, float epsilon, size_t count,
                      float* out);

@@ -10,9 +10,9 @@ namespace {
 std::string_view foreign_format(std::string_view file) {
   if (file.empty()) return "empty";
   if (file.size() >= 12 && file.substr(4, 4) == "ftyp")
-    return file.substr(8, 3) == "avi"                                 ? "an AVIF file"
+    return file.substr(8, 3) == "avi"                                ? "an AVIF file"
            : file.substr(8, 2) == "he" || file.substr(8, 3) == "mif" ? "a HEIC file"
-                                                                      : "a video";
+                                                                     : "a video";
   if (file.starts_with("BM")) return "a BMP file";
   if (file.starts_with("II*") || file.starts_with("MM")) return "a TIFF file";
   if (file.starts_with("%PDF")) return "a PDF file";
@@ -48,7 +48,8 @@ void flatten_on_white(Image& image) {
   for (size_t i = 0; i < image.size.pixels(); ++i) {
     const unsigned opacity = bytes[4 * i + 3];
     for (size_t c = 0; c < 3; ++c)
-      bytes[3 * i + c] = static_cast<uint8_t>((bytes[4 * i + c] * opacity + 255 * (255 - opacity) + 127) / 255);
+      bytes[3 * i + c] =
+          static_cast<uint8_t>((bytes[4 * i + c] * opacity + 255 * (255 - opacity) + 127) / 255);
   }
   image.rgb.resize(3 * image.size.pixels());
 }

@@ -77,7 +77,8 @@ class GifReader {
   std::vector<size_t> row_order(size_t height) const {
     using Passes = std::vector<std::pair<size_t, size_t>>;  // the first row, and the step
     std::vector<size_t> rows;
-    for (const auto& [first, step] : gif_->Image.Interlace ? Passes{{0, 8}, {4, 8}, {2, 4}, {1, 2}} : Passes{{0, 1}})
+    for (const auto& [first, step] :
+         gif_->Image.Interlace ? Passes{{0, 8}, {4, 8}, {2, 4}, {1, 2}} : Passes{{0, 1}})
       for (size_t y = first; y < height; y += step) rows.push_back(y);
     return rows;
   }

@@ -35,7 +35,8 @@ Image upright(Image stored, int orientation) {
   for (size_t y = 0; y < height; ++y) {
     for (size_t x = 0; x < width; ++x) {
       const size_t from = (from_bottom ? height - 1 - y : y) * width + (from_right ? width - 1 - x : x);
-      std::copy_n(&stored.rgb[3 * from], 3, &turned.rgb[3 * (orientation >= 5 ? x * height + y : y * width + x)]);
+      std::copy_n(&stored.rgb[3 * from], 3,
+                  &turned.rgb[3 * (orientation >= 5 ? x * height + y : y * width + x)]);
     }
   }
   return turned;

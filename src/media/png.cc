@@ -24,7 +24,8 @@ class PngReader {
     if (info_ == nullptr) throw std::bad_alloc();
     attempt([&] {
       png_set_read_fn(png_, this, supply);
-      png_set_keep_unknown_chunks(png_, PNG_HANDLE_CHUNK_NEVER, reinterpret_cast<png_const_bytep>("zTXt\0iTXt\0iCCP"), 3);
+      png_set_keep_unknown_chunks(png_, PNG_HANDLE_CHUNK_NEVER,
+                                  reinterpret_cast<png_const_bytep>("zTXt\0iTXt\0iCCP"), 3);
       png_read_info(png_, info_);
     });
     const ImageSize size{png_get_image_width(png_, info_), png_get_image_height(png_, info_)};
@@ -38,7 +39,8 @@ class PngReader {
       const int passes = png_set_interlace_handling(png_);
       png_read_update_info(png_, info_);
       for (int pass = 0; pass < passes; ++pass)
-        for (size_t y = 0; y < size.height; ++y) png_read_row(png_, &raster.image.rgb[4 * y * size.width], nullptr);
+        for (size_t y = 0; y < size.height; ++y)
+          png_read_row(png_, &raster.image.rgb[4 * y * size.width], nullptr);
     });
     flatten_on_white(raster.image);
 

@@ -40,7 +40,8 @@ MediaDigest picture_digest(const MediaDigest& tower, const std::string& contents
 
 // A long, thin picture may round to more cells than the tower has room for.
 ImageSize at_most(ImageSize size, size_t tokens) {
-  while (size.pixels() > tokens * kCellArea) (size.width > size.height ? size.width : size.height) -= kCellPixels;
+  while (size.pixels() > tokens * kCellArea)
+    (size.width > size.height ? size.width : size.height) -= kCellPixels;
   return size;
 }
 
@@ -62,8 +63,8 @@ std::shared_ptr<const Medium> MediaReader::read(const Attachment& attachment, co
                                         : read_image(std::move(source.bytes), digest));
   } catch (const Error& error) {
     if (check) check();  // its own error is no fault of the attachment
-    throw Error(error.code(), "The {} in \"{}\" {}", attachment.is_video ? "video" : "image", attachment.field,
-                error.what());
+    throw Error(error.code(), "The {} in \"{}\" {}", attachment.is_video ? "video" : "image",
+                attachment.field, error.what());
   }
 }
 
@@ -87,9 +88,10 @@ std::shared_ptr<const Medium> MediaReader::remember(Medium medium) {
     held_.erase(current);
   }
   if (is_full())
-    throw Error(Code::kUnavailable,
-                "does not fit beside those of the requests in progress, in {}. Send fewer, or try again later.",
-                format_bytes(room_));
+    throw Error(
+        Code::kUnavailable,
+        "does not fit beside those of the requests in progress, in {}. Send fewer, or try again later.",
+        format_bytes(room_));
   held_bytes_ += medium.bytes;
   return held_.emplace_back(std::make_shared<const Medium>(std::move(medium)));
 }
@@ -99,14 +101,16 @@ Medium MediaReader::read_image(std::string bytes, const MediaDigest& digest) {
   const auto file = std::make_shared<const std::string>(std::move(bytes));
   const std::lock_guard lock(decoding_);
   const Raster raster = decode_image(*file, max_pixels());
-  const ImageSize size = at_most(fitted_size(oriented(raster.full_size, raster.orientation), 1,
-                                             options_.min_tokens * kCellArea, options_.max_tokens * kCellArea),
-                                 options_.max_tokens);
+  const ImageSize size =
+      at_most(fitted_size(oriented(raster.full_size, raster.orientation), 1, options_.min_tokens * kCellArea,
+                          options_.max_tokens * kCellArea),
+              options_.max_tokens);
   const auto frames = [this, file, size] {
     const std::lock_guard again(decoding_);
     Raster decoded = decode_image(*file, max_pixels());
     const int turn = decoded.orientation;
-    return std::vector{std::make_shared<const Image>(upright(resized(std::move(decoded.image), oriented(size, turn)), turn))};
+    return std::vector{std::make_shared<const Image>(
+        upright(resized(std::move(decoded.image), oriented(size, turn)), turn))};
   };
   return {{{size, picture_digest(tower_, text_of(digest), size), 0, frames}}, digest, file->capacity()};
 }
@@ -116,18 +120,20 @@ Medium MediaReader::read_frames(const MediaSource& source, const MediaDigest& di
                                 const WantedCheck& check) const {
   const auto fit = [&](ImageSize size, size_t frames) {
     frames = std::max<size_t>(frames, 2);
-    const size_t most =
-        std::min({kMostVideoPixels, context_ * kCellArea, frames * options_.max_tokens * kCellArea, room_ / 8});
+    const size_t most = std::min(
+        {kMostVideoPixels, context_ * kCellArea, frames * options_.max_tokens * kCellArea, room_ / 8});
     return at_most(fitted_size(size, frames, kLeastVideoPixels, most), options_.max_tokens);
   };
-  const std::vector<VideoFrame> frames = read_video(source, {options_.frames_per_second, max_pixels() / 2, fit}, check);
+  const std::vector<VideoFrame> frames =
+      read_video(source, {options_.frames_per_second, max_pixels() / 2, fit}, check);
   Medium medium{.digest = digest};
   for (size_t i = 0; i < frames.size(); i += 2) {
     const VideoFrame &first = frames[i], &second = frames[std::min(i + 1, frames.size() - 1)];
     const ImageSize size = first.image->size;
     medium.pictures.push_back(
         {size, picture_digest(tower_, pixels_digest(*first.image) + pixels_digest(*second.image), size),
-         (first.seconds + second.seconds) / 2, [pair = std::vector{first.image, second.image}] { return pair; }});
+         (first.seconds + second.seconds) / 2,
+         [pair = std::vector{first.image, second.image}] { return pair; }});
     medium.bytes += 2 * first.image->rgb.size();
   }
   return medium;

@@ -42,9 +42,9 @@ class MediaReader {
   const size_t context_, room_;
   const MediaDigest tower_;
 
-  std::mutex decoding_;        // one image at a time
-  std::timed_mutex fetching_;  // one video or web address at a time
-  std::mutex mutex_;           // guards the rest
+  std::mutex decoding_;                            // one image at a time
+  std::timed_mutex fetching_;                      // one video or web address at a time
+  std::mutex mutex_;                               // guards the rest
   std::list<std::shared_ptr<const Medium>> held_;  // the least recently used first
   size_t held_bytes_ = 0;
 };

@@ -23,7 +23,8 @@ struct Taps {
 };
 
 std::vector<Taps> taps_for(size_t inputs, size_t outputs) {
-  const double step = static_cast<double>(inputs) / static_cast<double>(outputs), stretch = std::max(step, 1.0);
+  const double step = static_cast<double>(inputs) / static_cast<double>(outputs),
+               stretch = std::max(step, 1.0);
   std::vector<Taps> all;
   for (size_t i = 0; i < outputs; ++i) {
     const double centre = (static_cast<double>(i) + 0.5) * step;
@@ -87,7 +88,8 @@ Image resize_columns(const Image& image, size_t height) {
 // Rounding decides some sizes, so the steps are those of the published processor, in its order.
 ImageSize fitted_size(ImageSize size, size_t frames, size_t least, size_t most) {
   if (std::max(size.width, size.height) > kLongestRatio * std::min(size.width, size.height))
-    throw Error(Code::kInvalidInput, "has {} by {} pixels, and the model reads no side over {} times the other. Crop it.",
+    throw Error(Code::kInvalidInput,
+                "has {} by {} pixels, and the model reads no side over {} times the other. Crop it.",
                 size.width, size.height, kLongestRatio);
   constexpr double kCell = kCellPixels;
   const auto each_side = [&](const auto& cells) {

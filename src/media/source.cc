@@ -16,12 +16,15 @@ namespace fs = std::filesystem;
 // Links are followed before the check. One message serves a file that is absent and one that lies elsewhere.
 fs::path find_below(const fs::path& folder, const std::string& name) {
   if (folder.empty())
-    throw Error(Code::kInvalidInput, "is a local file. Send it as a data: address, or restart with --media-path.");
+    throw Error(Code::kInvalidInput,
+                "is a local file. Send it as a data: address, or restart with --media-path.");
   std::error_code ignored;
   const fs::path root = fs::canonical(folder, ignored);
   for (const std::string& spelling : {name, percent_decoded(name)}) {
     const fs::path path = fs::canonical(root / spelling, ignored);
-    const bool is_below = !root.empty() && std::mismatch(root.begin(), root.end(), path.begin(), path.end()).first == root.end();
+    const bool is_below =
+        !root.empty() &&
+        std::mismatch(root.begin(), root.end(), path.begin(), path.end()).first == root.end();
     if (is_below && fs::is_regular_file(path, ignored)) return path;
   }
   throw Error(Code::kInvalidInput, "is no file below --media-path. Give its path from there.");
@@ -31,7 +34,8 @@ MediaSource open_file(const fs::path& path, bool is_video, size_t max_bytes) {
   const File file(path);
   if (is_video) return {path.string() + file.stamp(), path};
   if (file.size() > max_bytes)
-    throw Error(Code::kInvalidInput, "is larger than {}, which is the limit. Scale it down.", format_bytes(max_bytes));
+    throw Error(Code::kInvalidInput, "is larger than {}, which is the limit. Scale it down.",
+                format_bytes(max_bytes));
   std::string bytes(file.size(), '\0');
   file.read(0, {reinterpret_cast<uint8_t*>(bytes.data()), bytes.size()});
   return {std::move(bytes)};
@@ -46,16 +50,18 @@ MediaSource open_source(const Attachment& attachment, const MediaOptions& option
   if (start.starts_with("http://") || start.starts_with("https://"))
     return {fetch_from_web(std::string(address), options.private_hosts, max_bytes, check)};
   if (start.starts_with("file://"))
-    return open_file(find_below(options.folder, std::string(address.substr(7))), attachment.is_video, max_bytes);
+    return open_file(find_below(options.folder, std::string(address.substr(7))), attachment.is_video,
+                     max_bytes);
 
   // The stated type is often wrong, so only the bytes count.
   if (start.starts_with("data:")) address.remove_prefix(address.rfind(',') + 1);
   std::optional<std::string> bytes = from_base64(address);
   if (!bytes) bytes = from_base64(percent_decoded(address));
   if (!bytes)
-    throw Error(Code::kInvalidInput,
-                "is neither base64 nor an address. Write data:image/png;base64,... or an address that starts with "
-                "https://.");
+    throw Error(
+        Code::kInvalidInput,
+        "is neither base64 nor an address. Write data:image/png;base64,... or an address that starts with "
+        "https://.");
   return {std::move(*bytes)};
 }
 

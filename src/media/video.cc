@@ -32,11 +32,13 @@ class TemporaryFile {
   explicit TemporaryFile(std::string_view bytes)
       : path_((std::filesystem::temp_directory_path() / "quoll-video-XXXXXX").string()) {
     const int descriptor = ::mkstemp(path_.data());
-    if (descriptor >= 0 && ::close(descriptor) == 0 && std::ofstream(path_, std::ios::binary) << bytes << std::flush)
+    if (descriptor >= 0 && ::close(descriptor) == 0 &&
+        std::ofstream(path_, std::ios::binary) << bytes << std::flush)
       return;
     const std::string reason = std::generic_category().message(errno);
     if (descriptor >= 0) ::unlink(path_.c_str());
-    throw Error(Code::kSystem, "cannot be written to a temporary file: {}. Make room, or set TMPDIR.", reason);
+    throw Error(Code::kSystem, "cannot be written to a temporary file: {}. Make room, or set TMPDIR.",
+                reason);
   }
   TemporaryFile(const TemporaryFile&) = delete;
   ~TemporaryFile() { ::unlink(path_.c_str()); }
@@ -50,7 +52,8 @@ class TemporaryFile {
 // ffmpeg's expression for "frame n is one of these". A balanced sum stays within its limit on depth.
 std::string is_among(std::span<const size_t> frames) {
   if (frames.size() == 1) return fmt::format("eq(n,{})", frames[0]);
-  return fmt::format("({}+{})", is_among(frames.first(frames.size() / 2)), is_among(frames.subspan(frames.size() / 2)));
+  return fmt::format("({}+{})", is_among(frames.first(frames.size() / 2)),
+                     is_among(frames.subspan(frames.size() / 2)));
 }
 
 // The next of a series of PPM images.
@@ -95,10 +98,17 @@ class VideoReader {
 
  private:
   Program start(const char* name, const std::vector<std::string>& more) const {
-    std::vector<std::string> arguments = {name,        "-v",          "error",
-                                          "-protocol_whitelist", "file", "-format_whitelist",
-                                          kContainers, "-max_pixels", std::to_string(rules_.max_pixels),
-                                          "-i",        "file:" + path_};
+    std::vector<std::string> arguments = {name,
+                                          "-v",
+                                          "error",
+                                          "-protocol_whitelist",
+                                          "file",
+                                          "-format_whitelist",
+                                          kContainers,
+                                          "-max_pixels",
+                                          std::to_string(rules_.max_pixels),
+                                          "-i",
+                                          "file:" + path_};
     arguments.insert(arguments.end(), more.begin(), more.end());
     return {arguments, deadline_, check_};
   }
@@ -108,14 +118,16 @@ class VideoReader {
     std::string reason = program.complaint();
     for (const std::string& start : {std::string("] "), path_ + ": "})
       if (const size_t at = reason.find(start); at != std::string::npos) reason.erase(0, at + start.size());
-    throw Error(Code::kInvalidInput, "has no frame that can be read ({}). Send a whole MP4, MOV, WebM, MKV or AVI file.",
+    throw Error(Code::kInvalidInput,
+                "has no frame that can be read ({}). Send a whole MP4, MOV, WebM, MKV or AVI file.",
                 reason.empty() ? "there is no video stream" : reason);
   }
 
   // Counts the frames without decoding them.
   void probe() {
-    Program ffprobe = start("ffprobe", {"-select_streams", "V:0", "-of", "default=noprint_wrappers=1",
-                                        "-show_entries", "stream=width,height,avg_frame_rate:packet=pts_time,flags"});
+    Program ffprobe =
+        start("ffprobe", {"-select_streams", "V:0", "-of", "default=noprint_wrappers=1", "-show_entries",
+                          "stream=width,height,avg_frame_rate:packet=pts_time,flags"});
     std::map<std::string, std::string> stream;
     double earliest = INFINITY, latest = -INFINITY;
     while (const std::optional<std::string> line = ffprobe.read_line()) {
@@ -128,7 +140,8 @@ class VideoReader {
       }
       if (key == "width" || key == "height" || key == "avg_frame_rate") stream[key] = value;
       if (total_ > kMostFileFrames)
-        throw Error(Code::kInvalidInput, "has more than {} frames, which is the limit. Send a part.", kMostFileFrames);
+        throw Error(Code::kInvalidInput, "has more than {} frames, which is the limit. Send a part.",
+                    kMostFileFrames);
     }
     const ImageSize size{parse_integer<uint32_t>(stream["width"]).value_or(0),
                          parse_integer<uint32_t>(stream["height"]).value_or(0)};
@@ -137,7 +150,8 @@ class VideoReader {
 
     // A browser's recording states no rate, or that of its clock.
     const std::string& ratio = stream["avg_frame_rate"];
-    const double stated = std::atof(ratio.c_str()) / std::max(1.0, std::atof(ratio.c_str() + (ratio.find('/') + 1)));
+    const double stated =
+        std::atof(ratio.c_str()) / std::max(1.0, std::atof(ratio.c_str() + (ratio.find('/') + 1)));
     const double seen = latest > earliest ? static_cast<double>(total_ - 1) / (latest - earliest) : 0;
     rate_ = stated > 0 && stated < 1000 ? stated : seen > 0 ? seen : 24;
   }
@@ -157,11 +171,13 @@ std::vector<size_t> chosen_frames(size_t total, double file_rate, double wanted_
   const size_t count = std::min(std::max(static_cast<size_t>(wanted), kLeastFrames), total);
   const double step = count > 1 ? static_cast<double>(total - 1) / static_cast<double>(count - 1) : 0;
   std::vector<size_t> frames;
-  for (size_t i = 0; i < count; ++i) frames.push_back(static_cast<size_t>(std::nearbyint(static_cast<double>(i) * step)));
+  for (size_t i = 0; i < count; ++i)
+    frames.push_back(static_cast<size_t>(std::nearbyint(static_cast<double>(i) * step)));
   return frames;
 }
 
-std::vector<VideoFrame> read_video(const MediaSource& source, const VideoRules& rules, const WantedCheck& check) {
+std::vector<VideoFrame> read_video(const MediaSource& source, const VideoRules& rules,
+                                   const WantedCheck& check) {
   std::optional<TemporaryFile> copy;
   if (source.file.empty()) copy.emplace(source.bytes);
   try {

@@ -1,4 +1,5 @@
-// Frames from a video file, through ffprobe and ffmpeg. Faults are thrown in words that continue "The video ...".
+// Frames from a video file, through ffprobe and ffmpeg. Faults are thrown in words that continue "The video
+// ...".
 #pragma once
 
 #include <cstddef>
@@ -18,7 +19,7 @@ struct VideoFrame {
 
 struct VideoRules {
   double frames_per_second = 2;
-  size_t max_pixels = 0;                                     // of a frame in the file
+  size_t max_pixels = 0;                                        // of a frame in the file
   std::function<ImageSize(ImageSize size, size_t frames)> fit;  // the size to read so many frames at
 };
 
@@ -26,6 +27,7 @@ struct VideoRules {
 std::vector<size_t> chosen_frames(size_t total, double file_rate, double wanted_rate);
 
 // At least one frame.
-std::vector<VideoFrame> read_video(const MediaSource& source, const VideoRules& rules, const WantedCheck& check);
+std::vector<VideoFrame> read_video(const MediaSource& source, const VideoRules& rules,
+                                   const WantedCheck& check);
 
 }  // namespace quoll

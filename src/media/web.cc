@@ -24,10 +24,10 @@ struct Network {
 };
 
 // IANA's special-purpose blocks, multicast and the reserved rest.
-constexpr Network kSpecialNetworks[] = {{0x00000000, 8},  {0x0A000000, 8},  {0x64400000, 10}, {0x7F000000, 8},
-                                        {0xA9FE0000, 16}, {0xAC100000, 12}, {0xC0000000, 24}, {0xC0000200, 24},
-                                        {0xC0586300, 24}, {0xC0A80000, 16}, {0xC6120000, 15}, {0xC6336400, 24},
-                                        {0xCB007100, 24}, {0xE0000000, 3}};
+constexpr Network kSpecialNetworks[] = {
+    {0x00000000, 8},  {0x0A000000, 8},  {0x64400000, 10}, {0x7F000000, 8},  {0xA9FE0000, 16},
+    {0xAC100000, 12}, {0xC0000000, 24}, {0xC0000200, 24}, {0xC0586300, 24}, {0xC0A80000, 16},
+    {0xC6120000, 15}, {0xC6336400, 24}, {0xCB007100, 24}, {0xE0000000, 3}};
 
 bool is_public_ipv4(uint32_t address) {
   return std::ranges::none_of(kSpecialNetworks, [&](const Network& network) {
@@ -40,7 +40,8 @@ bool is_public_ipv6(const in6_addr& address) {
   const bool is_mapped = word(0) == 0 && word(1) == 0 && word(2) == 0xFFFF;
   const bool is_nat64 = word(0) == 0x0064FF9B && word(1) == 0 && word(2) == 0;
   if (is_mapped || is_nat64) return is_public_ipv4(word(3));
-  const bool tunnels = word(0) >> 16 == 0x2002 || word(0) >> 9 == 0x20010000 >> 9;  // 6to4; Teredo and its kin
+  const bool tunnels =
+      word(0) >> 16 == 0x2002 || word(0) >> 9 == 0x20010000 >> 9;  // 6to4; Teredo and its kin
   return word(0) >> 29 == 1 && !tunnels && word(0) != 0x20010DB8;
 }
 
@@ -50,7 +51,8 @@ class Fetch {
       : private_hosts_(private_hosts), max_bytes_(max_bytes), check_(check) {
     static const CURLcode started = curl_global_init(CURL_GLOBAL_DEFAULT);
     if (started == CURLE_OK) curl_.reset(curl_easy_init());
-    if (!curl_) throw Error(Code::kSystem, "cannot be fetched, as libcurl did not start. Check its installation.");
+    if (!curl_)
+      throw Error(Code::kSystem, "cannot be fetched, as libcurl did not start. Check its installation.");
   }
 
   std::string get(const std::string& url) {
@@ -64,7 +66,8 @@ class Fetch {
                   "--media-private-hosts.");
     long status = 0;
     curl_easy_getinfo(curl_.get(), CURLINFO_RESPONSE_CODE, &status);
-    throw Error(Code::kInvalidInput, "cannot be fetched: {}. Check its address, or send it as a data: address.",
+    throw Error(Code::kInvalidInput,
+                "cannot be fetched: {}. Check its address, or send it as a data: address.",
                 result == CURLE_HTTP_RETURNED_ERROR ? fmt::format("the host answered {}", status)
                                                     : curl_easy_strerror(result));
   }
@@ -117,7 +120,8 @@ class Fetch {
 
   static curl_socket_t on_connect(void* context, curlsocktype /*purpose*/, curl_sockaddr* to) {
     auto& self = *static_cast<Fetch*>(context);
-    if (self.private_hosts_ || is_public_address(to->addr)) return ::socket(to->family, to->socktype, to->protocol);
+    if (self.private_hosts_ || is_public_address(to->addr))
+      return ::socket(to->family, to->socktype, to->protocol);
     self.refused_ = true;
     return CURL_SOCKET_BAD;
   }
@@ -152,11 +156,13 @@ class Fetch {
 }  // namespace
 
 bool is_public_address(const sockaddr& address) {
-  if (address.sa_family == AF_INET) return is_public_ipv4(ntohl(load_bytes<sockaddr_in>(&address).sin_addr.s_addr));
+  if (address.sa_family == AF_INET)
+    return is_public_ipv4(ntohl(load_bytes<sockaddr_in>(&address).sin_addr.s_addr));
   return address.sa_family == AF_INET6 && is_public_ipv6(load_bytes<sockaddr_in6>(&address).sin6_addr);
 }
 
-std::string fetch_from_web(const std::string& url, bool private_hosts, size_t max_bytes, const WantedCheck& check) {
+std::string fetch_from_web(const std::string& url, bool private_hosts, size_t max_bytes,
+                           const WantedCheck& check) {
   return Fetch(private_hosts, max_bytes, check).get(url);
 }
 

@@ -13,13 +13,15 @@ Raster decode_webp(std::string_view file, size_t max_pixels) {
   const WebPData data{reinterpret_cast<const uint8_t*>(file.data()), file.size()};
   const std::unique_ptr<WebPDemuxer, decltype(&WebPDemuxDelete)> parts(WebPDemux(&data), WebPDemuxDelete);
   WebPIterator frame{};
-  if (!parts || WebPDemuxGetFrame(parts.get(), 1, &frame) == 0) reject_damaged("WebP", "it has no whole frame");
+  if (!parts || WebPDemuxGetFrame(parts.get(), 1, &frame) == 0)
+    reject_damaged("WebP", "it has no whole frame");
   const ImageSize size{WebPDemuxGetI(parts.get(), WEBP_FF_CANVAS_WIDTH),
                        WebPDemuxGetI(parts.get(), WEBP_FF_CANVAS_HEIGHT)};
   require_pixels(size, max_pixels / 2);  // the lossless decoder has a copy of its own
 
   Raster raster{{size, std::vector<uint8_t>(4 * size.pixels())}, size};
-  const size_t start = 4 * (static_cast<size_t>(frame.y_offset) * size.width + static_cast<size_t>(frame.x_offset));
+  const size_t start =
+      4 * (static_cast<size_t>(frame.y_offset) * size.width + static_cast<size_t>(frame.x_offset));
   if (WebPDecodeRGBAInto(frame.fragment.bytes, frame.fragment.size, &raster.image.rgb.at(start),
                          raster.image.rgb.size() - start, static_cast<int>(4 * size.width)) == nullptr)
     reject_damaged("WebP", "its pixels cannot be read");

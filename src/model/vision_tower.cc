@@ -128,7 +128,8 @@ std::vector<float> VisionTower::turns_of(const Patches& patches) const {
   for (size_t i = 0; i < patches.count; ++i) {
     const Place place = place_of(patches.first + i);
     for (const std::vector<float>* table : {&cosines_, &sines_})
-      for (const size_t index : {place.row, place.col}) out = std::copy_n(&(*table)[index * pairs], pairs, out);
+      for (const size_t index : {place.row, place.col})
+        out = std::copy_n(&(*table)[index * pairs], pairs, out);
   }
   return turns;
 }

@@ -33,7 +33,8 @@ class TowerReader {
       };
       const StoredVision::Linear qkv = linear(in_block("attn_qkv", "attn.qkv"), 3 * width, width);
       parts.blocks.push_back({norm(in_block("ln1", "norm1")), norm(in_block("ln2", "norm2")), third(qkv, 0),
-                              third(qkv, 1), third(qkv, 2), linear(in_block("attn_out", "attn.proj"), width, width),
+                              third(qkv, 1), third(qkv, 2),
+                              linear(in_block("attn_out", "attn.proj"), width, width),
                               linear(in_block("ffn_up", "mlp.linear_fc1"), inner, width),
                               linear(in_block("ffn_down", "mlp.linear_fc2"), width, inner)});
     }
@@ -51,7 +52,8 @@ class TowerReader {
   }
 
   size_t count(const char* gguf, const char* other, int64_t least, int64_t most, int64_t step = 1) const {
-    const std::string key = gguf_ ? std::string("clip.vision.") + gguf : std::string("vision_config.") + other;
+    const std::string key =
+        gguf_ ? std::string("clip.vision.") + gguf : std::string("vision_config.") + other;
     const int64_t value = keys_.get<int64_t>(key);
     if (value < least || value > most || value % step != 0)
       keys_.reject(key, fmt::format("is {}, which no vision tower of Qwen3.5 or Qwen3.6 has", value));
@@ -72,10 +74,11 @@ class TowerReader {
                                                               : "vision_config.deepstack_visual_indexes");
     const bool is_deep = deep != nullptr && (gguf_ ? std::ranges::count(*deep, 1) > 0 : !deep->empty());
     if (!has_vision_tower(files_) || is_deep || (gguf_ && (type == nullptr || *type != "qwen3vl_merger")))
-      throw Error(Code::kUnsupported,
-                  "{} holds no vision tower of Qwen3.5 or Qwen3.6. Use the mmproj file that is published with the "
-                  "model.",
-                  files_.path().string());
+      throw Error(
+          Code::kUnsupported,
+          "{} holds no vision tower of Qwen3.5 or Qwen3.6. Use the mmproj file that is published with the "
+          "model.",
+          files_.path().string());
     count("patch_size", "patch_size", kPatchPixels, kPatchPixels);
     count("spatial_merge_size", "spatial_merge_size", 2, 2);
     shape() = {.width = count("embedding_length", "hidden_size", 16, 8192, 16),
@@ -83,16 +86,17 @@ class TowerReader {
                .feed_forward = count("feed_forward_length", "intermediate_size", 16, 65536, 16),
                .output = count("projection_dim", "out_hidden_size", 16, 65536, 16),
                .patch_values = 3 * 2 * kPatchArea,
-               .norm_epsilon = static_cast<float>(
-                   std::clamp(keys_.number("clip.vision.attention.layer_norm_epsilon").value_or(1e-6), 1e-12, 1.0))};
+               .norm_epsilon = static_cast<float>(std::clamp(
+                   keys_.number("clip.vision.attention.layer_norm_epsilon").value_or(1e-6), 1e-12, 1.0))};
     if (shape().width % (4 * shape().heads) != 0 || shape().head_dim() > OpenHead::kMaxDims)
       throw Error(Code::kBadFile, "{}: {} heads do not suit a width of {}. Download it again.",
                   files_.path().string(), shape().heads, shape().width);
     if (shape().output != hidden)
-      throw Error(Code::kBadFile,
-                  "{} is for a model with a hidden size of {}, and this one's is {}. Use the mmproj file that is "
-                  "published with this model.",
-                  files_.path().string(), shape().output, hidden);
+      throw Error(
+          Code::kBadFile,
+          "{} is for a model with a hidden size of {}, and this one's is {}. Use the mmproj file that is "
+          "published with this model.",
+          files_.path().string(), shape().output, hidden);
     read_colours("clip.vision.image_mean", result_.mean, 0);
     read_colours("clip.vision.image_std", result_.deviation, 0.001);
   }
@@ -100,7 +104,8 @@ class TowerReader {
   void add_patch_matrix(const std::string& tensor, const std::vector<size_t>& dimensions) {
     StoredMatrix matrix = files_.matrix(tensor, dimensions);
     if (!matrix.encoding.is_float())
-      throw Error(Code::kUnsupported, "{}: {} is quantised. Use an F16 or BF16 file.", files_.path().string(), tensor);
+      throw Error(Code::kUnsupported, "{}: {} is quantised. Use an F16 or BF16 file.", files_.path().string(),
+                  tensor);
     matrix.cols *= matrix.rows / shape().width;
     matrix.rows = shape().width;
     result_.layout.weights.patch.push_back(std::move(matrix));
@@ -133,14 +138,16 @@ class TowerReader {
   }
 
   StoredVision::Norm norm(const std::string& module) {
-    return {files_.matrix(module + ".weight", {shape().width}), files_.matrix(module + ".bias", {shape().width})};
+    return {files_.matrix(module + ".weight", {shape().width}),
+            files_.matrix(module + ".bias", {shape().width})};
   }
 
   StoredVision::Linear third(const StoredVision::Linear& qkv, size_t index) {
     StoredMatrix biases = qkv.biases;
     biases.cols = shape().width;
     if (biases.cols % biases.encoding.block_weights != 0)
-      throw Error(Code::kUnsupported, "{} has quantised biases. Use an F16 or BF16 file.", files_.path().string());
+      throw Error(Code::kUnsupported, "{} has quantised biases. Use an F16 or BF16 file.",
+                  files_.path().string());
     return {qkv.weights.slice(index * shape().width, shape().width), biases.slice(index, 1)};
   }
 

@@ -29,7 +29,8 @@ Json native_fields_of(const Fields& body) {
 ChatRequest read_request(const Fields& body, const Fields& native) {
   ChatRequest chat;
   Conversation& conversation = chat.conversation;
-  if (std::string system = read_text(body, "system", Role::kSystem, Joining::kBlocks, conversation); !system.empty())
+  if (std::string system = read_text(body, "system", Role::kSystem, Joining::kBlocks, conversation);
+      !system.empty())
     conversation.messages.push_back({Role::kSystem, std::move(system)});
   read_messages(body, Joining::kBlocks, conversation);
 

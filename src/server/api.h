@@ -20,7 +20,9 @@ struct Api {
   std::string model_name;
   WantedCheck check_wanted;
 
-  ChatPrompt render(const Conversation& conversation) const { return engine.render(conversation, check_wanted); }
+  ChatPrompt render(const Conversation& conversation) const {
+    return engine.render(conversation, check_wanted);
+  }
 };
 
 using Handler = void(const Api& api, const Fields& body, Exchange& exchange);

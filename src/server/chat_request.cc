@@ -68,7 +68,8 @@ std::string part_text(const Fields& part, Role role, Conversation& conversation)
   if (type == "redacted_thinking" || type == "encrypted_content" || type.ends_with("_tool_use") ||
       type.ends_with("_tool_result"))
     return {};
-  throw Error(Code::kInvalidInput, "\"{}\" is \"{:.40}\", but this server reads only text, images and video. Remove that part.",
+  throw Error(Code::kInvalidInput,
+              "\"{}\" is \"{:.40}\", but this server reads only text, images and video. Remove that part.",
               part.name_of("type"), type);
 }
 
@@ -168,7 +169,8 @@ std::optional<size_t> read_budget(const Fields& owner, const char* key) {
 
 }  // namespace
 
-std::string read_text(const Fields& owner, const char* key, Role role, Joining joining, Conversation& conversation) {
+std::string read_text(const Fields& owner, const char* key, Role role, Joining joining,
+                      Conversation& conversation) {
   const Json* content = owner.find(key);
   std::string text;
   if (content == nullptr) return text;
@@ -183,8 +185,10 @@ std::string read_text(const Fields& owner, const char* key, Role role, Joining j
   if (!content->is_array()) owner.reject(key, "a string or an array of parts");
   for (size_t i = 0; i < content->size(); ++i) {
     const Json& part = (*content)[i];
-    append_text(text, part.is_string() ? part.get<std::string>() : part_text(owner.element(key, i), role, conversation), role,
-                joining);
+    append_text(
+        text,
+        part.is_string() ? part.get<std::string>() : part_text(owner.element(key, i), role, conversation),
+        role, joining);
   }
   return text;
 }
@@ -192,7 +196,9 @@ std::string read_text(const Fields& owner, const char* key, Role role, Joining j
 void append_block(std::string& text, std::string_view block) {
   const auto is_space = [](char c) { return c == ' ' || c == '\n' || c == '\t' || c == '\r'; };
   const bool beside_picture = text.ends_with(media_mark()) || block.starts_with(media_mark());
-  if (!text.empty() && !block.empty() && !is_space(text.back()) && !is_space(block.front()) && !beside_picture) text += '\n';
+  if (!text.empty() && !block.empty() && !is_space(text.back()) && !is_space(block.front()) &&
+      !beside_picture)
+    text += '\n';
   text += block;
 }
 

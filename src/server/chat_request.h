@@ -27,8 +27,10 @@ struct ChatRequest {
 // their own, which get a line break between them if they have no white space there.
 enum class Joining { kPieces, kBlocks };
 
-// The text of a field that is a string or an array of parts. Its images and videos are attached to `conversation`.
-std::string read_text(const Fields& owner, const char* key, Role role, Joining joining, Conversation& conversation);
+// The text of a field that is a string or an array of parts. Its images and videos are attached to
+// `conversation`.
+std::string read_text(const Fields& owner, const char* key, Role role, Joining joining,
+                      Conversation& conversation);
 
 void append_block(std::string& text, std::string_view block);
 

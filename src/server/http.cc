@@ -2,6 +2,7 @@
 
 #include <spdlog/spdlog.h>
 
+#include <algorithm>
 #include <atomic>
 #include <boost/beast/core/flat_buffer.hpp>
 #include <boost/beast/http/parser.hpp>
@@ -10,7 +11,6 @@
 #include <list>
 #include <thread>
 #include <utility>
-#include <algorithm>
 
 #include "base/error.h"
 #include "base/strings.h"

@@ -19,7 +19,8 @@ std::optional<Attachment> read_media_part(const Fields& part) {
     if (value->is_string()) return Attachment{is_video, value->get<std::string>(), part.name_of(key)};
     const Fields source(*value, part.name_of(key));
     for (const char* inner : {"url", "data"})
-      if (auto address = source.string(inner)) return Attachment{is_video, std::move(*address), part.name_of(key)};
+      if (auto address = source.string(inner))
+        return Attachment{is_video, std::move(*address), part.name_of(key)};
   }
   throw Error(Code::kInvalidInput,
               "\"{}\" must hold the {} itself, in base64, or its address. Quoll stores no files to refer to.",

@@ -17,11 +17,18 @@ Json model_json(const ModelState& state) {
   static const int64_t kStarted = unix_time();
   const ModelEntry& entry = state.entry;
   const bool sees = state.facts ? state.facts->sees : entry.sees;
-  Json model{{"id", entry.id}, {"object", "model"}, {"created", kStarted}, {"owned_by", "quoll"},
-             {"path", entry.path.string()}, {"size", entry.bytes}, {"source", entry.source},
-             {"can_remove", entry.cached_as.has_value()}, {"status", {{"value", state.value}}}};
-  model["architecture"] = {{"input_modalities", sees ? Json{"text", "image", "video"} : Json::array({"text"})},
-                           {"output_modalities", Json::array({"text"})}};
+  Json model{{"id", entry.id},
+             {"object", "model"},
+             {"created", kStarted},
+             {"owned_by", "quoll"},
+             {"path", entry.path.string()},
+             {"size", entry.bytes},
+             {"source", entry.source},
+             {"can_remove", entry.cached_as.has_value()},
+             {"status", {{"value", state.value}}}};
+  model["architecture"] = {
+      {"input_modalities", sees ? Json{"text", "image", "video"} : Json::array({"text"})},
+      {"output_modalities", Json::array({"text"})}};
   if (state.facts) model["meta"] = state.facts->meta;
   if (!state.error.empty()) model["status"].update({{"failed", true}, {"error", state.error}});
   return model;
@@ -35,7 +42,9 @@ Json ollama_json(const Json& model) {
 
 void add_download(const DownloadState& download, Json& models) {
   const bool runs = download.error.empty();
-  Json model = model_json({{.id = download.id, .source = "cache", .bytes = download.total}, runs ? "downloading" : "unloaded", download.error});
+  Json model = model_json({{.id = download.id, .source = "cache", .bytes = download.total},
+                           runs ? "downloading" : "unloaded",
+                           download.error});
   if (runs) model["status"]["progress"] = {{"done", download.done}, {"total", download.total}};
   const auto is_listed = [&](const Json& other) { return other["id"] == download.id; };
   if (std::none_of(models.begin(), models.end(), is_listed)) models.push_back(std::move(model));
@@ -61,7 +70,8 @@ constexpr std::string_view kSuccess = R"({"success":true})";
 
 void list_models(const Site& site, const Fields& /*body*/, Exchange& exchange) {
   if (exchange.request().switch_parameter("reload").value_or(false)) site.pool.rescan();
-  const std::vector<DownloadState> downloads = site.downloads.states();  // first, or one that ends now is missed
+  const std::vector<DownloadState> downloads =
+      site.downloads.states();  // first, or one that ends now is missed
   Json models = Json::array(), ollama = Json::array();
   for (const ModelState& state : site.pool.states()) {
     models.push_back(model_json(state));
@@ -105,13 +115,16 @@ void remove_model(const Site& site, const Fields& body, Exchange& exchange) {
   const std::string name = managed_name(site, body, exchange);
   if (site.downloads.cancel(name)) return exchange.respond(200, kSuccess);
   const std::vector<ModelState> states = site.pool.states();
-  const auto state = std::ranges::find_if(states, [&](const ModelState& other) { return other.entry.id == name; });
-  if (state == states.end()) throw Error(Code::kNotFound, "There is no model \"{:.200}\". See /models for the names.", name);
+  const auto state =
+      std::ranges::find_if(states, [&](const ModelState& other) { return other.entry.id == name; });
+  if (state == states.end())
+    throw Error(Code::kNotFound, "There is no model \"{:.200}\". See /models for the names.", name);
   if (!state->entry.cached_as)
     throw Error(Code::kInvalidInput, "{} is named by a flag, a folder or a preset. Remove it there.", name);
   if (state->value == "loaded" || state->value == "loading")
     throw Error(Code::kInvalidInput, "{} is in use. Unload it first.", name);
-  CachedRepository(site.catalogue.hub.cache, state->entry.cached_as->repository).remove(*state->entry.cached_as);
+  CachedRepository(site.catalogue.hub.cache, state->entry.cached_as->repository)
+      .remove(*state->entry.cached_as);
   site.events.publish(name, "model_remove", Json::object());
   site.pool.rescan();
   exchange.respond(200, kSuccess);
@@ -120,8 +133,11 @@ void remove_model(const Site& site, const Fields& body, Exchange& exchange) {
 void suggest_models(const Site& /*site*/, const Fields& /*body*/, Exchange& exchange) {
   Json list = Json::array();
   for (const Suggestion& model : suggestions_for(total_memory()))
-    list.push_back({{"id", model.name.text()}, {"size", model.bytes}, {"fit", model.fits ? "memory" : "disk"},
-                    {"recommended", model.recommended}, {"note", model.note}});
+    list.push_back({{"id", model.name.text()},
+                    {"size", model.bytes},
+                    {"fit", model.fits ? "memory" : "disk"},
+                    {"recommended", model.recommended},
+                    {"note", model.note}});
   exchange.respond(200, to_text({{"memory", total_memory()}, {"data", list}}));
 }
 
@@ -131,7 +147,8 @@ void follow_models(const Site& site, const Fields& /*body*/, Exchange& exchange)
   exchange.start_events();
   for (;;) {
     exchange.check_wanted();
-    for (const std::string& event : site.events.read(place, std::chrono::milliseconds(250))) exchange.send_event(event);
+    for (const std::string& event : site.events.read(place, std::chrono::milliseconds(250)))
+      exchange.send_event(event);
   }
 }
 

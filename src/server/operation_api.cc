@@ -34,7 +34,8 @@ void require_route(bool enabled, std::string_view name) {
 
 // The model that the query names. One that is not loaded has an empty status, and stays unloaded.
 struct Watched {
-  Watched(const Site& site, const Exchange& exchange) : model(site.pool.peek(exchange.request().parameter("model"))) {
+  Watched(const Site& site, const Exchange& exchange)
+      : model(site.pool.peek(exchange.request().parameter("model"))) {
     if (model) status = model->engine.status();
   }
 
@@ -144,7 +145,8 @@ void report_health(const Site& site, const Fields& /*body*/, Exchange& exchange)
 
 void report_metrics(const Site& site, const Fields& /*body*/, Exchange& exchange) {
   require_route(site.options.metrics, "metrics");
-  exchange.respond(200, metrics_text(Watched(site, exchange).status), "text/plain; version=0.0.4; charset=utf-8");
+  exchange.respond(200, metrics_text(Watched(site, exchange).status),
+                   "text/plain; version=0.0.4; charset=utf-8");
 }
 
 void report_slots(const Site& site, const Fields& /*body*/, Exchange& exchange) {
@@ -174,7 +176,9 @@ void report_queue(const Site& site, const Fields& /*body*/, Exchange& exchange) 
   exchange.respond(200, to_text({{"status", "ok"}, {"queue_stats", statistics}}));
 }
 
-void list_adapters(const Site& /*site*/, const Fields& /*body*/, Exchange& exchange) { exchange.respond(200, "[]"); }
+void list_adapters(const Site& /*site*/, const Fields& /*body*/, Exchange& exchange) {
+  exchange.respond(200, "[]");
+}
 
 void refuse_missing_feature(std::string_view path) {
   for (const MissingFeature& feature : kMissingFeatures)

@@ -42,7 +42,7 @@ struct ServerOptions {
   size_t max_body_bytes = size_t{64} << 20;
   size_t max_connections = 512;
   std::chrono::seconds timeout{120};  // for a client that neither sends nor reads; never for our own work
-  std::chrono::seconds drain{0};  // the longest that requests are still served after a signal
+  std::chrono::seconds drain{0};      // the longest that requests are still served after a signal
 };
 
 }  // namespace quoll

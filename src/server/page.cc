@@ -15,16 +15,24 @@ namespace {
 
 // Whatever a reply gets past the sanitiser can neither run nor reach another host.
 constexpr std::string_view kContentPolicy =
-    "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self' data: blob:; media-src 'self' data: "
+    "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self' data: blob:; media-src 'self' "
+    "data: "
     "blob:; connect-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'";
 
 constexpr uint64_t kMaxPageFileBytes = uint64_t{32} << 20;
 
 constexpr std::pair<std::string_view, std::string_view> kFileTypes[] = {
-    {".html", "text/html; charset=utf-8"}, {".js", "text/javascript; charset=utf-8"},
-    {".mjs", "text/javascript; charset=utf-8"}, {".css", "text/css; charset=utf-8"},
-    {".json", "application/json"}, {".svg", "image/svg+xml"}, {".png", "image/png"}, {".jpg", "image/jpeg"},
-    {".ico", "image/x-icon"}, {".woff2", "font/woff2"}, {".wasm", "application/wasm"},
+    {".html", "text/html; charset=utf-8"},
+    {".js", "text/javascript; charset=utf-8"},
+    {".mjs", "text/javascript; charset=utf-8"},
+    {".css", "text/css; charset=utf-8"},
+    {".json", "application/json"},
+    {".svg", "image/svg+xml"},
+    {".png", "image/png"},
+    {".jpg", "image/jpeg"},
+    {".ico", "image/x-icon"},
+    {".woff2", "font/woff2"},
+    {".wasm", "application/wasm"},
 };
 
 std::string_view file_type(std::string_view path) {
@@ -64,7 +72,8 @@ void send_page(const ServerOptions& options, std::string_view path, Exchange& ex
   }
   const std::string name = page_file_name(path);
   const std::optional<std::string> contents = read_page_file(options, name);
-  if (!contents) return exchange.respond(404, to_text(error_json(404, "The web page has no such file. It is at /.")));
+  if (!contents)
+    return exchange.respond(404, to_text(error_json(404, "The web page has no such file. It is at /.")));
   if (options.page_folder.empty()) exchange.add_header("Content-Security-Policy", kContentPolicy);
   exchange.add_header("Cache-Control", "no-cache");
   exchange.add_header("Referrer-Policy", "no-referrer");

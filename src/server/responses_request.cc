@@ -119,7 +119,8 @@ ResponsesRequest read_responses_request(const Fields& body, const Fields& native
   ResponsesRequest request;
   Conversation& conversation = request.chat.conversation;
   std::vector<Message>& messages = conversation.messages;
-  if (std::string text = read_text(body, "instructions", Role::kSystem, Joining::kBlocks, conversation); !text.empty())
+  if (std::string text = read_text(body, "instructions", Role::kSystem, Joining::kBlocks, conversation);
+      !text.empty())
     messages.push_back({Role::kSystem, std::move(text)});
   if (const Json* input = body.find("input"); input != nullptr && input->is_string()) {
     messages.push_back({Role::kUser, input->get<std::string>()});

@@ -97,7 +97,8 @@ void answer_with_model(const Site& site, Handler* handler, Exchange& exchange) {
   const Json json = body_of(request);
   const Fields body(json);
   const Json* named = body.find("model");
-  const std::string name = named != nullptr && named->is_string() ? named->get<std::string>() : request.parameter("model");
+  const std::string name =
+      named != nullptr && named->is_string() ? named->get<std::string>() : request.parameter("model");
   const WantedCheck check = [&] { exchange.check_wanted(); };
   const ModelPool::Lease model =
       site.pool.acquire(name, request.switch_parameter("autoload").value_or(site.catalogue.autoload), check);
@@ -106,7 +107,8 @@ void answer_with_model(const Site& site, Handler* handler, Exchange& exchange) {
 
 void dispatch(const Site& site, std::string_view path, Exchange& exchange) {
   const HttpRequest& request = exchange.request();
-  if (const auto* route = std::ranges::find(kModelRoutes, path, &ModelRoute::path); route != std::end(kModelRoutes)) {
+  if (const auto* route = std::ranges::find(kModelRoutes, path, &ModelRoute::path);
+      route != std::end(kModelRoutes)) {
     if (request.method != "POST") return refuse_method(path, "POST", exchange);
     return answer_with_model(site, route->handler, exchange);
   }
@@ -117,7 +119,8 @@ void dispatch(const Site& site, std::string_view path, Exchange& exchange) {
     return route.handler(site, Fields(body), exchange);
   }
   refuse_missing_feature(plain);
-  if (const auto* route = std::ranges::find(kSiteRoutes, plain, &SiteRoute::path); route != std::end(kSiteRoutes))
+  if (const auto* route = std::ranges::find(kSiteRoutes, plain, &SiteRoute::path);
+      route != std::end(kSiteRoutes))
     return refuse_method(path, route->method, exchange);
   throw Error(Code::kNotFound, "There is no route {}. Chat is at /v1/chat/completions.", path.substr(0, 200));
 }

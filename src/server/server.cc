@@ -76,11 +76,13 @@ struct Server::Parts {
     const bool is_get = request.method == "GET";
     const bool is_health = is_get && (path == "/health" || path == "/v1/health");
     const bool is_page = is_get && path && is_page_path(options, *path);
-    if (auto refusal = access.check(exchange, /*needs_key=*/!is_health && !is_page && request.method != "OPTIONS"))
+    if (auto refusal =
+            access.check(exchange, /*needs_key=*/!is_health && !is_page && request.method != "OPTIONS"))
       return refusal;
     if (!path)
       return Refusal{404, fmt::format("Every route of this server starts with {}.", options.api_prefix)};
-    if (!loaded && !is_page) return Refusal{503, "Loading model"};  // llama-server's words, which scripts wait on
+    if (!loaded && !is_page)
+      return Refusal{503, "Loading model"};  // llama-server's words, which scripts wait on
     if (is_health && draining) return Refusal{503, "The server is draining. Send new work to another."};
     if (request.method == "POST") activity.touch();
     return std::nullopt;

@@ -10,17 +10,25 @@ namespace {
 
 Json parts_json(const std::vector<MemoryPart>& parts) {
   Json list = Json::array();
-  for (const MemoryPart& part : parts) list.push_back({{"name", part.name}, {"bytes", part.bytes}, {"note", part.note}});
+  for (const MemoryPart& part : parts)
+    list.push_back({{"name", part.name}, {"bytes", part.bytes}, {"note", part.note}});
   return list;
 }
 
 Json plan_json(const MemoryPlan& plan) {
   Json gpu;
   if (plan.gpu)
-    gpu = {{"device", plan.gpu->device.name}, {"placement", plan.gpu->placement()}, {"total", plan.gpu->total()},
-           {"available", plan.gpu->available}, {"parts", parts_json(plan.gpu->parts())}};
-  return {{"total", plan.total()}, {"available", plan.available}, {"available_from", plan.available_from},
-          {"parts", parts_json(plan.parts())}, {"others", Json::array()}, {"gpu", gpu}};
+    gpu = {{"device", plan.gpu->device.name},
+           {"placement", plan.gpu->placement()},
+           {"total", plan.gpu->total()},
+           {"available", plan.gpu->available},
+           {"parts", parts_json(plan.gpu->parts())}};
+  return {{"total", plan.total()},
+          {"available", plan.available},
+          {"available_from", plan.available_from},
+          {"parts", parts_json(plan.parts())},
+          {"others", Json::array()},
+          {"gpu", gpu}};
 }
 
 Json work_json(const EngineStatus& status) {
@@ -43,10 +51,17 @@ Json work_json(const EngineStatus& status) {
                       {"generation_seconds", total.generation_seconds},
                       {"drafted_tokens", total.drafted_tokens},
                       {"accepted_tokens", total.accepted_tokens}};
-  const Json cache{{"memory_bytes", status.cache.memory_bytes}, {"memory_limit", status.cache.memory_limit},
-                   {"disk_bytes", status.cache.disk_bytes}, {"disk_limit", status.cache.disk_limit}};
-  return {{"fault", status.fault}, {"processing", status.processing}, {"waiting", status.waiting},
-          {"context_used", status.context_used}, {"slots", slots}, {"counters", counters}, {"cache", cache}};
+  const Json cache{{"memory_bytes", status.cache.memory_bytes},
+                   {"memory_limit", status.cache.memory_limit},
+                   {"disk_bytes", status.cache.disk_bytes},
+                   {"disk_limit", status.cache.disk_limit}};
+  return {{"fault", status.fault},
+          {"processing", status.processing},
+          {"waiting", status.waiting},
+          {"context_used", status.context_used},
+          {"slots", slots},
+          {"counters", counters},
+          {"cache", cache}};
 }
 
 }  // namespace
@@ -57,10 +72,13 @@ void report_status(const Site& site, const Fields& /*body*/, Exchange& exchange)
   if (!model) return exchange.respond(200, to_text(body));
 
   const Engine& engine = model->engine;
-  body.update({{"context", engine.context()}, {"parallel", engine.parallel()}, {"memory", plan_json(engine.memory())}});
+  body.update({{"context", engine.context()},
+               {"parallel", engine.parallel()},
+               {"memory", plan_json(engine.memory())}});
   body.update(work_json(engine.status()));
   body["memory"]["available"] = engine.memory().available + model->taken;
-  body["memory"]["available_from"] = engine.memory().available_from.substr(0, engine.memory().available_from.find(" beside"));
+  body["memory"]["available_from"] =
+      engine.memory().available_from.substr(0, engine.memory().available_from.find(" beside"));
   for (const ModelPool::Lease& other : site.pool.peek_all())
     if (other.id() != model.id())
       body["memory"]["others"].push_back({{"name", other.id()}, {"bytes", other->engine.memory().total()}});

@@ -43,13 +43,11 @@ void detokenize(const Api& api, const Fields& body, Exchange& exchange) {
 }
 
 void apply_template(const Api& api, const Fields& body, Exchange& exchange) {
-  exchange.respond(200,
-                   to_text({{"prompt", api.render(read_chat_completion(body).conversation).text}}));
+  exchange.respond(200, to_text({{"prompt", api.render(read_chat_completion(body).conversation).text}}));
 }
 
 void count_chat_tokens(const Api& api, const Fields& body, Exchange& exchange) {
-  exchange.respond(
-      200, input_tokens_text(api.render(read_chat_completion(body).conversation).tokens.size()));
+  exchange.respond(200, input_tokens_text(api.render(read_chat_completion(body).conversation).tokens.size()));
 }
 
 }  // namespace quoll

@@ -85,7 +85,8 @@ class CpuVision final : public VisionBackend {
         const float *key = s_->heads.row(row) + h * dims, *value = s_->rows.row(row) + h * dims;
         for (size_t dim = 0; dim < dims; ++dim) head.key(patches.first + row, dim) = key[dim];
         for (size_t dim = 0; dim < dims; dim += OpenHead::kBand)
-          std::copy_n(value + dim, std::min(OpenHead::kBand, dims - dim), &head.value(patches.first + row, dim));
+          std::copy_n(value + dim, std::min(OpenHead::kBand, dims - dim),
+                      &head.value(patches.first + row, dim));
       }
     });
   }
@@ -153,14 +154,15 @@ class CpuVision final : public VisionBackend {
     const size_t step = round_up(ceil_div(matrix.tiles(), least_parts), 2);
     cpu_.pool.run(blocks * ceil_div(matrix.tiles(), step), [&](size_t task, size_t /*thread*/) {
       const size_t row = task % blocks * kMaxOperands, tile = task / blocks * step;
-      cpu_.kernels.add_wide_product(matrix, tile, std::min(step, matrix.tiles() - tile), rows_from(in, row, col),
-                                    std::min(kMaxOperands, count - row), rows_from(out, row, tile * kTileRows));
+      cpu_.kernels.add_wide_product(matrix, tile, std::min(step, matrix.tiles() - tile),
+                                    rows_from(in, row, col), std::min(kMaxOperands, count - row),
+                                    rows_from(out, row, tile * kTileRows));
     });
   }
 
   void apply(const HeldVision::Linear& linear, const Activations& in, size_t count, const Activations& out) {
-    cpu_.for_each_row(count,
-                      [&](size_t row) { std::copy_n(cpu_.weights[linear.biases], out.cols(), out.row(row)); });
+    cpu_.for_each_row(
+        count, [&](size_t row) { std::copy_n(cpu_.weights[linear.biases], out.cols(), out.row(row)); });
     const PackedMatrix& matrix = cpu_.weights[linear.weights];
     if (matrix.encoding.is_float()) return add_floats(matrix, in, 0, count, out);
     cpu_.quantize(in, count);
@@ -187,7 +189,8 @@ class CpuVision final : public VisionBackend {
     cpu_.pool.run(shape_.heads * blocks, [&](size_t task, size_t /*thread*/) {
       const size_t head = task / blocks, row = task % blocks * OpenHead::kMaxQueries;
       const FloatRows queries = rows_from(s_->heads, row, head * shape_.head_dim());
-      cpu_.kernels.attend_openly(head_at(head), queries, std::min(OpenHead::kMaxQueries, count - row), queries);
+      cpu_.kernels.attend_openly(head_at(head), queries, std::min(OpenHead::kMaxQueries, count - row),
+                                 queries);
     });
   }
 

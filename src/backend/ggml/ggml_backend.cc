@@ -44,7 +44,8 @@ class GgmlBackend final : public Backend {
     embedded_ = gpu_->memory.floats({plan.hidden, plan.max_rows});
     logits_ = {gpu_->memory.add(GGML_TYPE_I32, {plan.max_output_rows}),
                gpu_->memory.floats({plan.vocabulary, plan.max_output_rows})};
-    hidden_ = {gpu_->memory.add(GGML_TYPE_I32, {plan.max_rows}), gpu_->memory.floats({plan.hidden, plan.max_rows})};
+    hidden_ = {gpu_->memory.add(GGML_TYPE_I32, {plan.max_rows}),
+               gpu_->memory.floats({plan.hidden, plan.max_rows})};
     return sizes;
   }
 

@@ -47,8 +47,8 @@ class GgmlVision final : public VisionBackend {
       size_t col = 0;
       for (const MatrixId part : parts_.patch) {
         const size_t cols = extent(weights_[part], 0);
-        sum = ggml_add(graph, ggml_mul_mat(graph, weights_[part], ggml_cont(graph, graph.columns(all, col, cols))),
-                       sum);
+        sum = ggml_add(
+            graph, ggml_mul_mat(graph, weights_[part], ggml_cont(graph, graph.columns(all, col, cols))), sum);
         col += cols;
       }
       graph.store(sum, rows_of(graph, x_, patches));
@@ -60,8 +60,9 @@ class GgmlVision final : public VisionBackend {
     set_turns(patches);
     run("store keys", index, patches, [&](Graph& graph) {
       Tensor normed = normalise(graph, block.attention_norm, rows_of(graph, x_, patches));
-      graph.store(graph.reshape(rotate(graph, apply(graph, block.key, normed)), {shape_.width, patches.count}),
-                  rows_of(graph, keys_, patches));
+      graph.store(
+          graph.reshape(rotate(graph, apply(graph, block.key, normed)), {shape_.width, patches.count}),
+          rows_of(graph, keys_, patches));
       graph.store(apply(graph, block.value, normed), rows_of(graph, values_, patches));
     });
   }
@@ -83,8 +84,9 @@ class GgmlVision final : public VisionBackend {
     run("merge", 0, patches, [&](Graph& graph) {
       Tensor joined = graph.reshape(normalise(graph, parts_.merger_norm, rows_of(graph, x_, patches)),
                                     {kMergedPatches * shape_.width, count});
-      graph.store(apply(graph, parts_.merger_down, ggml_gelu_erf(graph, apply(graph, parts_.merger_up, joined))),
-                  graph.first(tokens_, {shape_.output, count}));
+      graph.store(
+          apply(graph, parts_.merger_down, ggml_gelu_erf(graph, apply(graph, parts_.merger_up, joined))),
+          graph.first(tokens_, {shape_.output, count}));
     });
     download(tokens_, tokens);
   }
@@ -131,7 +133,8 @@ class GgmlVision final : public VisionBackend {
     Tensor lines = graph.reshape(rows, {dim, shape_.heads * count});
     Tensor partners = graph.join(graph.columns(lines, dim / 2, dim / 2), graph.columns(lines, 0, dim / 2), 0);
     const auto times = [&](Tensor heads, Tensor factors) {
-      return ggml_mul(graph, graph.reshape(heads, {dim, shape_.heads, count}), graph.first(factors, {dim, 1, count}));
+      return ggml_mul(graph, graph.reshape(heads, {dim, shape_.heads, count}),
+                      graph.first(factors, {dim, 1, count}));
     };
     return ggml_add(graph, times(lines, cosines_), times(partners, sines_));
   }
@@ -142,9 +145,9 @@ class GgmlVision final : public VisionBackend {
       return graph.view(all, 0, {dim, patches_, shape_.heads},
                         {all->nb[1], all->nb[1] / shape_.heads, all->nb[1] * patches_});
     };
-    return graph.reshape(graph.attend(ggml_permute(graph, queries, 0, 2, 1, 3), by_head(keys_), by_head(values_),
-                                      nullptr),
-                         {shape_.width, extent(queries, 2)});
+    return graph.reshape(
+        graph.attend(ggml_permute(graph, queries, 0, 2, 1, 3), by_head(keys_), by_head(values_), nullptr),
+        {shape_.width, extent(queries, 2)});
   }
 
   const VisionShape shape_;
@@ -160,7 +163,8 @@ class GgmlVision final : public VisionBackend {
 }  // namespace
 }  // namespace quoll::ggml
 
-std::unique_ptr<quoll::VisionBackend> quoll::make_gpu_vision(const VisionLayout& layout, const std::string& device,
+std::unique_ptr<quoll::VisionBackend> quoll::make_gpu_vision(const VisionLayout& layout,
+                                                             const std::string& device,
                                                              const CpuOptions& cpu) {
   ggml::open_library();
   return std::make_unique<ggml::GgmlVision>(layout, device, with_shared_threads(cpu));

@@ -24,7 +24,8 @@ uint64_t gpu_vision_bytes(const VisionLayout& layout) {
         return VectorId();
       });
   const uint64_t picture = layout.max_patches * shape.width * (sizeof(float) + 2 * sizeof(uint16_t));
-  const uint64_t inputs = kPatchRows * (shape.patch_values + shape.width + 2 * shape.head_dim() + shape.output);
+  const uint64_t inputs =
+      kPatchRows * (shape.patch_values + shape.width + 2 * shape.head_dim() + shape.output);
   return bytes + picture + sizeof(float) * inputs + gpu_vision_graph_bytes(layout) * 5 / 4;
 }
 

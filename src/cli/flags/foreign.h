@@ -49,8 +49,4 @@ void note_ignored(Options& options, const Value& value, std::string_view reason)
 // Throws the error for a flag that would change results.
 [[noreturn]] void refuse_flag(const Value& value, std::string_view reason);
 
-// Reasons that both servers' flags share.
-constexpr std::string_view kNoVision =
-    "Quoll does not read images or video, and refuses requests that have them";
-
 }  // namespace quoll::flags

@@ -22,6 +22,8 @@ using V = const Value&;
 
 Groups model_flags();
 Groups server_flags();
+Groups several_models_flags();
+Groups vision_flags();
 Groups replies_flags();
 Groups sampling_flags();
 Groups memory_flags();
@@ -34,5 +36,6 @@ Groups mlx_flags();
 
 // Once every flag is read.
 void settle_speculation(Options& options);
+void settle_vision(Options& options);
 
 }  // namespace quoll::flags

@@ -15,21 +15,15 @@ FlagGroup models() {
   group.honour({"-cl --cache-list", ""}, "The same as `quoll list`.",
                [](O o, V v) { if (v.boolean()) o.command = kList; });
   group.refuse("Quoll downloads only from a Hugging Face hub, with -hf",
-               {"-mu --model-url URL", "-dr --docker-repo NAME"});
+               {"-mu --model-url URL", "-mmu --mmproj-url URL", "-dr --docker-repo NAME"});
   group.refuse("Quoll runs the weights as they are, so merge the change into the model",
                {"--lora PATH", "--lora-scaled LIST", "--control-vector PATH", "--control-vector-scaled LIST"});
   group.refuse("Quoll takes a model's settings from its files", {"--override-kv LIST"});
-  group.refuse("Quoll serves one model, named with -m or -hf", {"--models-dir PATH", "--models-preset PATH"});
-  group.ignore("Quoll serves one model, and keeps it loaded",
-               {"--models-max N", "--models-memory-margin MIB", "--models-autoload", "--sleep-idle-seconds N",
-                "--tags LIST"});
+  group.ignore("a model has one name, and no tags", {"--tags LIST"});
   group.ignore("Quoll checks the weights and reads them into memory in a layout of its own",
                {"-lm --load-mode MODE", "--mmap", "--mlock", {"-dio -ndio --direct-io", "LLAMA_ARG_DIO"},
                 "-nr --repack", "--check-tensors", "--no-host"});
   group.ignore("Quoll needs no warm-up run", {"--warmup"});
-  group.ignore(kNoVision,
-               {"-mm --mmproj PATH", "-mmu --mmproj-url URL", "--no-mmproj --mmproj-auto", "--mmproj-offload",
-                "--image-min-tokens N", "--image-max-tokens N", "--video-fps N", "--media-path PATH"});
   return group.take();
 }
 
@@ -86,14 +80,13 @@ FlagGroup serving() {
                [](O, V v) { if (!v.boolean()) refuse_flag(v, "Quoll continues a final assistant message, unless the request sets continue_final_message to false"); });
   group.ignore("each connection has a thread", {"--threads-http N"});
   group.ignore("a silent stream gets an empty event every few seconds", {"--sse-ping-interval SECONDS"});
-  group.ignore("Quoll serves no web page",
-               {"--ui", "--webui", {"--path PATH", "LLAMA_ARG_STATIC_PATH"}, "--webui-config --ui-config JSON",
-                "--webui-config-file --ui-config-file PATH", "--webui-mcp-proxy --ui-mcp-proxy"});
+  group.alias("--ui", "--webui");
+  group.ignore("the web page keeps its settings in the browser",
+               {"--webui-config --ui-config JSON", "--webui-config-file --ui-config-file PATH", "--webui-mcp-proxy --ui-mcp-proxy"});
   group.ignore("Quoll runs no tools itself, and passes each call to the client",
                {"--tools LIST", "--agent", "--mcp-servers-config PATH"});
   group.ignore("/props can be read and not written", {{"--props", "LLAMA_ARG_ENDPOINT_PROPS"}});
-  group.ignore("the routes for embeddings and reranking answer 501",
-               {"--embedding --embeddings", "--pooling MODE", "--embd-normalize N", "--rerank --reranking"});
+  group.ignore("the routes for reranking answer 501", {"--rerank --reranking"});
   group.honour("-lv --verbosity --log-verbosity N", "Log 0 or 1: errors, 2: warnings, 3: requests, more: details.",
                [](O o, V v) { o.log.level = static_cast<LogLevel>(std::clamp<int64_t>(integer(v, 0, INT32_MAX), 1, 4)); });
   group.honour("--log-disable", "Log only an error that ends the program.",

@@ -7,8 +7,9 @@ namespace {
 
 void accept_model_type(Options& options, const Value& value) {
   const std::string type = ascii_lowercase(trimmed(value.text));
-  if (type == "multimodal") return note_ignored(options, value, kNoVision);
-  if (type != "lm") refuse_flag(value, "Quoll serves language models only, of type lm or multimodal");
+  options.engine.vision.enabled = type == "multimodal";
+  if (type != "lm" && type != "multimodal")
+    refuse_flag(value, "Quoll serves language models only, of type lm or multimodal");
 }
 
 void set_log_level(Options& options, const Value& value) {
@@ -33,9 +34,9 @@ Groups mlx_flags() {
   ForeignGroup group(ForeignGroup::Of::kMlx, "mlx-openai-server");
   // clang-format off
   group.alias("--model-path PATH", "--model");
-  group.honour("--config PATH", "A YAML file that describes one model. The command line wins over it.",
+  group.honour("--config PATH", "A YAML file that describes the server and its models. The command line wins over it.",
                [](O o, V v) { o.config_file = nonempty(v); });
-  group.honour("--model-type TYPE", "lm, or multimodal, which runs as lm. Other types are refused.", accept_model_type);
+  group.honour("--model-type TYPE", "lm for text only, or multimodal. Other types are refused.", accept_model_type);
   group.alias("--served-model-name NAME", "--alias");
   group.alias("--context-length TOKENS", "--ctx-size");
   group.alias("--max-tokens TOKENS", "--n-predict");
@@ -63,10 +64,13 @@ Groups mlx_flags() {
                {"--kv-group-size N", "--quantized-kv-start TOKENS"});
   group.alias("--draft-model --draft-model-path PATH", "--spec-draft-model");
   group.alias("--num-draft-tokens N", "--spec-draft-n-max");
-  group.ignore(kNoVision, {"--disable-auto-resize"});
+  group.ignore("an image is scaled only to come within --image-min-tokens and --image-max-tokens", {"--disable-auto-resize"});
   group.ignore("it is for models that make images",
                {"--quantize N", "--config-name NAME", "--lora-paths LIST", "--lora-scales LIST"});
-  group.ignore("Quoll keeps its model loaded", {"--on-demand", "--on-demand-idle-timeout SECONDS"});
+  group.honour("--on-demand", "Load the model with its first request, and unload it when it is idle.",
+               [](O o, V v) { o.residence.on_demand = v.boolean(); });
+  group.honour("--on-demand-idle-timeout SECONDS", "How long such a model may be idle. Default: 60.",
+               [](O o, V v) { o.residence.on_demand_idle = std::chrono::seconds(integer(v, 0, 100'000'000)); });
   // clang-format on
   return {group.take()};
 }

@@ -55,6 +55,20 @@ void set_prefix(Options& options, const Value& value) {
   for (const std::string& part : split(value.text, '/')) options.server.api_prefix += "/" + part;
 }
 
+void set_pooling(Options& options, const Value& value) {
+  if (value.text == "rank") refuse_flag(value, "Quoll does not rerank");
+  options.server.pooling = choice<Pooling>(value, {{"mean", Pooling::kMean},
+                                                   {"last", Pooling::kLast},
+                                                   {"cls", Pooling::kFirst},
+                                                   {"none", Pooling::kNone}});
+}
+
+void set_page_folder(Options& options, const Value& value) {
+  std::error_code ignored;
+  if (!std::filesystem::is_directory(nonempty(value), ignored)) refuse(value, "a folder that exists");
+  options.server.page_folder = value.text;
+}
+
 }  // namespace
 
 Groups server_flags() {
@@ -114,6 +128,24 @@ Groups server_flags() {
       {{"--slots"}, "", "LLAMA_ARG_ENDPOINT_SLOTS",
        "Serve /slots. On by default.",
        [](O o, V v) { o.server.slots = v.boolean(); }},
+      {{"--webui"}, "", "LLAMA_ARG_WEBUI",
+       "Serve the web page at /. On by default.",
+       [](O o, V v) { o.server.page = v.boolean(); }},
+      {{"--path"}, "PATH", "LLAMA_ARG_STATIC_PATH",
+       "Serve the page in this folder instead. Its HTML, scripts, styles, JSON, images and fonts need no key.",
+       set_page_folder},
+      {{"--embedding", "--embeddings"}, "", "LLAMA_ARG_EMBEDDINGS",
+       "Serve the routes for embeddings, beside chat. On by default.",
+       [](O o, V v) { o.server.embeddings = v.boolean(); }},
+      {{"--pooling"}, "MODE", "LLAMA_ARG_POOLING",
+       "A text's embedding: mean (the default), last, cls for the first token's, or none for every token's.",
+       set_pooling},
+      {{"--embd-normalize"}, "N", "LLAMA_ARG_EMBD_NORMALIZE",
+       "Its scale: -1 none, 0 fits 16-bit integers, else the p of a p-norm. Default: 2.",
+       [](O o, V v) { o.server.embedding_norm = static_cast<int>(integer(v, -1, 64)); }},
+      {{"--drain-seconds"}, "N", "",
+       "After a signal to stop, fail /health and serve on until no requests come, for at most so long. Default: 0.",
+       [](O o, V v) { o.server.drain = std::chrono::seconds(integer(v, 0, 86'400)); }},
       {{"--queue-size"}, "N", "",
        fmt::format("Requests that may wait; more get 503. Default: {}.", defaults.engine.max_queue),
        [](O o, V v) { o.engine.max_queue = count(v, 1, 1'000'000); }},

@@ -41,7 +41,9 @@ DraftSource open_apart(const Checkpoint& model, const std::filesystem::path& pat
 }  // namespace
 
 const Checkpoint* DraftSource::mtp_head(const Checkpoint& model) const {
-  return kind == DraftSource::Kind::kOwnHead ? &model : kind == DraftSource::Kind::kHeadApart ? &*apart : nullptr;
+  return kind == DraftSource::Kind::kOwnHead     ? &model
+         : kind == DraftSource::Kind::kHeadApart ? &*apart
+                                                 : nullptr;
 }
 
 std::string DraftSource::describe(const SpeculationOptions& options) const {

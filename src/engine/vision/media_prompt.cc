@@ -25,14 +25,16 @@ class MediaPrompt {
     if (numbered) add_text(fmt::format("{} {}: ", is_video ? "Video" : "Picture", number), Author::kTemplate);
     std::string text(kVisionStart);
     for (const Picture& picture : medium->pictures) {
-      text += is_video ? fmt::format("<{:.1f} seconds>{}{}{}", picture.seconds, kVisionStart, kVideoPad, kVisionEnd)
+      text += is_video ? fmt::format("<{:.1f} seconds>{}{}{}", picture.seconds, kVisionStart, kVideoPad,
+                                     kVisionEnd)
                        : std::string(kImagePad);
       pictures_.emplace_back(medium, &picture);
       tokens_ += picture.tokens();
     }
     add_text(text.append(kVisionEnd), Author::kTemplate);
     if (tokens_ > kMostPictureTokens)
-      throw Error(Code::kInvalidInput, "The images and videos take more than {} tokens. Send fewer.", kMostPictureTokens);
+      throw Error(Code::kInvalidInput, "The images and videos take more than {} tokens. Send fewer.",
+                  kMostPictureTokens);
   }
 
   ChatPrompt encode(const Tokenizer& tokenizer) const {
@@ -49,7 +51,8 @@ class MediaPrompt {
     }
     if (pads != pictures_.size())
       throw Error(Code::kInvalidInput,
-                  "The tokenizer lacks {}, or the chat template writes it by itself. Use the model's own.", kImagePad);
+                  "The tokenizer lacks {}, or the chat template writes it by itself. Use the model's own.",
+                  kImagePad);
     return result;
   }
 
@@ -72,7 +75,8 @@ ChatPrompt with_media(const Prompt& prompt, const std::vector<Attachment>& attac
       const size_t digits = start + mark.size(), end = rest.find(mark, digits);
       const std::optional<size_t> index = parse_integer<size_t>(rest.substr(digits, end - digits));
       if (end == std::string_view::npos || index.value_or(SIZE_MAX) >= attachments.size())
-        throw Error(Code::kInvalidInput, "The chat template cuts a message where it has an image. Use the model's own.");
+        throw Error(Code::kInvalidInput,
+                    "The chat template cuts a message where it has an image. Use the model's own.");
       result.add_text(rest.substr(0, start), span.author);
       result.add_medium(reader.read(attachments[*index], check), attachments[*index].is_video, numbered);
       rest.remove_prefix(end + mark.size());

@@ -54,7 +54,8 @@ void PictureEncoder::serve(std::span<Job* const> jobs, size_t rows) {
       current_ = nullptr;
       tower_.stop();
       for (Job* job : jobs)
-        if (const auto wanted = job->missing_picture(rows); wanted && wanted->digest == next->digest) job->fail(std::current_exception());
+        if (const auto wanted = job->missing_picture(rows); wanted && wanted->digest == next->digest)
+          job->fail(std::current_exception());
       return;
     }
     counters_.seconds += std::chrono::duration<double>(Clock::now() - now).count();

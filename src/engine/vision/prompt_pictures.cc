@@ -10,7 +10,8 @@ namespace quoll {
 // A picture moves the position on by its longer side, not by its tokens.
 PromptPictures::PromptPictures(std::vector<PlacedPicture> placed) {
   for (auto& [first, picture] : placed) {
-    const size_t position = entries_.empty() ? first : entries_.back().next_position() + first - entries_.back().end;
+    const size_t position =
+        entries_.empty() ? first : entries_.back().next_position() + first - entries_.back().end;
     const size_t end = first + picture->tokens();
     entries_.push_back({std::move(picture), first, end, position});
   }
@@ -21,7 +22,8 @@ std::vector<Token> PromptPictures::cache_keys(std::span<const Token> prompt) con
   std::vector<Token> keys(prompt.begin(), prompt.end());
   for (const Entry& entry : entries_)
     for (size_t i = 0; i < entry.end - entry.first; ++i)
-      keys[entry.first + i] = load_bytes<Token>(&entry.picture->digest[i % kWords * sizeof(Token)]) | INT32_MIN;
+      keys[entry.first + i] =
+          load_bytes<Token>(&entry.picture->digest[i % kWords * sizeof(Token)]) | INT32_MIN;
   return keys;
 }
 
@@ -56,7 +58,8 @@ void PromptPictures::apply(std::span<Row> rows, size_t first) const {
       const size_t cell = token - entry.first, cols = entry.picture->cols();
       const size_t width = entry.embeddings->size() / entry.picture->tokens();
       rows[i].embedding = std::span(*entry.embeddings).subspan(cell * width, width);
-      rows[i].position = {static_cast<int32_t>(entry.position), static_cast<int32_t>(entry.position + cell / cols),
+      rows[i].position = {static_cast<int32_t>(entry.position),
+                          static_cast<int32_t>(entry.position + cell / cols),
                           static_cast<int32_t>(entry.position + cell % cols)};
     } else if (index > 0) {
       const Entry& last = entries_[index - 1];

@@ -19,7 +19,8 @@ VisionSource open_tower(Checkpoint files, const Config& config, const EngineOpti
 
   // An image leaves at least half of the context to the text.
   MediaOptions& media = source.media;
-  const size_t context = options.context > 0 ? std::min(options.context, config.max_context) : config.max_context;
+  const size_t context =
+      options.context > 0 ? std::min(options.context, config.max_context) : config.max_context;
   media.max_tokens = std::min(media.max_tokens, std::max<size_t>(context / 2, 1));
   media.min_tokens = std::min(media.min_tokens, media.max_tokens);
   source.weights.layout.max_patches = media.max_tokens * kMergedPatches;

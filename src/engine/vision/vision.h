@@ -19,7 +19,8 @@ struct EngineOptions;
 // A tower whose weights have not been read.
 struct VisionSource {
   // Nothing if the model has none. Logs why if there is one that cannot be used, or throws if it is required.
-  static std::optional<VisionSource> find(const Checkpoint& model, const Config& config, const EngineOptions& options);
+  static std::optional<VisionSource> find(const Checkpoint& model, const Config& config,
+                                          const EngineOptions& options);
 
   uint64_t bytes_in_ram(bool on_gpu) const;
 

@@ -6,7 +6,8 @@ constexpr size_t kStrip = kStripTiles * kLanes;
 constexpr size_t kBand = OpenHead::kBand;
 static_assert(kBand % kFloatBlock == 0 && kMaxOperands % kBand == 0);
 
-// For the kBand rows r: out[r][lane] (+)= sum over i < depth of strip[i][lane] * band[r * kRowStep + i * kStep].
+// For the kBand rows r: out[r][lane] (+)= sum over i < depth of strip[i][lane] * band[r * kRowStep + i *
+// kStep].
 template <size_t kRowStep, size_t kStep, bool kAdds>
 void multiply_band(const float* strip, size_t depth, const float* band, float* out, size_t out_stride) {
   for (size_t first = 0; first < kBand; first += kFloatBlock, out += kFloatBlock * out_stride) {
@@ -67,7 +68,8 @@ void add_wide_product(const PackedMatrix& matrix, size_t first_tile, size_t tile
   for (size_t r = rows; r < bands * kBand; ++r) std::fill_n(slab[r], kSlab, 0.0F);
   for (size_t col = 0; col < matrix.cols; col += kSlab) {
     const size_t depth = std::min(kSlab, matrix.cols - col);
-    const size_t fetched = round_up(ceil_div(depth * col_bytes, bands), kVectorBytes);  // of a tile, by a band
+    const size_t fetched =
+        round_up(ceil_div(depth * col_bytes, bands), kVectorBytes);  // of a tile, by a band
     for (size_t r = 0; r < rows; ++r) std::copy_n(in.first + r * in.stride + col, depth, slab[r]);
     for (size_t tile = 0; tile < tiles; tile += kStripTiles) {
       const size_t present = std::min(kStripTiles, tiles - tile);
@@ -141,7 +143,8 @@ void attend_openly(const OpenHead& head, FloatRows queries, size_t count, FloatR
   for (size_t i = 0; i < count; ++i) {
     const QueryStrip& strip = all[i / kStrip];
     const float share = 1 / strip.total[i % kStrip];
-    for (size_t dim = 0; dim < dims; ++dim) out.first[i * out.stride + dim] = strip.mix[dim][i % kStrip] * share;
+    for (size_t dim = 0; dim < dims; ++dim)
+      out.first[i * out.stride + dim] = strip.mix[dim][i % kStrip] * share;
   }
 }
 

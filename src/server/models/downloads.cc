@@ -32,14 +32,17 @@ void Downloads::start(const ModelName& name, bool with_projector) {
   const std::lock_guard lock(mutex_);
   for (auto transfer = transfers_.begin(); transfer != transfers_.end();) {
     if (!transfer->ended && !transfer->forgotten && transfer->state.id == id) return;
-    const bool drop = transfer->ended && (transfer->forgotten || transfer->state.id == id || transfers_.size() >= kMostListed);
+    const bool drop = transfer->ended &&
+                      (transfer->forgotten || transfer->state.id == id || transfers_.size() >= kMostListed);
     if (drop) transfer->thread.join();
     transfer = drop ? transfers_.erase(transfer) : std::next(transfer);
   }
   if (std::ranges::count(transfers_, false, &Transfer::ended) >= kMostRunning)
-    throw Error(Code::kUnavailable, "{} downloads are running, which is the limit. Wait for one to end.", kMostRunning);
+    throw Error(Code::kUnavailable, "{} downloads are running, which is the limit. Wait for one to end.",
+                kMostRunning);
   Transfer& transfer = transfers_.emplace_back(Transfer{{id}});
-  transfer.thread = std::thread([this, &transfer, name, with_projector] { run(transfer, name, with_projector); });
+  transfer.thread =
+      std::thread([this, &transfer, name, with_projector] { run(transfer, name, with_projector); });
 }
 
 bool Downloads::cancel(const std::string& id) {

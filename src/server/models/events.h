@@ -21,7 +21,8 @@ class ModelEvents {
   // The place of a reader who starts now.
   uint64_t end() const;
 
-  // The events from `place` on, as JSON, once there are any or `patience` has passed. Moves `place` past them.
+  // The events from `place` on, as JSON, once there are any or `patience` has passed. Moves `place` past
+  // them.
   std::vector<std::string> read(uint64_t& place, std::chrono::milliseconds patience);
 
  private:

@@ -17,17 +17,15 @@ Json sampling_preset(const Engine& engine, bool thinking, bool with_tools) {
 
 ModelFacts::ModelFacts(const Engine& engine) : sees(engine.sees()) {
   constexpr int kBytePairVocabulary = 2;  // llama.cpp's number for it
-  meta = {{"vocab_type", kBytePairVocabulary},
-          {"n_vocab", engine.config().vocabulary},
-          {"n_ctx", engine.context()},
-          {"n_ctx_train", engine.config().trained_context},
-          {"n_embd", engine.config().hidden},
-          {"n_params", engine.costs().parameters},
+  meta = {{"vocab_type", kBytePairVocabulary},  {"n_vocab", engine.config().vocabulary},
+          {"n_ctx", engine.context()},          {"n_ctx_train", engine.config().trained_context},
+          {"n_embd", engine.config().hidden},   {"n_params", engine.costs().parameters},
           {"size", engine.costs().weight_bytes}};
 
   const Tokenizer& tokenizer = engine.tokenizer();
   const auto text_of = [&](std::optional<Token> token) { return token ? tokenizer.piece(*token) : ""; };
-  properties = {{"default_generation_settings", {{"n_ctx", engine.context()}, {"params", settings_json(engine.new_request())}}},
+  properties = {{"default_generation_settings",
+                 {{"n_ctx", engine.context()}, {"params", settings_json(engine.new_request())}}},
                 {"total_slots", engine.parallel()},
                 {"model_path", engine.path().string()},
                 {"chat_template", engine.chat_template()},

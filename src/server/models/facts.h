@@ -7,7 +7,8 @@
 
 namespace quoll {
 
-// What /models and /props say of a model. It outlives the engine, so that asking does not wake a sleeping model.
+// What /models and /props say of a model. It outlives the engine, so that asking does not wake a sleeping
+// model.
 struct ModelFacts {
   explicit ModelFacts(const Engine& engine);
 

@@ -69,7 +69,10 @@ struct ModelPool::Slot {
 
   // Unloading counts as loaded, since the memory is not free yet.
   ModelState state() const {
-    const std::string_view value = model || leaving ? "loaded" : loading || is_wanted() ? "loading" : asleep ? "sleeping" : "unloaded";
+    const std::string_view value = model || leaving         ? "loaded"
+                                   : loading || is_wanted() ? "loading"
+                                   : asleep                 ? "sleeping"
+                                                            : "unloaded";
     return {entry, value, failure ? failure_text(failure) : "", facts};
   }
 };
@@ -97,7 +100,8 @@ ModelPool::Lease::~Lease() {
   if (--slot_->leases == 0) pool_.changed_.notify_all();
 }
 
-ModelPool::ModelPool(const Catalogue& catalogue, ModelEvents& events) : catalogue_(catalogue), events_(events) {
+ModelPool::ModelPool(const Catalogue& catalogue, ModelEvents& events)
+    : catalogue_(catalogue), events_(events) {
   rescan();
   loader_ = std::thread([this] { run(); });
 }
@@ -142,7 +146,8 @@ void ModelPool::rescan() {
 }
 
 ModelPool::SlotPointer ModelPool::find(const std::string& id) const {
-  const auto found = std::ranges::find_if(slots_, [&](const SlotPointer& slot) { return slot->entry.id == id; });
+  const auto found =
+      std::ranges::find_if(slots_, [&](const SlotPointer& slot) { return slot->entry.id == id; });
   return found == slots_.end() ? nullptr : *found;
 }
 
@@ -155,7 +160,9 @@ ModelPool::SlotPointer ModelPool::named(const std::string& id) const {
     if (given == own || given == own + ".gguf") return slot;
     if (names.size() < 1000) names += (names.empty() ? "" : ", ") + slot->entry.id;
   }
-  if (names.empty()) throw Error(Code::kNotFound, "This server has no models. Download one on its web page, or with POST /models.");
+  if (names.empty())
+    throw Error(Code::kNotFound,
+                "This server has no models. Download one on its web page, or with POST /models.");
   throw Error(Code::kNotFound, "There is no model \"{:.200}\". Choose one of: {}.", id, names);
 }
 
@@ -182,10 +189,13 @@ ModelPool::Lease ModelPool::acquire(const std::string& name, bool autoload, cons
   Lock lock(mutex_);
   const SlotPointer slot = choose(name);
   if (!slot)
-    throw Error(Code::kInvalidInput, "The model name is missing from the request. Set \"model\" to one that /v1/models lists.");
+    throw Error(Code::kInvalidInput,
+                "The model name is missing from the request. Set \"model\" to one that /v1/models lists.");
   if (slot->is_open()) return {*this, slot, true};
   if (!autoload && !slot->model && !slot->asleep && !slot->is_wanted())
-    throw Error(Code::kInvalidInput, "The model {} is not loaded. Load it with POST /models/load, or add ?autoload=true.", slot->entry.id);
+    throw Error(Code::kInvalidInput,
+                "The model {} is not loaded. Load it with POST /models/load, or add ?autoload=true.",
+                slot->entry.id);
   return wait_for(slot, lock, check);
 }
 
@@ -210,7 +220,8 @@ ModelPool::Lease ModelPool::wait_for(const SlotPointer& slot, Lock& lock, const 
     changed_.wait_for(lock, std::chrono::milliseconds(100));
   }
   if (!slot->model)
-    throw Error(Code::kSystem, "The model {} could not be loaded. {}", slot->entry.id, failure_text(slot->failure));
+    throw Error(Code::kSystem, "The model {} could not be loaded. {}", slot->entry.id,
+                failure_text(slot->failure));
   return {*this, slot, true};
 }
 
@@ -275,7 +286,8 @@ void ModelPool::run() {
 
 bool ModelPool::unload_one_that_is_due(Lock& lock) {
   const auto due = std::ranges::find_if(slots_, [](const SlotPointer& slot) {
-    return slot->is_free() && (slot->dismissed || slot->bedtime().value_or(Clock::time_point::max()) <= Clock::now());
+    return slot->is_free() &&
+           (slot->dismissed || slot->bedtime().value_or(Clock::time_point::max()) <= Clock::now());
   });
   if (due == slots_.end()) return false;
   const SlotPointer slot = *due;
@@ -323,14 +335,17 @@ void ModelPool::bring_in(Slot& slot, Lock& lock) {
   announce(slot);
 }
 
-// False if nobody wants the model any more. If all others are busy, the least recently used takes no new requests.
+// False if nobody wants the model any more. If all others are busy, the least recently used takes no new
+// requests.
 bool ModelPool::make_room(Slot& slot, ModelRecipe& recipe, Lock& lock) {
   while (!has_room(recipe, lock)) {
     SlotPointer victim;
     while (!victim || !victim->is_free()) {
       if (victim) changed_.wait(lock);
       if (stopping_ || !slot.is_wanted()) return false;
-      const auto rank = [](const Slot& other) { return std::tuple(!other.is_free(), !other.yielding, other.last_used); };
+      const auto rank = [](const Slot& other) {
+        return std::tuple(!other.is_free(), !other.yielding, other.last_used);
+      };
       for (const SlotPointer& other : slots_)
         if (other->model && (!victim || rank(*other) < rank(*victim))) victim = other;
       victim->yielding = true;

@@ -37,8 +37,8 @@ struct ModelState {
   std::shared_ptr<const ModelFacts> facts;  // once it has been loaded
 };
 
-// Loads and unloads the catalogue's models, one at a time, on a thread of its own. A model leaves only when no
-// request holds it, and its memory is free before the next one loads. Any thread may call any function.
+// Loads and unloads the catalogue's models, one at a time, on a thread of its own. A model leaves only when
+// no request holds it, and its memory is free before the next one loads. Any thread may call any function.
 class ModelPool {
   struct Slot;
 

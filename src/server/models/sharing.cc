@@ -23,7 +23,8 @@ bool fits_beside_others(const ModelRecipe& recipe, bool others_use_gpu) {
 
   try {
     const MemoryPlan beside = Engine::plan(recipe.path, recipe.engine);
-    if (others_use_gpu && recipe.engine.gpu.device != "none" && !(beside.gpu && beside.gpu->is_whole())) return false;
+    if (others_use_gpu && recipe.engine.gpu.device != "none" && !(beside.gpu && beside.gpu->is_whole()))
+      return false;
     return !alone || (beside.context >= std::min(alone->context, kAgentContext) &&
                       beside.streamed_bytes <= alone->streamed_bytes &&
                       (beside.vision_bytes > 0 || alone->vision_bytes == 0));
