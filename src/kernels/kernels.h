@@ -12,6 +12,7 @@
 
 #include "kernels/kv_layout.h"
 #include "kernels/packed_matrix.h"
+#include "kernels/short_matrix.h"
 
 namespace quoll {
 
@@ -58,28 +59,6 @@ struct FloatRows {
   size_t stride;
 };
 
-// One head's keys and values, for attention in which every query sees every position. Both arrays hold whole
-// spans of positions, and no number in them is infinite.
-struct OpenHead {
-  static constexpr size_t kBand = 12;
-  static constexpr size_t kSpan = 96;
-  static constexpr size_t kMaxDims = 132;
-  static constexpr size_t kMaxQueries = 128;  // of one call
-
-  size_t dims, positions;
-  float* keys;    // [position / kBand][dimension][position % kBand]
-  float* values;  // [position / kSpan][dimension / kBand][position % kSpan][dimension % kBand]
-
-  size_t floats() const { return round_up(positions, kSpan) * round_up(dims, kBand); }  // enough for either
-  float& key(size_t position, size_t dim) const {
-    return keys[(position / kBand * dims + dim) * kBand + position % kBand];
-  }
-  float& value(size_t position, size_t dim) const {
-    const size_t band = position / kSpan * ceil_div(dims, kBand) + dim / kBand;
-    return values[(band * kSpan + position % kSpan) * kBand + dim % kBand];
-  }
-};
-
 struct Kernels {
   std::string_view name;
 
@@ -115,10 +94,11 @@ struct Kernels {
   void (*round_query)(float* query, size_t dims);
   void (*attend)(const KvHead& head, std::span<const PageQuery> queries);
 
-  // For the vision tower. add_wide_product() is multiply() with Sink::kAdd, for float weights and dozens of
-  // rows.
-  void (*add_wide_product)(const PackedMatrix& matrix, size_t first_tile, size_t tiles, FloatRows in,
-                           size_t rows, FloatRows out);
+  // For the vision tower. round_run() writes the run that starts at `col`, from values that lie `step` apart.
+  void (*round_run)(const float* values, size_t step, const ShortMatrix& matrix, size_t row, size_t col);
+  // Adds some bands of `in` times some tiles of `weights` to `out`, which has whole bands and tiles.
+  void (*add_short_product)(const ShortMatrix& weights, size_t first_tile, size_t tiles,
+                            const ShortMatrix& in, size_t first_band, size_t bands, FloatRows out);
   void (*attend_openly)(const OpenHead& head, FloatRows queries, size_t count, FloatRows out);
   void (*layer_norm)(const float* in, const float* weights, const float* biases, float epsilon, size_t count,
                      float* out);

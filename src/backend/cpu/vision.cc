@@ -5,31 +5,85 @@
 #include <cmath>
 #include <numbers>
 #include <optional>
+#include <utility>
 
 #include "backend/cpu/cpu.h"
 
 namespace quoll {
 namespace {
 
+constexpr size_t kBand = ShortMatrix::kBand;
+static_assert(kPatchRows % OpenHead::kSpan == 0 && kPatchRows / kMergedPatches % kBand == 0);
+
 // The outputs of one task stay in the second-level cache.
-constexpr size_t kMostWideTiles = 48;
+constexpr size_t kBandsPerTask = 8, kMostTilesPerTask = 48;
 
 FloatRows rows_from(const Activations& all, size_t row, size_t col = 0) {
   return {all.row(row) + col, static_cast<size_t>(all.row(1) - all.row(0))};
 }
 
-size_t head_floats(const VisionShape& shape, size_t patches) {
-  return OpenHead{shape.head_dim(), patches, nullptr, nullptr}.floats();
+void round_row(const Kernels& kernels, const float* values, const ShortMatrix& matrix, size_t row) {
+  for (size_t col = 0; col < matrix.cols; col += matrix.run)
+    kernels.round_run(values + col, 1, matrix, row, col);
 }
+
+// Matrices of floats, rounded to 16-bit integers, in one block of memory.
+class ShortStore {
+ public:
+  // Only notes the matrix; load() reads all of them.
+  size_t add(const StoredMatrix& matrix) {
+    sources_.push_back(matrix);
+    matrices_.push_back({matrix.rows, matrix.cols});
+    return matrices_.size() - 1;
+  }
+
+  size_t bytes() const {
+    size_t total = 0;
+    for (const ShortMatrix& matrix : matrices_) total += matrix.bytes();
+    return total;
+  }
+
+  void load(const Kernels& kernels, ThreadPool& pool) {
+    memory_ = Memory(bytes(), Memory::Pages::kHuge);
+    uint8_t* next = memory_.data();
+    for (ShortMatrix& matrix : matrices_) matrix.data = std::exchange(next, next + matrix.bytes());
+    pool.run(matrices_.size(), [&](size_t index, size_t /*thread*/) {
+      const ShortMatrix& matrix = matrices_[index];
+      for (size_t first = 0; first < matrix.rows; first += kTileRows) {
+        const std::vector<float> tile = sources_[index].slice(first, kTileRows).values();
+        for (size_t row = 0; row < kTileRows; ++row)
+          round_row(kernels, &tile[row * matrix.cols], matrix, first + row);
+      }
+    });
+    sources_ = std::vector<StoredMatrix>();
+  }
+
+  const ShortMatrix& operator[](size_t index) const { return matrices_[index]; }
+
+ private:
+  std::vector<StoredMatrix> sources_;
+  std::vector<ShortMatrix> matrices_;
+  Memory memory_;
+};
+
+// Quantised weights keep their size, and are multiplied as the language model's are.
+struct TowerMatrix {
+  std::optional<MatrixId> quantised;
+  size_t rounded = 0;  // or else its place in the ShortStore
+};
+
+using CpuTower = VisionParts<TowerMatrix, VectorId>;
 
 // What one picture needs. Pages that it does not touch cost nothing.
 struct VisionScratch {
-  VisionScratch(const VisionShape& shape, size_t count)
-      : patches(count),
-        x(count * shape.width * sizeof(float), Memory::Pages::kHuge),
-        keys(shape.heads * head_floats(shape, count) * sizeof(float), Memory::Pages::kHuge),
-        values(keys.size(), Memory::Pages::kHuge),
-        pixels(kPatchRows, shape.patch_values),
+  VisionScratch(const VisionShape& shape, size_t patches)
+      : head(shape.head_dim(), patches),
+        x(patches * shape.width * sizeof(float), Memory::Pages::kHuge),
+        keys(shape.heads * head.keys.bytes(), Memory::Pages::kHuge),
+        values(shape.heads * head.values.bytes(), Memory::Pages::kHuge),
+        rounded(
+            ShortMatrix{kPatchRows, std::max({shape.patch_values, shape.width, shape.feed_forward})}.bytes(),
+            Memory::Pages::kHuge),
         rows(kPatchRows, shape.width),
         normed(kPatchRows, shape.width),
         heads(kPatchRows, shape.width),
@@ -38,9 +92,16 @@ struct VisionScratch {
         mixed(kPatchRows / kMergedPatches, kMergedPatches * shape.width),
         tokens(kPatchRows / kMergedPatches, shape.output) {}
 
-  size_t patches;
-  Memory x, keys, values;
-  Activations pixels, rows, normed, heads, inner, joined, mixed, tokens;
+  OpenHead head_at(size_t index) const {
+    OpenHead one = head;
+    one.keys.data = keys.data() + index * head.keys.bytes();
+    one.values.data = values.data() + index * head.values.bytes();
+    return one;
+  }
+
+  OpenHead head;  // without memory
+  Memory x, keys, values, rounded;
+  Activations rows, normed, heads, inner, joined, mixed, tokens;
 };
 
 class CpuVision final : public VisionBackend {
@@ -48,10 +109,14 @@ class CpuVision final : public VisionBackend {
   CpuVision(const VisionLayout& layout, const CpuOptions& options)
       : cpu_(options),
         shape_(layout.shape),
-        weights_(layout.weights.held_as<HeldVision>(
-            [&](const StoredMatrix& matrix) { return cpu_.weights.add(matrix); },
+        weights_(layout.weights.held_as<CpuTower>(
+            [&](const StoredMatrix& matrix) {
+              return matrix.encoding.is_float() ? TowerMatrix{.rounded = shorts_.add(matrix)}
+                                                : TowerMatrix{.quantised = cpu_.weights.add(matrix)};
+            },
             [&](const StoredMatrix& vector) { return cpu_.weights.add(vector.values()); })) {
     cpu_.finish_loading();
+    shorts_.load(cpu_.kernels, cpu_.pool);
   }
 
   std::string arithmetic() const override { return fmt::format("cpu {}", cpu_.kernels.name); }
@@ -62,37 +127,36 @@ class CpuVision final : public VisionBackend {
   }
 
   void embed(const Patches& patches, std::span<const float> pixels, std::span<const float> offsets) override {
-    s_->pixels.copy_from(pixels);
     s_->rows.copy_from(offsets);
-    size_t col = 0;
-    for (const MatrixId part : weights_.patch) {
-      add_floats(cpu_.weights[part], s_->pixels, col, patches.count, s_->rows);
-      col += cpu_.weights[part].cols;
+    const float* first = pixels.data();
+    for (const TowerMatrix& part : weights_.patch) {
+      add_product(shorts_[part.rounded], first, shape_.patch_values, patches.count, s_->rows);
+      first += shorts_[part.rounded].cols;
     }
     s_->rows.copy_to(x_of(patches));
   }
 
   void store_keys(size_t index, const Patches& patches) override {
-    const HeldVision::Block& block = weights_.blocks[index];
+    const CpuTower::Block& block = weights_.blocks[index];
     normalise(block.attention_norm, x_of(patches), patches.count);
     apply(block.key, s_->normed, patches.count, s_->heads);
     apply(block.value, s_->normed, patches.count, s_->rows);
     rotate(patches);
     const size_t dims = shape_.head_dim();
-    cpu_.pool.run(shape_.heads, [&](size_t h, size_t /*thread*/) {
-      const OpenHead head = head_at(h);
-      for (size_t row = 0; row < patches.count; ++row) {
-        const float *key = s_->heads.row(row) + h * dims, *value = s_->rows.row(row) + h * dims;
-        for (size_t dim = 0; dim < dims; ++dim) head.key(patches.first + row, dim) = key[dim];
-        for (size_t dim = 0; dim < dims; dim += OpenHead::kBand)
-          std::copy_n(value + dim, std::min(OpenHead::kBand, dims - dim),
-                      &head.value(patches.first + row, dim));
-      }
+    const size_t spans = ceil_div(patches.count, OpenHead::kSpan);
+    cpu_.pool.run(shape_.heads * spans, [&](size_t task, size_t /*thread*/) {
+      const size_t col = task / spans * dims, first = task % spans * OpenHead::kSpan;
+      const OpenHead head = s_->head_at(task / spans);
+      for (size_t row = first; row < std::min(patches.count, first + OpenHead::kSpan); ++row)
+        cpu_.kernels.round_run(s_->heads.row(row) + col, 1, head.keys, patches.first + row, 0);
+      const FloatRows values = rows_from(s_->rows, first, col);
+      for (size_t dim = 0; dim < dims; ++dim)
+        cpu_.kernels.round_run(values.first + dim, values.stride, head.values, dim, patches.first + first);
     });
   }
 
   void run_block(size_t index, const Patches& patches) override {
-    const HeldVision::Block& block = weights_.blocks[index];
+    const CpuTower::Block& block = weights_.blocks[index];
     const size_t count = patches.count;
     normalise(block.attention_norm, x_of(patches), count);
     apply(block.query, s_->normed, count, s_->heads);
@@ -128,12 +192,7 @@ class CpuVision final : public VisionBackend {
     return {s_->x.data<float>() + patches.first * shape_.width, patches.count * shape_.width};
   }
 
-  OpenHead head_at(size_t index) const {
-    const size_t at = index * head_floats(shape_, s_->patches);
-    return {shape_.head_dim(), s_->patches, s_->keys.data<float>() + at, s_->values.data<float>() + at};
-  }
-
-  void normalise(const HeldVision::Norm& norm, std::span<const float> x, size_t count) {
+  void normalise(const CpuTower::Norm& norm, std::span<const float> x, size_t count) {
     cpu_.for_each_row(count, [&](size_t row) {
       cpu_.kernels.layer_norm(&x[row * shape_.width], cpu_.weights[norm.weights], cpu_.weights[norm.biases],
                               shape_.norm_epsilon, shape_.width, s_->normed.row(row));
@@ -146,27 +205,35 @@ class CpuVision final : public VisionBackend {
     });
   }
 
-  void add_floats(const PackedMatrix& matrix, const Activations& in, size_t col, size_t count,
-                  const Activations& out) {
-    const size_t blocks = ceil_div(count, kMaxOperands);
+  // `in` has `count` rows, which lie `stride` apart.
+  void add_product(const ShortMatrix& matrix, const float* in, size_t stride, size_t count,
+                   const Activations& out) {
+    const ShortMatrix rounded{count, matrix.cols, kBand, matrix.run, s_->rounded.data()};
+    const size_t bands = rounded.bundles(), tiles = matrix.bundles(), blocks = ceil_div(bands, kBandsPerTask);
+    cpu_.pool.run(bands, [&](size_t band, size_t /*thread*/) {
+      // The last band is filled up with copies, since any other bytes might be slow numbers.
+      for (size_t row = band * kBand; row < (band + 1) * kBand; ++row)
+        round_row(cpu_.kernels, in + std::min(row, count - 1) * stride, rounded, row);
+    });
     const size_t least_parts =
-        std::max(ceil_div(matrix.tiles(), kMostWideTiles), ceil_div(4 * cpu_.pool.size(), blocks));
-    const size_t step = round_up(ceil_div(matrix.tiles(), least_parts), 2);
-    cpu_.pool.run(blocks * ceil_div(matrix.tiles(), step), [&](size_t task, size_t /*thread*/) {
-      const size_t row = task % blocks * kMaxOperands, tile = task / blocks * step;
-      cpu_.kernels.add_wide_product(matrix, tile, std::min(step, matrix.tiles() - tile),
-                                    rows_from(in, row, col), std::min(kMaxOperands, count - row),
-                                    rows_from(out, row, tile * kTileRows));
+        std::max(ceil_div(tiles, kMostTilesPerTask), ceil_div(4 * cpu_.pool.size(), blocks));
+    const size_t step = round_up(ceil_div(tiles, least_parts), 2);
+    cpu_.pool.run(blocks * ceil_div(tiles, step), [&](size_t task, size_t /*thread*/) {
+      const auto [band, own_bands] = share(bands, blocks, task % blocks);
+      const size_t tile = task / blocks * step;
+      cpu_.kernels.add_short_product(matrix, tile, std::min(step, tiles - tile), rounded, band, own_bands,
+                                     rows_from(out, band * kBand, tile * kTileRows));
     });
   }
 
-  void apply(const HeldVision::Linear& linear, const Activations& in, size_t count, const Activations& out) {
+  void apply(const CpuTower::Linear& linear, const Activations& in, size_t count, const Activations& out) {
     cpu_.for_each_row(
         count, [&](size_t row) { std::copy_n(cpu_.weights[linear.biases], out.cols(), out.row(row)); });
-    const PackedMatrix& matrix = cpu_.weights[linear.weights];
-    if (matrix.encoding.is_float()) return add_floats(matrix, in, 0, count, out);
+    const TowerMatrix& matrix = linear.weights;
+    if (!matrix.quantised)
+      return add_product(shorts_[matrix.rounded], in.row(0), rows_from(in, 0).stride, count, out);
     cpu_.quantize(in, count);
-    cpu_.project(in, count, {{linear.weights}}, out, Sink::kAdd);
+    cpu_.project(in, count, {{*matrix.quantised}}, out, Sink::kAdd);
   }
 
   void rotate(const Patches& patches) {
@@ -189,14 +256,15 @@ class CpuVision final : public VisionBackend {
     cpu_.pool.run(shape_.heads * blocks, [&](size_t task, size_t /*thread*/) {
       const size_t head = task / blocks, row = task % blocks * OpenHead::kMaxQueries;
       const FloatRows queries = rows_from(s_->heads, row, head * shape_.head_dim());
-      cpu_.kernels.attend_openly(head_at(head), queries, std::min(OpenHead::kMaxQueries, count - row),
+      cpu_.kernels.attend_openly(s_->head_at(head), queries, std::min(OpenHead::kMaxQueries, count - row),
                                  queries);
     });
   }
 
   Cpu cpu_;
   const VisionShape shape_;
-  const HeldVision weights_;
+  ShortStore shorts_;
+  const CpuTower weights_;
   std::optional<VisionScratch> s_;
 };
 
@@ -210,7 +278,8 @@ uint64_t cpu_vision_bytes(const VisionLayout& layout) {
   uint64_t bytes = 0;
   layout.weights.held_as<HeldVision>(
       [&](const StoredMatrix& matrix) {
-        bytes += footprint({matrix.encoding, matrix.rows, matrix.cols});
+        bytes += matrix.encoding.is_float() ? ShortMatrix{matrix.rows, matrix.cols}.bytes()
+                                            : footprint({matrix.encoding, matrix.rows, matrix.cols});
         return MatrixId();
       },
       [&](const StoredMatrix& vector) {

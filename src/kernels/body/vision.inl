@@ -1,143 +1,158 @@
-// The vision tower's arithmetic: products of float matrices that are large in every dimension.
+// The vision tower's arithmetic: products of matrices that are large in every dimension. short_matrix.h has
+// the layout.
 
-// A strip is the outputs that one row keeps in registers. Two vectors halve the loads for each multiply-add.
+// A strip is the tiles whose sums one row keeps in registers. Two halve the loads for each product.
 constexpr size_t kStripTiles = kSumsInRegisters ? 2 : 1;
 constexpr size_t kStrip = kStripTiles * kLanes;
-constexpr size_t kBand = OpenHead::kBand;
-static_assert(kBand % kFloatBlock == 0 && kMaxOperands % kBand == 0);
+constexpr size_t kBand = ShortMatrix::kBand;
+static_assert(kBand % kFloatBlock == 0 && OpenHead::kSpan % kBand == 0 && OpenHead::kMaxDims % kBand == 0);
 
-// For the kBand rows r: out[r][lane] (+)= sum over i < depth of strip[i][lane] * band[r * kRowStep + i *
-// kStep].
-template <size_t kRowStep, size_t kStep, bool kAdds>
-void multiply_band(const float* strip, size_t depth, const float* band, float* out, size_t out_stride) {
-  for (size_t first = 0; first < kBand; first += kFloatBlock, out += kFloatBlock * out_stride) {
-    F32 sums[kFloatBlock][kStripTiles];
+constexpr float kRunLength = 32750;  // rounding adds at most 8
+
+void round_run(const float* values, size_t step, const ShortMatrix& matrix, size_t row, size_t col) {
+  const size_t count = matrix.run_length(col), padded = round_up(count, kLanes), rows = matrix.bundle_rows;
+  alignas(kVectorBytes) float gathered[ShortMatrix::kLongestRun];
+  if (step != 1 || count != padded) {
+    for (size_t i = 0; i < padded; ++i) gathered[i] = i < count ? values[i * step] : 0;
+    values = gathered;
+  }
+  const float unit = std::sqrt(dot(values, values, padded)) / kRunLength;
+  alignas(kVectorBytes) int16_t whole[ShortMatrix::kLongestRun];
+  for (size_t i = 0; i < padded; i += kLanes)
+    store_i16(whole + i, to_nearest(load(values + i) * splat(reciprocal(unit))));
+
+  uint8_t* to = matrix.bundle(row / rows, col) + 4 * (row % rows);
+  store_bytes(to, unit);
+  for (size_t i = 0; i < count; i += 2) store_bytes(to += 4 * rows, load_bytes<uint32_t>(whole + i));
+}
+
+// out[row of the band][row of the tiles] (+)= the product of their runs.
+template <size_t kTiles, bool kAdds>
+void multiply_band(const uint8_t* tiles, size_t tile_bytes, const uint8_t* band, FloatRows out) {
+  for (size_t first = 0; first < kBand; first += kFloatBlock) {
+    I32 sums[kFloatBlock][kTiles];
     QUOLL_UNROLL
     for (size_t r = 0; r < kFloatBlock; ++r) {
       QUOLL_UNROLL
-      for (size_t t = 0; t < kStripTiles; ++t) sums[r][t] = splat(0.0F);
+      for (size_t t = 0; t < kTiles; ++t) sums[r][t] = splat_bits(0);
     }
-    const float* factors = band + first * kRowStep;
-    for (const float* terms = strip; terms < strip + depth * kStrip; terms += kStrip, factors += kStep) {
-      F32 lanes[kStripTiles];
+    const uint8_t* pairs = band + 4 * (kBand + first);
+    for (size_t at = kVectorBytes; at < tile_bytes; at += kVectorBytes, pairs += 4 * kBand) {
+      I32 terms[kTiles];
       QUOLL_UNROLL
-      for (size_t t = 0; t < kStripTiles; ++t) lanes[t] = load(terms + t * kLanes);
+      for (size_t t = 0; t < kTiles; ++t) {
+        terms[t] = load_bits(tiles + t * tile_bytes + at);
+        pin(terms[t]);
+      }
       QUOLL_UNROLL
       for (size_t r = 0; r < kFloatBlock; ++r) {
-        const F32 factor = splat(factors[r * kRowStep]);
+        const auto pair = splat_bits(load_bytes<uint32_t>(pairs + 4 * r));
         QUOLL_UNROLL
-        for (size_t t = 0; t < kStripTiles; ++t) sums[r][t] = fma(lanes[t], factor, sums[r][t]);
+        for (size_t t = 0; t < kTiles; ++t) {
+          sums[r][t] = dot_shorts(sums[r][t], terms[t], pair);
+          pin(sums[r][t]);
+        }
       }
     }
     QUOLL_UNROLL
     for (size_t r = 0; r < kFloatBlock; ++r) {
+      const F32 unit = splat(load_bytes<float>(band + 4 * (first + r)));
       QUOLL_UNROLL
-      for (size_t t = 0; t < kStripTiles; ++t) {
-        float* to = out + r * out_stride + t * kLanes;
-        store(to, kAdds ? load(to) + sums[r][t] : sums[r][t]);
+      for (size_t t = 0; t < kTiles; ++t) {
+        float* to = out.first + (first + r) * out.stride + t * kLanes;
+        const F32 product = to_float(sums[r][t]) * as_float(load_bits(tiles + t * tile_bytes));
+        store(to, kAdds ? fma(product, unit, load(to)) : product * unit);
       }
     }
   }
 }
 
-// So many columns of a strip stay in the first-level cache. Copied rows lie an odd number of lines apart.
-constexpr size_t kSlab = 128;
-constexpr size_t kSlabStride = kSlab + kLanes;
-
-inline void widen_tile(Family type, const uint8_t* from, size_t depth, float* strip) {
-  for (size_t i = 0; i < depth; ++i)
-    store(strip + i * kStrip, type == Family::kF32   ? as_float(load_bits(from + i * kVectorBytes))
-                              : type == Family::kF16 ? load_f16(from + i * kVectorBytes / 2)
-                                                     : load_bf16(from + i * kVectorBytes / 2));
-}
-
-// A band at the edge of the output, of which only some rows and lanes exist.
-inline void add_part_of_band(const float* strip, size_t depth, const float* band, size_t rows, size_t lanes,
-                             FloatRows out) {
-  alignas(kVectorBytes) float sums[kBand][kStrip];
-  multiply_band<kSlabStride, 1, false>(strip, depth, band, sums[0], kStrip);
-  for (size_t r = 0; r < rows; ++r) blend(out.first + r * out.stride, 1, sums[r], 1, lanes);
-}
-
-void add_wide_product(const PackedMatrix& matrix, size_t first_tile, size_t tiles, FloatRows in, size_t rows,
-                      FloatRows out) {
-  const size_t tile_bytes = matrix.tile_bytes(), col_bytes = kLanes * matrix.encoding.block_bytes;
-  const size_t bands = ceil_div(rows, kBand);
-  alignas(kVectorBytes) float slab[kMaxOperands][kSlabStride];
-  alignas(kVectorBytes) float strip[kSlab * kStrip] = {};
-  for (size_t r = rows; r < bands * kBand; ++r) std::fill_n(slab[r], kSlab, 0.0F);
-  for (size_t col = 0; col < matrix.cols; col += kSlab) {
-    const size_t depth = std::min(kSlab, matrix.cols - col);
-    const size_t fetched =
-        round_up(ceil_div(depth * col_bytes, bands), kVectorBytes);  // of a tile, by a band
-    for (size_t r = 0; r < rows; ++r) std::copy_n(in.first + r * in.stride + col, depth, slab[r]);
-    for (size_t tile = 0; tile < tiles; tile += kStripTiles) {
-      const size_t present = std::min(kStripTiles, tiles - tile);
-      const uint8_t* weights = matrix.data + (first_tile + tile) * tile_bytes + col * col_bytes;
-      for (size_t t = 0; t < present; ++t)
-        widen_tile(matrix.encoding.family, weights + t * tile_bytes, depth, strip + t * kLanes);
-      for (size_t band = 0, row = 0; band < bands; ++band, row += kBand) {
-        for (size_t t = 0; t < kStripTiles; ++t)
-          for (size_t line = 0; line < fetched; line += kVectorBytes)
-            prefetch(weights, (kStripTiles + t) * tile_bytes + band * fetched + line);
-        float* to = out.first + row * out.stride + tile * kLanes;
-        if (present == kStripTiles && row + kBand <= rows)
-          multiply_band<kSlabStride, 1, true>(strip, depth, slab[row], to, out.stride);
-        else
-          add_part_of_band(strip, depth, slab[row], std::min(kBand, rows - row), present * kLanes,
-                           {to, out.stride});
+// A strip's run stays in the first-level cache for all bands, each of which asks for a part of the next.
+void add_short_product(const ShortMatrix& weights, size_t first_tile, size_t tiles, const ShortMatrix& in,
+                       size_t first_band, size_t bands, FloatRows out) {
+  for (size_t col = 0; col < weights.cols; col += weights.run) {
+    const size_t tile_bytes = weights.bundle_bytes(col), band_bytes = in.bundle_bytes(col);
+    const size_t strip_bytes = kStripTiles * tile_bytes;
+    const size_t fetched = round_up(ceil_div(strip_bytes, bands), kVectorBytes);
+    const uint8_t *strip = weights.bundle(first_tile, col), *all_bands = in.bundle(first_band, col);
+    for (size_t tile = 0; tile < tiles; tile += kStripTiles, strip += strip_bytes) {
+      const auto multiply_strip =
+          tile + kStripTiles <= tiles ? multiply_band<kStripTiles, true> : multiply_band<1, true>;
+      for (size_t band = 0; band < bands; ++band) {
+        for (size_t line = 0; line < fetched; line += kVectorBytes)
+          prefetch(strip, strip_bytes + band * fetched + line);
+        multiply_strip(strip, tile_bytes, all_bands + band * band_bytes,
+                       {out.first + band * kBand * out.stride + tile * kLanes, out.stride});
       }
     }
   }
 }
+
+// The weight of a span's highest score. A span of such weights times a run of values fits in 32 bits.
+constexpr float kTopWeight = 6656;
+static_assert(OpenHead::kSpan * kTopWeight * kTopWeight < 0x1p32F);
 
 // A lane is a query, so the softmax has no horizontal step and heads of 72 dimensions need no padding.
 struct alignas(kVectorBytes) QueryStrip {
-  float queries[OpenHead::kMaxDims][kStrip], mix[OpenHead::kMaxDims][kStrip];
-  float highest[kStrip], total[kStrip];
+  uint8_t queries[kStrip * (4 + 2 * OpenHead::kMaxDims)];
+  float mix[OpenHead::kMaxDims][kStrip], highest[kStrip], total[kStrip];
 
-  // Turns scores into weights, and brings what earlier spans gave to the same scale.
-  void weigh(float (*scores)[kStrip], size_t positions, size_t dims) {
-    for (size_t lane = 0; lane < kStrip; lane += kLanes) {
-      F32 top = load(highest + lane);
-      for (size_t i = 0; i < positions; ++i) top = max(top, load(scores[i] + lane));
-      const F32 keep = exponential(load(highest + lane) - top);
-      F32 sum = load(total + lane) * keep;
-      for (size_t i = 0; i < positions; ++i) {
-        const F32 weight = exponential(load(scores[i] + lane) - top);
-        store(scores[i] + lane, weight);
-        sum = sum + weight;
-      }
-      for (size_t dim = 0; dim < dims; ++dim) store(mix[dim] + lane, load(mix[dim] + lane) * keep);
-      store(highest + lane, top);
-      store(total + lane, sum);
+  // Turns a span's scores into a tile of weights, and brings what earlier spans gave to the same scale.
+  void weigh(size_t lane, const float (*scores)[kStrip], size_t positions, size_t dims, uint8_t* tile) {
+    F32 own_top = load(scores[0] + lane), odd_top = own_top;
+    for (size_t i = 0; i < positions; i += 2) {
+      own_top = max(own_top, load(scores[i] + lane));
+      odd_top = max(odd_top, load(scores[i + 1] + lane));
     }
+    own_top = max(own_top, odd_top);
+    I32 sum = splat_bits(0);
+    for (size_t i = 0; i < positions; i += 2) {
+      const I32 even = to_nearest(exponential(load(scores[i] + lane) - own_top) * splat(kTopWeight));
+      const I32 odd = to_nearest(exponential(load(scores[i + 1] + lane) - own_top) * splat(kTopWeight));
+      store_bits(tile + (1 + i / 2) * kVectorBytes, even | odd << 16);
+      sum = sum + even + odd;
+    }
+    const F32 top = max(load(highest + lane), own_top);
+    const F32 keep = exponential(load(highest + lane) - top), unit = exponential(own_top - top);
+    store(reinterpret_cast<float*>(tile), unit);
+    for (size_t dim = 0; dim < dims; ++dim) store(mix[dim] + lane, load(mix[dim] + lane) * keep);
+    store(highest + lane, top);
+    store(total + lane, fma(to_float(sum), unit, load(total + lane) * keep));
   }
 };
 
 void attend_openly(const OpenHead& head, FloatRows queries, size_t count, FloatRows out) {
   [[maybe_unused]] const FlushSubnormals flush;
-  const size_t dims = head.dims;
-  const float unit = 1 / std::sqrt(static_cast<float>(dims));
+  const size_t dims = head.keys.cols;
   QueryStrip all[OpenHead::kMaxQueries / kStrip];
   const std::span<QueryStrip> strips(all, ceil_div(count, kStrip));
   for (QueryStrip& strip : strips) {
     strip = {};
     std::fill_n(strip.highest, kStrip, -1e30F);
   }
-  for (size_t i = 0; i < count; ++i)
-    for (size_t dim = 0; dim < dims; ++dim)
-      all[i / kStrip].queries[dim][i % kStrip] = unit * queries.first[i * queries.stride + dim];
+  const float softness = 1 / std::sqrt(static_cast<float>(dims));
+  for (size_t i = 0; i < count; ++i) {
+    float query[OpenHead::kMaxDims];
+    for (size_t dim = 0; dim < dims; ++dim) query[dim] = softness * queries.first[i * queries.stride + dim];
+    round_run(query, 1, {.rows = kStrip, .cols = dims, .data = all[i / kStrip].queries}, i % kStrip, 0);
+  }
 
   alignas(kVectorBytes) float scores[OpenHead::kSpan][kStrip];
-  for (size_t first = 0; first < head.positions; first += OpenHead::kSpan) {
-    const size_t positions = std::min(OpenHead::kSpan, head.positions - first);
+  alignas(kVectorBytes) uint8_t weights[kStrip * (4 + 2 * OpenHead::kSpan)];
+  const size_t query_bytes = kLanes * (4 + 2 * dims), key_bytes = head.keys.bundle_bytes(0);
+  for (size_t first = 0; first < head.values.cols; first += OpenHead::kSpan) {
+    const size_t positions = head.values.run_length(first);
+    const size_t weight_bytes = kLanes * (4 + 2 * positions), value_bytes = head.values.bundle_bytes(first);
+    const uint8_t *keys = head.keys.bundle(first / kBand, 0), *values = head.values.bundle(0, first);
     for (QueryStrip& strip : strips) {
-      for (size_t i = 0; i < positions; i += kBand)
-        multiply_band<1, kBand, false>(strip.queries[0], dims, &head.key(first + i, 0), scores[i], kStrip);
-      strip.weigh(scores, positions, dims);
-      for (size_t dim = 0; dim < dims; dim += kBand)
-        multiply_band<1, kBand, true>(scores[0], positions, &head.value(first, dim), strip.mix[dim], kStrip);
+      for (size_t band = 0; band * kBand < positions; ++band)
+        multiply_band<kStripTiles, false>(strip.queries, query_bytes, keys + band * key_bytes,
+                                          {scores[band * kBand], kStrip});
+      for (size_t t = 0; t < kStripTiles; ++t)
+        strip.weigh(t * kLanes, scores, positions, dims, weights + t * weight_bytes);
+      for (size_t band = 0; band * kBand < dims; ++band)
+        multiply_band<kStripTiles, true>(weights, weight_bytes, values + band * value_bytes,
+                                         {strip.mix[band * kBand], kStrip});
     }
   }
   for (size_t i = 0; i < count; ++i) {
