@@ -31,6 +31,7 @@ def record_pictures(work: Path) -> None:
     folder = with_tower(to_hugging_face(model), tower).write(work / "seeing")
     for name, chat in pictures.recorded_chats().items():
         pictures.save(name, pictures.transformers(folder, chat))
+    pictures.save_positions(pictures.load("both"))
 
 
 def record_smollm2() -> None:

@@ -119,7 +119,7 @@ Medium MediaReader::read_image(std::string bytes, const MediaDigest& digest) {
 Medium MediaReader::read_frames(const MediaSource& source, const MediaDigest& digest,
                                 const WantedCheck& check) const {
   const auto fit = [&](ImageSize size, size_t frames) {
-    frames = std::max<size_t>(frames, 2);
+    frames = round_up(frames, 2);
     const size_t most = std::min(
         {kMostVideoPixels, context_ * kCellArea, frames * options_.max_tokens * kCellArea, room_ / 8});
     return at_most(fitted_size(size, frames, kLeastVideoPixels, most), options_.max_tokens);

@@ -25,8 +25,8 @@ class MediaReader {
   // `room` is for the files and frames that it holds; see bytes(). `tower` goes into every digest.
   MediaReader(MediaOptions options, size_t context, size_t room, const MediaDigest& tower);
 
-  // The most memory that one takes, with the file that it is fetching and the image that it is decoding.
-  static uint64_t bytes(size_t room) { return 2 * room + room / 2; }
+  // The most memory that one takes, with the image that it is decoding and the video that it is reading.
+  static uint64_t bytes(size_t room) { return 3 * room; }
 
   // Throws if the attachment cannot be read, or if the requests in progress hold all the room.
   std::shared_ptr<const Medium> read(const Attachment& attachment, const WantedCheck& check);

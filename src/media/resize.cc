@@ -92,19 +92,20 @@ ImageSize fitted_size(ImageSize size, size_t frames, size_t least, size_t most) 
                 "has {} by {} pixels, and the model reads no side over {} times the other. Crop it.",
                 size.width, size.height, kLongestRatio);
   constexpr double kCell = kCellPixels;
+  if (const size_t shorter = std::min(size.width, size.height); frames > 1 && shorter < kCellPixels)
+    for (size_t* side : {&size.width, &size.height})
+      *side = static_cast<size_t>(static_cast<double>(*side) * (kCell / static_cast<double>(shorter)));
   const auto each_side = [&](const auto& cells) {
     return ImageSize{kCellPixels * static_cast<size_t>(cells(static_cast<double>(size.width))),
                      kCellPixels * static_cast<size_t>(cells(static_cast<double>(size.height)))};
   };
-  const size_t whole_pairs =
-      frames == 1 ? 1 : 2 * static_cast<size_t>(std::nearbyint(static_cast<double>(frames) / 2));
   const auto volume = static_cast<double>(frames * size.pixels());
   const ImageSize rounded = each_side([&](double side) { return std::nearbyint(side / kCell); });
-  if (whole_pairs * rounded.pixels() > most) {
+  if (frames * rounded.pixels() > most) {
     const double shrink = std::sqrt(volume / static_cast<double>(most));
     return each_side([&](double side) { return std::max(1.0, std::floor(side / shrink / kCell)); });
   }
-  if (whole_pairs * rounded.pixels() >= least) return rounded;
+  if (frames * rounded.pixels() >= least) return rounded;
   const double grow = std::sqrt(static_cast<double>(least) / volume);
   return each_side([&](double side) { return std::ceil(side * grow / kCell); });
 }

@@ -7,7 +7,9 @@ import pytest
 
 import make_puppet_model
 from command_line import isolated_command_line
+from comparison.pictures import seeing_model
 from harness import QUOLL, SMOLLM2, Server, run_quoll
+from seeing import COLOUR_SCRIPT, CONTAINERS
 
 # What the shared puppet says when a cue is the last one in its prompt.
 SCRIPT = {
@@ -72,6 +74,25 @@ def make_puppet(tmp_path_factory):
 @pytest.fixture(scope="session")
 def puppet_file(make_puppet):
     return make_puppet(SCRIPT)
+
+
+@pytest.fixture(scope="session")
+def puppet_tower(puppet_file):
+    """An mmproj file for the shared puppet, to which no picture is a cue."""
+    return make_puppet_model.mmproj(SCRIPT).write(puppet_file.parent.parent / "mmproj-puppet.gguf")
+
+
+@pytest.fixture(scope="session")
+def colour_puppet(make_puppet, tmp_path_factory):
+    """The flags for a puppet that names the colour of the last picture."""
+    tower = make_puppet_model.mmproj(COLOUR_SCRIPT).write(tmp_path_factory.mktemp("tower") / "mmproj.gguf")
+    return ["-m", make_puppet(COLOUR_SCRIPT), "--mmproj", tower, "--temp", 0, "--reasoning", "off"]
+
+
+@pytest.fixture(scope="session")
+def seeing_gguf(tmp_path_factory):
+    """The flags for the random model and tower whose results are recorded."""
+    return CONTAINERS["gguf"](*seeing_model(), "F16", tmp_path_factory.mktemp("seeing"))
 
 
 @pytest.fixture(scope="session")

@@ -28,9 +28,9 @@ ROUND = [say("system", "Be brief."), USER, CALLER, say("tool", "int a;", tool_ca
 
 
 @pytest.fixture(scope="module", params=["built-in", "3.5", "3.6"])
-def server(request, puppet_file):
+def server(request, puppet_file, puppet_tower):
     template = [] if request.param == "built-in" else ["--chat-template-file", stock_template(request.param)]
-    with Server("-m", puppet_file, "-c", 8192, "--temp", 0, *template) as server:
+    with Server("-m", puppet_file, "--mmproj", puppet_tower, "-c", 8192, "--temp", 0, *template) as server:
         yield server
 
 
@@ -211,17 +211,16 @@ def test_a_billing_header_that_changes_is_left_out(server):
     assert tokens == len(server.post("/tokenize", content=plain)["tokens"]) and cached >= tokens - 8
 
 
-def text_requests(client):
+def recorded_requests(client):
     recording = SHARED / f"clients/{client}.json"
     if not recording.exists():
         pytest.skip("the recorded requests are absent")
-    entries = json.loads(recording.read_text())
-    return [entry for entry in entries if "data:image/" not in json.dumps(entry["body"])]
+    return json.loads(recording.read_text())
 
 
 @pytest.mark.parametrize("client", ["opencode", "pi", "qwen-code", "codex", "openai-sdk"])
 def test_the_requests_of_real_clients_render(server, client):
-    for entry in text_requests(client):
+    for entry in recorded_requests(client):
         assert server.post(COUNTERS[entry["path"]], **entry["body"])["input_tokens"] > 0
 
 
@@ -244,14 +243,16 @@ APPENDING = {
         *(pytest.param(c, marks=pytest.mark.full) for c in ("opencode", "codex", "qwen-code")),
     ],
 )
-def test_the_requests_of_real_clients_replay_and_reuse_their_prompts(serve, puppet_file, client, preserve):
-    wanted = text_requests(client)
-    server = serve("-m", puppet_file, "-c", 131072, "--chat-template-file", stock_template())
+def test_the_requests_of_real_clients_replay_and_reuse_their_prompts(
+    serve, puppet_file, puppet_tower, client, preserve
+):
+    entries = recorded_requests(client)
+    server = serve(
+        "-m", puppet_file, "--mmproj", puppet_tower, "-c", 131072, "--chat-template-file", stock_template()
+    )
     within_turn, new_turn = APPENDING[client]
     previous = first_of_turn = 0
-    for index, entry in enumerate(json.loads((SHARED / f"clients/{client}.json").read_text())):
-        if entry not in wanted:
-            continue
+    for index, entry in enumerate(entries):
         body = entry["body"] | ({"preserve_thinking": True} if preserve else {})
         tokens, cached = usage_of(server, entry["path"], body)
         if index in within_turn or (preserve and index in new_turn):

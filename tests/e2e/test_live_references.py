@@ -5,14 +5,18 @@ import subprocess
 import sys
 from dataclasses import replace
 
+import numpy as np
 import pytest
 
-from comparison import programs, recorded, references
+from comparison import pictures, programs, recorded, references
+from comparison.completion import Client, serving
 from comparison.predictions import FLOAT_BOUND, QUANTISED_RATIO, distance
 from comparison.verdict import Settings, compare
 from harness import QUOLL
 from model_checks import preset
 from random_models import PRESETS, MlxMode, random_model, read_llama_folder, to_gguf, to_hugging_face, to_mlx
+from random_models.tower import TowerSpec, to_mmproj, with_tower
+from seeing import CONTAINERS, assert_sees, exif, needs_ffmpeg, probabilities, turned
 
 pytestmark = pytest.mark.full
 
@@ -171,6 +175,47 @@ def test_mlx_lm_reads_our_quantised_folders_as_their_dequantised_twins(mode, tmp
     quantised = to_mlx(preset("moe"), mode, overrides=overrides).write(tmp_path / "quantised")
     twin = to_mlx(preset("moe"), mode, overrides=overrides, dequantised=True).write(tmp_path / "twin")
     assert distance(references.mlx_lm(twin, probe), references.mlx_lm(quantised, probe)).mean_kl < 1e-9
+
+
+def photograph(_):
+    return [["Hello", pictures.image_file(turned(pictures.scene(611, 817), 6), "JPEG", exif=exif(6))]]
+
+
+def h264_video(folder):
+    file = pictures.video_file(pictures.clip(200, 120, 100, 25).frames, 25, "-pix_fmt yuv420p -f mp4")
+    (folder / "video.mp4").write_bytes(file)
+    programs.run("ffmpeg", "-i", folder / "video.mp4", "-pix_fmt", "rgb24", folder / "frames.rgb")
+    frames = np.fromfile(folder / "frames.rgb", np.uint8).reshape(-1, 120, 200, 3)
+    return [[pictures.Video(frames, 25, file), "Hello"]]
+
+
+@pytest.mark.parametrize(
+    ("name", "tower", "chat"),
+    [
+        ("moe3", TowerSpec(width=128, heads=2, ffn=96, blocks=3, grid=48, seed=1), photograph),
+        pytest.param("dense-tied", TowerSpec(seed=2), h264_video, marks=needs_ffmpeg),
+    ],
+    ids=["photograph", "video"],
+)
+def test_ordinary_pictures_agree_with_transformers_in_every_container(serve, name, tower, chat, tmp_path):
+    model, tower = pictures.seeing_model(name, tower)
+    chat = chat(tmp_path)
+    seen = pictures.transformers(with_tower(to_hugging_face(model), tower).write(tmp_path / "source"), chat)
+    for container, write in CONTAINERS.items():
+        (tmp_path / container).mkdir()
+        assert_sees(serve(*write(model, tower, "BF16", tmp_path / container), "-t", 1), chat, seen)
+
+
+def test_llama_cpp_reads_our_mmproj_file_as_quoll_does(serve, tmp_path):
+    # Only at the size of the table of positions, since it resizes both that and the image in its own way.
+    model, tower = pictures.seeing_model(spec=TowerSpec(grid=16))
+    chat = [["Hello", pictures.image_file(pictures.scene(256, 256)), "what is it"]]
+    file = to_gguf(model).write(tmp_path / "model.gguf")
+    flags = ["--mmproj", str(to_mmproj(tower, "F32").write(tmp_path / "mmproj.gguf"))]
+    flags += "-c 1024 -t 1 --device none -fa off -ctk f32 -ctv f32".split()
+    with serving(programs.llama_cpp("llama-server"), file, *flags, "--no-warmup") as url:
+        theirs, _ = pictures.ask(Client(url), chat)
+    assert distance(theirs, probabilities(serve("-m", file, *flags), chat)).mean_kl < FLOAT_BOUND
 
 
 @pytest.mark.parametrize(

@@ -150,7 +150,7 @@ IMAGE = {"type": "image", "source": {}}
         (
             MESSAGES,
             {"messages": [{"role": "user", "content": [{"type": "tool_result", "content": [IMAGE]}]}]},
-            "messages[0].content[0].content[0].type",
+            "messages[0].content[0].content[0].source",
         ),
     ],
 )

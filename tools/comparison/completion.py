@@ -43,14 +43,14 @@ class Client:
         return self.post("/completion", body | self.extra_fields)["completion_probabilities"]
 
     def predict(self, probe: Probe) -> Predictions:
-        return _predictions([self._steps(probe.tokens[:n], 1, probe.top)[0] for n in probe.lengths])
+        return predictions_of([self._steps(probe.tokens[:n], 1, probe.top)[0] for n in probe.lengths])
 
     def generate(self, prompt: list[int], count: int, top: int) -> Predictions:
         """The distribution at each step of one greedy reply."""
-        return _predictions(self._steps(prompt, count, top))
+        return predictions_of(self._steps(prompt, count, top))
 
 
-def _predictions(steps: list[Any]) -> Predictions:
+def predictions_of(steps: list[Any]) -> Predictions:
     ids = [[token["id"] for token in step["top_logprobs"]] for step in steps]
     logprobs = [[token["logprob"] for token in step["top_logprobs"]] for step in steps]
     return Predictions(np.array(ids), np.array(logprobs, np.float64))  # JSON's null becomes NaN

@@ -6,6 +6,7 @@ import json
 import subprocess
 import tempfile
 from dataclasses import dataclass
+from itertools import groupby
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +17,7 @@ from PIL import Image
 from random_models import PRESETS, Model, Tower, TowerSpec, random_model, random_tower, small_vocabulary
 
 from . import programs
+from .completion import Client, predictions_of
 from .predictions import Predictions
 from .recorded import PREDICTIONS
 
@@ -30,11 +32,11 @@ TEMPLATE = (
 )
 # Both programs are made to give this reply, so that a near tie cannot part them.
 REPLY = [small_vocabulary().ids()["a"]] * 6
-POSITIONS = PREDICTIONS / "positions.json"
+PADS = [small_vocabulary().ids()[f"<|{kind}_pad|>"] for kind in ("image", "video")]
 
 
 def scene(width: int, height: int, seed: int = 0) -> Pixels:
-    """Slopes, hard edges and grain, which no turn or mirror leaves alike. Integers make it the same anywhere."""
+    """Slopes, hard edges and grain, which no turn or mirror leaves alike. The same on any machine."""
     rng = np.random.RandomState(seed)
     y, x = np.mgrid[:height, :width][..., None]
     tiles = rng.randint(0, 160, (5, 7, 3))[y[..., 0] * 5 // height, x[..., 0] * 7 // width]
@@ -94,6 +96,20 @@ def _api_part(part: Part) -> dict[str, Any]:
 def api_messages(chat: Chat) -> list[dict[str, Any]]:
     """For /v1/chat/completions."""
     return _messages([[_api_part(part) for part in turn] for turn in chat])
+
+
+def ask(client: Client, chat: Chat, **fields: Any) -> tuple[Predictions, dict[str, Any]]:
+    """What Quoll or llama-server predicts before each token of REPLY, and the reply's `usage`."""
+    body = {
+        "messages": api_messages(chat),
+        "max_tokens": len(REPLY),
+        "temperature": 0,
+        "logit_bias": [[REPLY[0], 1000]],  # which does not change what is reported
+        "logprobs": True,
+        "top_logprobs": small_vocabulary().size(),
+    }
+    reply = client.post("/v1/chat/completions", body | fields)
+    return predictions_of(reply["choices"][0]["logprobs"]["content"]), reply["usage"]
 
 
 @dataclass(frozen=True)
@@ -167,6 +183,19 @@ def save(name: str, seen: Seen) -> None:
         positions=np.array(seen.positions, np.uint16),
         logprobs=seen.logprobs.astype(np.float32),
     )
+
+
+def save_positions(seen: Seen) -> None:
+    """For the C++ tests: where each picture lies, its rows and columns, and every token's position."""
+    placed, first = [], 0
+    for is_pad, run in groupby(seen.prompt, lambda token: token in PADS):
+        count = len(list(run))
+        if is_pad:
+            _, rows, cols = np.ptp(seen.positions[first : first + count], axis=0).tolist()
+            placed.append({"first": first, "rows": rows + 1, "cols": cols + 1})
+        first += count
+    contents = {"pictures": placed, "positions": seen.positions}
+    (PREDICTIONS / "positions.json").write_text(json.dumps(contents, separators=(",", ":")) + "\n")
 
 
 def load(name: str) -> Seen:

@@ -23,15 +23,14 @@ class MediaPrompt {
   void add_medium(const std::shared_ptr<const Medium>& medium, bool is_video, bool numbered) {
     const size_t number = ++counts_[is_video ? 1 : 0];
     if (numbered) add_text(fmt::format("{} {}: ", is_video ? "Video" : "Picture", number), Author::kTemplate);
-    std::string text(kVisionStart);
+    std::string text;
     for (const Picture& picture : medium->pictures) {
-      text += is_video ? fmt::format("<{:.1f} seconds>{}{}{}", picture.seconds, kVisionStart, kVideoPad,
-                                     kVisionEnd)
-                       : std::string(kImagePad);
+      if (is_video) text += fmt::format("<{:.1f} seconds>", picture.seconds);
+      text += fmt::format("{}{}{}", kVisionStart, is_video ? kVideoPad : kImagePad, kVisionEnd);
       pictures_.emplace_back(medium, &picture);
       tokens_ += picture.tokens();
     }
-    add_text(text.append(kVisionEnd), Author::kTemplate);
+    add_text(text, Author::kTemplate);
     if (tokens_ > kMostPictureTokens)
       throw Error(Code::kInvalidInput, "The images and videos take more than {} tokens. Send fewer.",
                   kMostPictureTokens);

@@ -1,5 +1,6 @@
 quoll_test(engine
-  SOURCES chooser_test.cc depth_test.cc json_test.cc reply_parser_test.cc sampler_test.cc stop_strings_test.cc
+  SOURCES chooser_test.cc depth_test.cc json_test.cc prompt_pictures_test.cc reply_parser_test.cc sampler_test.cc
+          stop_strings_test.cc
   LIBRARIES quoll_engine)
 
 # Everything with threads is here, for the tsan preset.
