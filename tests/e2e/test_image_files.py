@@ -41,7 +41,9 @@ def own_png(pixels, interlaced=False, size=None):
     passes = [pixels[y::down, x::across] for y, x, down, across in adam7] if interlaced else [pixels]
     rows = b"".join(b"\0" + row.tobytes() for part in passes for row in part)
     kind = {1: 0, 2: 4, 3: 2, 4: 6}[pixels.shape[2]]
-    header = struct.pack(">IIBBBBB", *(size or pixels.shape[1::-1]), 8 * pixels.itemsize, kind, 0, 0, interlaced)
+    header = struct.pack(
+        ">IIBBBBB", *(size or pixels.shape[1::-1]), 8 * pixels.itemsize, kind, 0, 0, interlaced
+    )
     parts = chunk(b"IHDR", header) + chunk(b"IDAT", zlib.compress(rows)) + chunk(b"IEND", b"")
     return b"\x89PNG\r\n\x1a\n" + parts
 
@@ -66,7 +68,9 @@ EXACT = {
     "png with a palette": image_file(PALETTE),
     "png with a palette of 4 bits": image_file(RGB.quantize(16), bits=4),
     "png with a transparent entry": image_file(PALETTE, transparency=3),
-    "png with a transparent colour": image_file(PALETTE.convert("RGB"), transparency=PALETTE.convert("RGB").getpixel((0, 0))),
+    "png with a transparent colour": image_file(
+        PALETTE.convert("RGB"), transparency=PALETTE.convert("RGB").getpixel((0, 0))
+    ),
     "png that is interlaced": own_png(PIXELS, interlaced=True),
     "png that is animated": image_file(RGB, **SECOND_FRAME),
     "png with bytes after its end": image_file(RGB) + b"and more",
@@ -131,7 +135,17 @@ def test_a_jpeg_that_lacks_only_its_end_marker_is_read(server):
 @pytest.mark.parametrize(
     ("flags", "counts"),
     [
-        ("", {(640, 480): 300, (500, 333): 160, (239, 239): 81, (1, 1): 64, (2000, 10): 114, (4000, 3000): 4015}),
+        (
+            "",
+            {
+                (640, 480): 300,
+                (500, 333): 160,
+                (239, 239): 81,
+                (1, 1): 64,
+                (2000, 10): 114,
+                (4000, 3000): 4015,
+            },
+        ),
         ("--image-min-tokens 1024", {(640, 480): 1036, (1280, 1024): 1280}),
         ("--image-max-tokens 100", {(640, 480): 88, (100, 100): 64}),
         ("--image-max-tokens 16", {(640, 480): 12, (8, 8): 16}),
@@ -140,7 +154,9 @@ def test_a_jpeg_that_lacks_only_its_end_marker_is_read(server):
 )
 def test_the_flags_and_the_context_bound_an_images_tokens(serve, seeing_gguf, flags, counts):
     server = serve(*seeing_gguf, "-t", 1, *flags.split())
-    assert {size: picture_tokens(server, showing(image_file(Image.new("L", size)))) for size in counts} == counts
+    assert {
+        size: picture_tokens(server, showing(image_file(Image.new("L", size)))) for size in counts
+    } == counts
 
 
 def test_a_thin_picture_stays_within_the_limit_although_its_side_is_rounded_up(serve, seeing_gguf):
@@ -158,7 +174,9 @@ def patched(file, marker, offset, data):
 HUGE = {
     "60000 by 50000": own_png(PIXELS, size=(60000, 50000)),
     "50000 by 60000": patched(LOSSY["jpeg"], b"\xff\xc0", 5, struct.pack(">HH", 60000, 50000)),
-    "9000 by 8000": patched(LOSSY["jpeg that is progressive"], b"\xff\xc2", 5, struct.pack(">HH", 8000, 9000)),
+    "9000 by 8000": patched(
+        LOSSY["jpeg that is progressive"], b"\xff\xc2", 5, struct.pack(">HH", 8000, 9000)
+    ),
     "65535 by 65535": patched(EXACT["gif"], b"GIF8", 6, b"\xff" * 4),
     "16384 by 16384": patched(EXACT["webp that is lossless"], b"VP8L", 9, struct.pack("<I", 2**28 - 1)),
 }

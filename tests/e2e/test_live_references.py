@@ -212,7 +212,7 @@ def test_llama_cpp_reads_our_mmproj_file_as_quoll_does(serve, tmp_path):
     chat = [["Hello", pictures.image_file(pictures.scene(256, 256)), "what is it"]]
     file = to_gguf(model).write(tmp_path / "model.gguf")
     flags = ["--mmproj", str(to_mmproj(tower, "F32").write(tmp_path / "mmproj.gguf"))]
-    flags += "-c 1024 -t 1 --device none -fa off -ctk f32 -ctv f32".split()
+    flags += ["-c", "1024", "-t", "1", "--device", "none", "-fa", "off", "-ctk", "f32", "-ctv", "f32"]
     with serving(programs.llama_cpp("llama-server"), file, *flags, "--no-warmup") as url:
         theirs, _ = pictures.ask(Client(url), chat)
     assert distance(theirs, probabilities(serve("-m", file, *flags), chat)).mean_kl < FLOAT_BOUND

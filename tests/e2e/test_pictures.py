@@ -58,8 +58,13 @@ def in_result(api, file):
         call = {"type": "function_call", "call_id": "1", "name": "shoot", "arguments": "{}"}
         return {"input": [question, call, {"type": "function_call_output", "call_id": "1", "output": result}]}
     if api == MESSAGES:
-        call = {"role": "assistant", "content": [{"type": "tool_use", "id": "1", "name": "shoot", "input": {}}]}
-        return {"messages": [question, call, user({"type": "tool_result", "tool_use_id": "1", "content": result})]}
+        call = {
+            "role": "assistant",
+            "content": [{"type": "tool_use", "id": "1", "name": "shoot", "input": {}}],
+        }
+        return {
+            "messages": [question, call, user({"type": "tool_result", "tool_use_id": "1", "content": result})]
+        }
     calls = [{"id": "1", "type": "function", "function": {"name": "shoot", "arguments": "{}"}}]
     caller = {"role": "assistant", "tool_calls": calls}
     return {"messages": [question, caller, {"role": "tool", "tool_call_id": "1", "content": result}]}
@@ -191,13 +196,22 @@ def test_with_the_flag_a_private_host_is_asked(serve, colour_puppet, host, tmp_p
     host.pages |= {"/moved": "/red.png", "/circle": "/circle", "/huge": bytes(2**23)}
     host.pages["/local"] = (tmp_path / "blue.png").as_uri()
 
-    assert said(server, showing(host.url + "/red.png")) == said(server, showing(host.url + "/moved")) == "It is red."
+    assert (
+        said(server, showing(host.url + "/red.png"))
+        == said(server, showing(host.url + "/moved"))
+        == "It is red."
+    )
     by_address = {"type": "image", "source": {"type": "url", "url": host.url + "/red.png"}}
     assert answer(server, MESSAGES, {"messages": [user(by_address)]}) == "It is red."
     host.pages["/red.png"] = plain_png(GREEN)
     assert said(server, showing(host.url + "/red.png")) == "It is green."
 
-    causes = {"/absent": "answered 404", "/circle": "redirects", "/local": "cannot be fetched", "/huge": "the limit"}
+    causes = {
+        "/absent": "answered 404",
+        "/circle": "redirects",
+        "/local": "cannot be fetched",
+        "/huge": "the limit",
+    }
     for path, cause in causes.items():
         assert cause in refusal(server, showing(host.url + path))
 
@@ -323,7 +337,9 @@ def test_many_large_pictures_never_take_more_than_the_plan(serve, seeing_gguf):
 
     def send(seed):
         # The most pixels that the limit allows; or a large file, of which a few fill the room for files.
-        file = png(600, 600, seed) if seed % 2 else image_file(Image.new("RGBA", (2280, 2280), (seed, 0, 0, 9)))
+        file = (
+            png(600, 600, seed) if seed % 2 else image_file(Image.new("RGBA", (2280, 2280), (seed, 0, 0, 9)))
+        )
         return server.send("POST", CHAT, showing(file) | {"max_tokens": 1}).status
 
     with ThreadPoolExecutor(4) as clients:

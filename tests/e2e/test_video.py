@@ -149,7 +149,7 @@ def test_a_playlist_cannot_make_ffmpeg_open_another_file(server, scratch):
 
 def test_what_is_no_video_is_refused(server, tmp_path):
     sound = tmp_path / "sound.m4a"
-    subprocess.run([*"ffmpeg -v error -f lavfi -i anullsrc -t 1".split(), sound], check=True)
+    subprocess.run(["ffmpeg", "-v", "error", "-f", "lavfi", "-i", "anullsrc", "-t", "1", sound], check=True)
     assert "there is no video stream" in refusal(server, watching(sound.read_bytes()))
     assert "Send a whole MP4" in refusal(server, watching(plain_png(RED)))
     assert "is a video. Send PNG" in refusal(server, showing(blue_then_red(4)))

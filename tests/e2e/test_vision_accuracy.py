@@ -113,7 +113,9 @@ def test_a_tower_changes_nothing_for_text_and_can_be_left_out(serve, files, serv
 FAULTS = {
     "hidden size of 64": lambda file: file.keys.update({"clip.vision.projection_dim": 64}),
     "no vision tower of Qwen3.5": lambda file: file.keys.update({"clip.projector_type": "gemma3"}),
-    "holds no vision tower": lambda file: file.keys.update({"clip.vision.is_deepstack_layers": [False, True]}),
+    "holds no vision tower": lambda file: file.keys.update(
+        {"clip.vision.is_deepstack_layers": [False, True]}
+    ),
     "7 heads": lambda file: file.keys.update({"clip.vision.attention.head_count": 7}),
     "patch_size": lambda file: file.keys.update({"clip.vision.patch_size": 14}),
     "v.position_embd.weight": lambda file: file.keys.update({"clip.vision.image_size": 768}),

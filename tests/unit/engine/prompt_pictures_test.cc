@@ -16,7 +16,8 @@ TEST(PromptPictures, PositionsAreThoseOfTransformersHoweverThePromptIsCut) {
   const auto expected = recorded["positions"].get<std::vector<Position>>();
   std::vector<PlacedPicture> placed;
   for (const auto& entry : recorded["pictures"]) {
-    const ImageSize size{kCellPixels * entry["cols"].get<size_t>(), kCellPixels * entry["rows"].get<size_t>()};
+    const ImageSize size{kCellPixels * entry["cols"].get<size_t>(),
+                         kCellPixels * entry["rows"].get<size_t>()};
     placed.push_back({entry["first"].get<size_t>(), std::make_shared<const Picture>(Picture{.size = size})});
   }
   for (const size_t batch : {1, 7, 512}) {

@@ -20,22 +20,41 @@ bool is_public(const char* text) {
   sockaddr_in6 six{};
   four.sin_family = AF_INET;
   six.sin6_family = AF_INET6;
-  if (inet_pton(AF_INET, text, &four.sin_addr) == 1) return is_public_address(reinterpret_cast<sockaddr&>(four));
+  if (inet_pton(AF_INET, text, &four.sin_addr) == 1)
+    return is_public_address(reinterpret_cast<sockaddr&>(four));
   EXPECT_EQ(inet_pton(AF_INET6, text, &six.sin6_addr), 1) << text;
   return is_public_address(reinterpret_cast<sockaddr&>(six));
 }
 
 TEST(Addresses, ThoseOfThisMachineAndOfPrivateNetworksAreNotPublic) {
-  for (const char* text : {"0.0.0.0", "127.9.9.9", "10.255.255.255", "100.64.0.1", "169.254.1.1", "172.16.0.0",
-                           "172.31.255.255", "192.168.1.1", "198.19.0.1", "224.0.0.1", "255.255.255.255", "::", "::1",
-                           "fe80::1", "fd12::1", "ff02::1", "::ffff:10.0.0.1", "64:ff9b::10.0.0.1", "2002:a00:1::",
-                           "2001::1", "2001:db8::1"})
+  for (const char* text : {"0.0.0.0",
+                           "127.9.9.9",
+                           "10.255.255.255",
+                           "100.64.0.1",
+                           "169.254.1.1",
+                           "172.16.0.0",
+                           "172.31.255.255",
+                           "192.168.1.1",
+                           "198.19.0.1",
+                           "224.0.0.1",
+                           "255.255.255.255",
+                           "::",
+                           "::1",
+                           "fe80::1",
+                           "fd12::1",
+                           "ff02::1",
+                           "::ffff:10.0.0.1",
+                           "64:ff9b::10.0.0.1",
+                           "2002:a00:1::",
+                           "2001::1",
+                           "2001:db8::1"})
     EXPECT_FALSE(is_public(text)) << text;
 }
 
 TEST(Addresses, TheirNeighboursArePublic) {
-  for (const char* text : {"9.255.255.255", "11.0.0.0", "100.128.0.0", "172.15.255.255", "172.32.0.0", "192.169.0.0",
-                           "223.255.255.255", "::ffff:11.0.0.0", "64:ff9b::11.0.0.0", "2001:200::", "2a00::"})
+  for (const char* text :
+       {"9.255.255.255", "11.0.0.0", "100.128.0.0", "172.15.255.255", "172.32.0.0", "192.169.0.0",
+        "223.255.255.255", "::ffff:11.0.0.0", "64:ff9b::11.0.0.0", "2001:200::", "2a00::"})
     EXPECT_TRUE(is_public(text)) << text;
 }
 
