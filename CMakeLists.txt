@@ -6,6 +6,12 @@ set(CMAKE_CXX_STANDARD_REQUIRED ON)
 set(CMAKE_CXX_EXTENSIONS OFF)
 set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 
+# A plain `cmake -B build` gets the program that was measured.
+if(NOT CMAKE_BUILD_TYPE)
+  set(CMAKE_BUILD_TYPE Release)
+  set(CMAKE_CXX_FLAGS_RELEASE -O2)
+endif()
+
 option(QUOLL_TESTS "Build the C++ tests" OFF)
 option(QUOLL_FUZZ "Build the libFuzzer targets; needs Clang" OFF)
 option(QUOLL_BENCHMARKS "Build the benchmarks, which need Google Benchmark" OFF)
@@ -40,6 +46,8 @@ add_subdirectory(src/grammar)
 add_subdirectory(src/engine)
 add_subdirectory(src/server)
 add_subdirectory(src/cli)
+
+add_subdirectory(packaging)
 
 if(QUOLL_TESTS)
   enable_testing()

@@ -21,6 +21,9 @@ endif()
 
 function(quoll_warnings target)
   target_compile_options(${target} PRIVATE -Wall -Wextra -Wshadow -Wno-missing-field-initializers)
+  if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
+    target_compile_options(${target} PRIVATE -Wno-subobject-linkage) # it takes the files of a unity build for headers
+  endif()
   if(QUOLL_WERROR)
     target_compile_options(${target} PRIVATE -Werror)
   endif()

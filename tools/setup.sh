@@ -34,8 +34,13 @@ test  libgtest-dev         googletest    -
 test  libsimde-dev         simde         -
 test  python3-venv         python3       -
 full  chromium             -             chromium
+full  dpkg-dev             -             -
+full  file                 -             file
+full  fish                 fish          fish
 full  fonts-dejavu-core    -             -
 full  haproxy              haproxy       haproxy
+full  systemd              -             systemd-analyze
+full  zsh                  -             zsh
 fuzz  clang                llvm          -
 fuzz  libclang-rt-dev      -             -
 port  clang-16             -             -

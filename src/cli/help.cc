@@ -85,6 +85,16 @@ std::string help_text(Command command, bool all) {
   return text;
 }
 
+std::string names_text(Command command) {
+  std::string text = "launch\n";
+  for (const CommandInfo& info : commands()) text += fmt::format("{}\n", info.name);
+  for (const FlagGroup& group : flag_groups())
+    if ((group.commands & (command == kPlan ? kPlan | kServe : command)) != 0)
+      for (const Flag& flag : group.flags)
+        for (const std::string_view name : flag.names) text += fmt::format("{}\n", name);
+  return text;
+}
+
 std::string reference_page() {
   std::string page = fmt::format("{}\n| Command | Effect |\n|---|---|\n", kPreface);
   for (const CommandInfo& info : commands())

@@ -42,6 +42,7 @@ void plan(const Options& options) {
 }
 
 void run(Options options) {
+  if (options.help_names) return print(names_text(options.command));
   if (options.help) return print(help_text(options.command, options.help_all));
   if (options.version) return print("quoll " QUOLL_VERSION "\n");
   if (options.list_devices) return print_devices();

@@ -91,6 +91,7 @@ struct Options {
   std::vector<std::string> dry_breakers;  // so far; together they replace the default ones
   bool help = false;
   bool help_all = false;
+  bool help_names = false;
   bool list_devices = false;
   bool version = false;
   std::vector<std::string> notes;     // a log line for each flag that is accepted and has no effect

@@ -21,10 +21,10 @@ size_t terminal_columns() {
   return ::ioctl(STDERR_FILENO, TIOCGWINSZ, &size) == 0 && size.ws_col > 0 ? size.ws_col : 80;
 }
 
-std::string format_duration(double seconds) {
-  if (seconds < 100) return fmt::format("{:.0f} s", seconds);
-  if (seconds < 6000) return fmt::format("{:.0f} min", seconds / 60);
-  return fmt::format("{:.1f} h", seconds / 3600);
+std::string format_duration(double in_seconds) {
+  if (in_seconds < 100) return fmt::format("{:.0f} s", in_seconds);
+  if (in_seconds < 6000) return fmt::format("{:.0f} min", in_seconds / 60);
+  return fmt::format("{:.1f} h", in_seconds / 3600);
 }
 
 }  // namespace

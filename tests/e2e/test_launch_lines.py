@@ -23,7 +23,8 @@ HONOURED = """
 --mirostat-lr 0.1, --mirostat-ent 5, -s/--seed -1, -l/--logit-bias 15+1, --ignore-eos, -j/--json-schema {},
 --samplers top_k;temperature, --spec-type none, --reuse-port, --api-prefix /, --api-key k, --cors-origins *,
 -to/--timeout 3600, --metrics, --slots, --no-slots, -v/--verbose, -lv/--verbosity/--log-verbosity 3,
---log-file logs/app.log, --model-type lm, --served-model-name mine, --context-length 512, --queue-size 100,
+--log-file logs/app.log, --model-type multimodal, --model-type lm,
+--served-model-name mine, --context-length 512, --queue-size 100,
 --no-log-file, --log-level INFO, --debug, --max-bytes 12884901888, --prompt-cache-dir prompts,
 --decode-concurrency 32, --prefill-step-size 256, --disable-batching, --max-tokens 1000000,
 --repetition-penalty 1.05, --repetition-context-size 20, --kv-bits 8,
@@ -32,7 +33,11 @@ HONOURED = """
 --spec-ngram-mod-n-min 48, --spec-ngram-mod-n-max 64, -md/--model-draft/--spec-draft-model d.gguf, -hfd a/b,
 -ctkd q8_0, -ctvd q8_0, --draft-model-path a/b, --num-draft-tokens 4,
 -ngl/--gpu-layers/--n-gpu-layers -1, -ngl all, -dev/--device CUDA0, -cmoe/--cpu-moe, -ncmoe/--n-cpu-moe 30,
---moe-cache-mib 0, -fit/--fit on, -fitt/--fit-target 1024, -fitc/--fit-ctx 4096
+--moe-cache-mib 0, -fit/--fit on, -fitt/--fit-target 1024, -fitc/--fit-ctx 4096,
+-mm/--mmproj p.gguf, --no-mmproj, --mmproj-offload, --no-mmproj-offload, --image-min-tokens 512,
+--image-max-tokens 1024, --video-fps 4, --media-path ., --ui/--webui, --no-webui, --path .,
+--embedding/--embeddings, --pooling mean, --embd-normalize 2, --sleep-idle-seconds 60, --models-max 2,
+--models-memory-margin 0, --models-autoload, --models-dir ., --on-demand-idle-timeout 60
 """
 IGNORED_LLAMA = """
 --tags a, --keep 0, -kvu/--kv-unified, --kv-unified-per-slot, -cb/--cont-batching, -tb/--threads-batch 4,
@@ -41,18 +46,14 @@ IGNORED_LLAMA = """
 -sm/--split-mode layer, -ts/--tensor-split 1, -mg/--main-gpu 0, --rpc localhost:1,
 -ot/--override-tensor exps=CPU, -fa/--flash-attn auto, --kv-offload, --cache-idle-slots,
 -ctxcp/--swa-checkpoints/--ctx-checkpoints 32, -cms/--checkpoint-min-step 8192, --cache-reuse 256,
--sps/--slot-prompt-similarity 0.1, --slot-save-path slots, -mm/--mmproj p.gguf, -mmu/--mmproj-url u,
---mmproj-offload, --image-min-tokens 512, --image-max-tokens 1024, --video-fps 4, --media-path media,
---sse-ping-interval 30,
---threads-http 4, --ui, --webui, --path public, --props, --embedding/--embeddings, --pooling mean,
---rerank/--reranking, --tools all, --agent, --mcp-servers-config m.json, --sleep-idle-seconds 60,
---models-max 2, --models-memory-margin 0, --models-autoload, --yarn-ext-factor -1, --yarn-attn-factor 1.0,
+-sps/--slot-prompt-similarity 0.1, --slot-save-path slots, --sse-ping-interval 30,
+--threads-http 4, --props, --rerank/--reranking, --tools all, --agent, --mcp-servers-config m.json,
+--yarn-ext-factor -1, --yarn-attn-factor 1.0,
 --yarn-beta-slow 1, --yarn-beta-fast 32.0
 """
 IGNORED_WITHOUT_VARIABLES = """
---no-mmap, -nr/--no-repack, --no-warmup, -nkvo/--no-kv-offload, --no-context-shift, --no-mmproj,
---no-mmproj-offload, --no-webui, --checkpoint-every-n-tokens 1, -ngld 99,
---model-type multimodal, --trust-remote-code, --disable-auto-resize,
+--no-mmap, -nr/--no-repack, --no-warmup, -nkvo/--no-kv-offload, --no-context-shift,
+--checkpoint-every-n-tokens 1, -ngld 99, --trust-remote-code, --disable-auto-resize,
 --queue-timeout 300, --tool-call-parser qwen3_coder, --reasoning-parser qwen3_5, --enable-auto-tool-choice,
 --prompt-cache-size 3, --kv-group-size 64, --quantized-kv-start 0, --prompt-concurrency 8,
 --quantize 8, --config-name c, --lora-paths l, --lora-scales 1
@@ -60,7 +61,7 @@ IGNORED_WITHOUT_VARIABLES = """
 REFUSED = """
 -mu/--model-url u, -dr/--docker-repo r, --lora l.gguf, --override-kv a=int:1, --context-shift,
 --yarn-ext-factor 0.5, --yarn-attn-factor 2, --yarn-beta-slow 2, --yarn-beta-fast 16, --no-jinja,
---models-dir models, --models-preset p.ini, --model-type embeddings, --model-type whisper,
+-mmu/--mmproj-url u, --pooling rank, --model-type embeddings, --model-type whisper,
 --model-type image-generation, --model-type image-edit, --no-prefill-assistant,
 --reasoning-format deepseek-legacy
 """
@@ -83,7 +84,8 @@ LINES = {
     "laptop": """-hf unsloth/Qwen3.5-35B-A3B-GGUF:UD-IQ3_XXS --port 8081 --ctx-size 4096 --n-gpu-layers 0
         --parallel 1 --mmap --flash-attn on --threads 6 --batch-size 512 --ubatch-size 128 --cache-type-k q4_0
         --cache-type-v q4_0 --no-warmup""",
-    "desktop": """-hf unsloth/Qwen3.5-35B-A3B-GGUF:UD-IQ3_XXS --log-verbosity 3 --direct-io --ctx-size 131072
+    "desktop": """--host 0.0.0.0 --port 8080 --models-dir DIR --models-max 2 --log-verbosity 3 --direct-io
+        --ctx-size 131072
         --parallel 2 --temp 0.6 --top-p 0.95 --top-k 20 --min-p 0.00 --repeat-penalty 1.0 --batch-size 2048
         --ubatch-size 512 --n-predict 66560 --fit on --threads 6 --mlock --no-mmap --cont-batching --jinja
         --flash-attn auto --embeddings --pooling mean --cache-type-k q4_0 --cache-type-v q4_0
@@ -112,7 +114,7 @@ class Launched:
 
     def __init__(self, cli, *arguments, env=None):
         self.running = cli.start(*arguments, "--port", 0, env=env)
-        self.url = self.running.expect(r"Listening on (http://127\.0\.0\.1:\d+)")[1]
+        self.url = "http://127.0.0.1:" + self.running.expect(r"Listening on http://[\d.]+:(\d+)")[1]
         self.ignored = re.findall(r"(\S+) has no effect: ", self.running.output)
 
     def ask(self, path, **fields):
@@ -216,7 +218,13 @@ def test_a_launch_line_that_people_use_starts_a_server(cli, puppet_file, line, e
     cli.hub.publish("mlx-community/Qwen3.5-0.8B-MLX-4bit", {"model.gguf": weights})
     cli.hub.publish("unsloth/Qwen3.6-35B-A3B-MTP-GGUF", {"Qwen3.6-35B-A3B-UD-Q4_K_XL.gguf": weights})
     cli.hub.publish("unsloth/Qwen3.5-35B-A3B-GGUF", {"Qwen3.5-35B-A3B-UD-IQ3_XXS.gguf": weights})
+    (cli.home / "DIR").mkdir()
+    (cli.home / "DIR/Qwen3.6-35B-A3B-UD-Q4_K_XL.gguf").write_bytes(weights)
     server = Launched(cli, *shlex.split(LINES[line]))
+    if line == "desktop":  # its owner loads a model from the page
+        server.ask("/models/load", model="Qwen3.6-35B-A3B-UD-Q4_K_XL")
+        assert server.ask("/v1/embeddings", input="Hi")["data"][0]["embedding"]
+        server.running.expect("POST /v1/embeddings")
     assert expected.items() <= server.settings().items()
     assert ("Speculating with the draft model" in server.running.output) == (line == "opencode")
     kv_type = re.search(r"--cache-type-k (\w+)|$", LINES[line])[1] or "f16"
@@ -270,8 +278,8 @@ models:
     [
         ("", "must be keys with values"),
         ("models: [", "not valid YAML"),
-        ("server: {port: 1}", "lists 0 models"),
-        ("models: [{model_path: a}, {model_path: b}]", "lists 2 models, and Quoll serves one"),
+        ("server: {port: 1}", "lists no models"),
+        ("models: [{model_path: a}, {model_path: a}]", "Two models in my.yaml are called a"),
         ("model: a", "has the key model"),
         ("models: [{colour: red}]", "colour in my.yaml is not a setting"),
         ("models: [{context_length: 4k}]", "context_length in my.yaml takes a whole number"),
@@ -280,7 +288,7 @@ models:
 )
 def test_a_wrong_yaml_file_is_explained(cli, text, message):
     (cli.home / "my.yaml").write_text(text)
-    assert message in cli.error("--config", "my.yaml", status=2)
+    assert message in cli.error("--config", "my.yaml", "--host", "127.0.0.1", "--port", 0, status=2)
 
 
 def test_the_log_can_be_copied_to_a_file_as_json(cli, puppet_file):

@@ -282,11 +282,32 @@ def test_metrics_slots_and_queue_statistics_follow_the_requests(serve, puppet_fi
 
 
 def test_routes_that_are_off_or_missing_answer_501(serve, puppet_file):
-    server = serve("-m", puppet_file, "--no-slots", "--embeddings", env={"LLAMA_ARG_ENDPOINT_METRICS": "0"})
+    server = serve("-m", puppet_file, "--no-slots", "--no-embeddings", env={"LLAMA_ARG_ENDPOINT_METRICS": "0"})
     posts = ["/v1/embeddings", "/embedding", "/v1/rerank", "/slots/0?action=save", "/v1/images/generations"]
     for method, path in [("GET", "/slots"), ("GET", "/metrics"), *(("POST", path) for path in posts)]:
         reply = server.send(method, path, {})
         assert (reply.status, reply.json()["error"]["type"]) == (501, "not_supported_error")
+
+
+def test_a_draining_server_fails_its_health_check_and_loses_no_request(serve, puppet_file):
+    server = serve("-m", puppet_file, "--drain-seconds", 600)
+    with closing(server.stream("/completion", **ENDLESS)) as running:
+        next(running)
+        server.process.terminate()
+        server.wait_for_log("Draining")
+        assert server.send("GET", "/health").status == 503
+        assert server.post("/completion", prompt="a", n_predict=1)["tokens_predicted"] == 1
+        assert all("error" not in next(running) for _ in range(100))
+    assert server.process.wait(60) == 0
+
+
+def test_draining_ends_at_its_limit(serve, puppet_file):
+    server = serve("-m", puppet_file, "--drain-seconds", 1, "-c", 200_000)
+    with closing(server.stream("/completion", **ENDLESS)) as running:
+        next(running)
+        server.process.terminate()
+        assert list(running)[-1]["error"]["code"] == 503
+    assert server.process.wait(60) == 0
 
 
 def test_each_request_is_one_line_of_the_log(serve, puppet_file):

@@ -52,6 +52,9 @@ Groups command_flags() {
       {{"--help-all"}, "", "",
        "Print the rarer flags too, and those of llama-server and mlx-openai-server.",
        [](O o, V v) { o.help = o.help_all = v.boolean(); }},
+      {{"--help-names"}, "", "",
+       "Print only the names of the commands and flags, one on each line, for a shell's completion.",
+       [](O o, V v) { o.help = o.help_names = v.boolean(); }},
     }},
     {"Log", kEveryCommand, {
       {{"--log-file"}, "PATH", "LLAMA_ARG_LOG_FILE",

@@ -1,0 +1,50 @@
+# What `cmake --install`, CPack and pip install.
+
+set(share share)
+if(SKBUILD)
+  set(share "${SKBUILD_DATA_DIR}/share")
+endif()
+install(FILES completions/quoll.bash DESTINATION "${share}/bash-completion/completions" RENAME quoll)
+install(FILES completions/_quoll DESTINATION "${share}/zsh/site-functions")
+install(FILES completions/quoll.fish DESTINATION "${share}/fish/vendor_completions.d")
+
+if(SKBUILD) # pip, which installs the instruments as a Python package
+  install(TARGETS quoll DESTINATION "${SKBUILD_SCRIPTS_DIR}")
+  return()
+endif()
+
+install(TARGETS quoll DESTINATION bin)
+install(PROGRAMS quoll-measure DESTINATION bin)
+install(DIRECTORY ../python/quoll_measure DESTINATION share/quoll/python PATTERN __pycache__ EXCLUDE)
+install(FILES haproxy.cfg DESTINATION share/quoll)
+install(FILES ../README.md ../LICENSE DESTINATION share/doc/quoll)
+install(DIRECTORY ../docs DESTINATION share/doc/quoll)
+
+# A service names the program by its full path, which is known only when it is installed.
+if(APPLE)
+  set(service org.quoll.server.plist)
+  set(service_folder share/quoll)
+else()
+  set(service quoll.service)
+  set(service_folder lib/systemd/system)
+endif()
+install(CODE "
+  set(staged \"\${CMAKE_INSTALL_PREFIX}\")
+  string(REGEX REPLACE \".*/_CPack_Packages/.*\" /usr CMAKE_INSTALL_PREFIX \"\${staged}\")
+  configure_file(\"${CMAKE_CURRENT_SOURCE_DIR}/${service}.in\" \"${CMAKE_CURRENT_BINARY_DIR}/${service}\" @ONLY)
+  set(CMAKE_INSTALL_PREFIX \"\${staged}\")")
+install(FILES "${CMAKE_CURRENT_BINARY_DIR}/${service}" DESTINATION "${service_folder}")
+
+set(CPACK_GENERATOR DEB)
+set(CPACK_PACKAGE_NAME quoll)
+set(CPACK_PACKAGE_CONTACT "The Quoll project")
+set(CPACK_PACKAGE_DESCRIPTION_SUMMARY "Server for Qwen3.5 and Qwen3.6 models on your own computer")
+set(CPACK_PACKAGE_DESCRIPTION "Quoll takes the files, flags and clients of llama-server and mlx-openai-server.")
+set(CPACK_PACKAGE_DIRECTORY "${PROJECT_BINARY_DIR}")
+set(CPACK_STRIP_FILES ON)
+set(CPACK_DEBIAN_FILE_NAME DEB-DEFAULT)
+set(CPACK_DEBIAN_PACKAGE_SECTION science)
+set(CPACK_DEBIAN_PACKAGE_SHLIBDEPS ON)
+set(CPACK_DEBIAN_PACKAGE_DEPENDS ca-certificates)
+set(CPACK_DEBIAN_PACKAGE_RECOMMENDS "ffmpeg, python3")
+include(CPack)

@@ -1,0 +1,106 @@
+"""Each way of installing gives a program that serves a model and its page outside the checkout."""
+
+import os
+import plistlib
+import shutil
+import subprocess
+import sys
+
+import pytest
+
+import harness
+from harness import QUOLL, ROOT, Server
+
+BUILD = ROOT / "build/release"
+COMPLETIONS = ROOT / "packaging/completions"
+
+
+def run(*command, **options):
+    result = subprocess.run(list(map(str, command)), capture_output=True, text=True, **options)
+    assert result.returncode == 0, result.stdout[-3000:] + result.stderr[-3000:]
+    return result.stdout
+
+
+def needs(program):
+    return pytest.mark.skipif(not shutil.which(program), reason=f"needs {program}")
+
+
+@pytest.fixture
+def assert_works(puppet_file, tmp_path, monkeypatch):
+    def check(prefix):
+        monkeypatch.chdir(tmp_path)
+        monkeypatch.setattr(harness, "QUOLL", prefix / "bin/quoll")
+        with Server("-m", puppet_file, "--temp", 0, "--reasoning", "off") as server:
+            reply = server.post("/v1/chat/completions", messages=[{"role": "user", "content": "Hi"}])
+            assert reply["choices"][0]["message"]["content"] == "Hello there, friend."
+            assert server.send("GET", "/").body == (ROOT / "web/index.html").read_bytes()
+        assert "depth" in run(prefix / "bin/quoll-measure", "--help")
+        assert (prefix / "share/bash-completion/completions/quoll").is_file()
+
+    return check
+
+
+def test_cmake_installs_under_a_prefix(assert_works, tmp_path):
+    prefix = tmp_path / "my prefix"
+    run("cmake", "--install", BUILD, "--prefix", prefix)
+    assert_works(prefix)
+    (service,) = [*prefix.rglob("quoll.service"), *prefix.rglob("*.plist")]
+    assert f"{prefix}/bin/quoll" in service.read_text()
+    if shutil.which("systemd-analyze"):
+        run("systemd-analyze", "verify", service)
+
+
+@pytest.mark.full
+@needs("dpkg-shlibdeps")
+def test_cpack_makes_a_debian_package(assert_works, tmp_path):
+    run("cpack", "--config", BUILD / "CPackConfig.cmake", "-B", tmp_path)
+    (package,) = tmp_path.glob("quoll_*.deb")
+    assert "libcurl" in run("dpkg-deb", "--field", package, "Depends")
+    run("dpkg-deb", "--extract", package, tmp_path / "root")
+    assert_works(tmp_path / "root/usr")
+    assert 'ExecStart="/usr/bin/quoll"' in (tmp_path / "root/usr/lib/systemd/system/quoll.service").read_text()
+
+
+@pytest.mark.full
+def test_pip_installs_the_last_commit_from_a_git_address(assert_works, tmp_path):
+    run(sys.executable, "-m", "venv", tmp_path / "venv")
+    commit = run("git", "-C", ROOT, "rev-parse", "HEAD").strip()
+    run(tmp_path / "venv/bin/pip", "install", f"git+{ROOT.as_uri()}@{commit}", env=os.environ | {"QUOLL_GGML": ""})
+    assert_works(tmp_path / "venv")
+
+
+def test_the_launchd_file_starts_the_program_with_its_flags(tmp_path):
+    (tmp_path / "bin").symlink_to(QUOLL.parent)
+    text = (ROOT / "packaging/org.quoll.server.plist.in").read_text()
+    service = plistlib.loads(text.replace("@CMAKE_INSTALL_PREFIX@", str(tmp_path)).encode())
+    run(*service["ProgramArguments"], "--cache-list", env={"HOME": str(tmp_path)})
+    assert "no models" in (tmp_path / "Library/Logs/quoll.log").read_text()
+
+
+def complete_in_bash(line, env):
+    script = 'source "$0"; COMP_WORDS=("$@"); COMP_CWORD=$(($# - 1)); _quoll; echo "${COMPREPLY[@]}"'
+    return run("bash", "-c", script, COMPLETIONS / "quoll.bash", *line.split(), env=env).split()
+
+
+def complete_in_fish(line, env):
+    script = "source $argv[1]; complete -C $argv[2]"
+    return run("fish", "--no-config", "-c", script, COMPLETIONS / "quoll.fish", line, env=env).split()
+
+
+def complete_in_zsh(line, env):
+    """The script runs as zsh's completion system calls it, with compadd printing the matches."""
+    script = """compadd() { shift; print -l -- ${(M)@:#$PREFIX*} }
+        words=("$@") CURRENT=$# PREFIX=${@[-1]} script=$0; () { source $script }"""
+    return run("zsh", "-fc", script, COMPLETIONS / "_quoll", *line.split(), env=env).split()
+
+
+@pytest.mark.parametrize(
+    "complete",
+    [complete_in_bash, pytest.param(complete_in_fish, marks=needs("fish")), pytest.param(complete_in_zsh, marks=needs("zsh"))],
+)
+def test_a_shell_completes_commands_and_their_own_flags(complete, tmp_path):
+    env = {"PATH": f"{QUOLL.parent}:{os.environ['PATH']}", "HOME": str(tmp_path)}
+    assert complete("quoll perp", env) == ["perplexity"]
+    assert complete("quoll -m x --models-d", env) == ["--models-dir"]
+    assert complete("quoll perplexity --agai", env) == ["--against"]
+    assert complete("quoll chat --models-d", env) == []

@@ -1,0 +1,331 @@
+"""A folder of models, presets, loading on demand, eviction and sleep."""
+
+import http.client
+import json
+import re
+import shutil
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+
+import pytest
+
+from command_line import wait_until
+from harness import read_events
+from mock_hub import Fault
+from model_checks import preset
+from plans import plan, process_bytes, size_after
+from random_models import to_hugging_face
+
+QUIET = ("--reasoning", "off", "--temp", 0)
+ENDLESS = {"prompt": "a", "ignore_eos": True}
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory, make_puppet):
+    root = tmp_path_factory.mktemp("models")
+    for name in "abc":
+        shutil.copy(make_puppet({"": f"I am {name}."}), root / f"{name}.gguf")
+    return root
+
+
+@pytest.fixture
+def start(serve, cli):
+    """A server with an empty cache and the mock hub."""
+    env = {"LLAMA_CACHE": str(cli.cache), "HF_ENDPOINT": cli.hub.url, "HF_HUB_OFFLINE": "0"}
+    return lambda *flags: serve(*QUIET, *flags, env=env)
+
+
+def chat(server, model, query=""):
+    body = {"model": model, "messages": [{"role": "user", "content": "Hi"}]}
+    return server.send("POST", "/v1/chat/completions" + query, body)
+
+
+def says(server, model):
+    reply = chat(server, model)
+    assert reply.status == 200, reply.body
+    return reply.json()["choices"][0]["message"]["content"]
+
+
+def complaint(reply, status):
+    assert reply.status == status, reply.body
+    return reply.json()["error"]["message"]
+
+
+def listed(server, query=""):
+    return {model["id"]: model for model in server.get("/models" + query)["data"]}
+
+
+def states(server):
+    return {name: model["status"]["value"] for name, model in listed(server).items()}
+
+
+def loaded(server):
+    return "".join(name for name, state in states(server).items() if state == "loaded")
+
+
+def moves(server):
+    return re.findall(r" (Loading|Unloading) (\w)\b", server.log)
+
+
+def test_a_request_loads_the_model_that_it_names(start, folder):
+    server = start("--models-dir", folder)
+    assert states(server) == dict.fromkeys("abc", "unloaded") and server.get("/props")["role"] == "router"
+    assert "name is missing" in complaint(chat(server, None), 400)
+    assert "Choose one of: a, b, c." in complaint(chat(server, "gpt-4"), 404)
+    assert (says(server, "b"), says(server, "A.gguf"), says(server, None)) == ("I am b.", "I am a.", "I am a.")
+    assert chat(server, "b").json()["model"] == "b" and loaded(server) == "ab"
+    assert server.get("/props?model=a")["model_path"] == str(folder / "a.gguf")
+    assert server.get("/props?model=c")["is_sleeping"] and not server.get("/status?model=c")["loaded"]
+    assert listed(server)["c"]["size"] == (folder / "c.gguf").stat().st_size and loaded(server) == "ab"
+
+
+def test_the_least_recently_used_model_leaves_first(start, folder):
+    server = start("--models-dir", folder, "--models-max", 2)
+    for name in "abac":
+        says(server, name)
+    assert loaded(server) == "ac"
+
+
+def test_a_model_is_not_evicted_while_it_answers(start, folder):
+    server = start("--models-dir", folder, "--models-max", 1)
+    with ThreadPoolExecutor() as threads:
+        with closing(server.stream("/completion", model="a", **ENDLESS)) as stream:
+            next(stream)
+            second = threads.submit(says, server, "b")
+            wait_until(lambda: states(server)["b"] == "loading")
+            assert all("error" not in next(stream) for _ in range(300))
+            assert loaded(server) == "a" and not second.done()
+        assert second.result() == "I am b."
+    assert moves(server) == [("Loading", "a"), ("Unloading", "a"), ("Loading", "b")]
+
+
+def test_a_waiting_client_that_leaves_evicts_nothing(start, folder):
+    server = start("--models-dir", folder, "--models-max", 1)
+    with closing(server.stream("/completion", model="a", **ENDLESS)) as stream:
+        next(stream)
+        with closing(server.connect()) as waiting:
+            waiting.request("POST", "/completion", json.dumps({"model": "b", "prompt": "a"}))
+            wait_until(lambda: states(server)["b"] == "loading")
+        wait_until(lambda: states(server)["b"] == "unloaded")
+        assert says(server, "a") == "I am a."
+    assert "Unloading" not in server.log
+
+
+def test_requests_for_many_models_all_complete_with_room_for_one(start, folder):
+    server = start("--models-dir", folder, "--models-max", 1)
+    names = "abcabbacbcaacb" * 3
+    with ThreadPoolExecutor(6) as threads:
+        assert list(threads.map(lambda name: says(server, name), names)) == [f"I am {n}." for n in names]
+    steps = moves(server)
+    assert [step for step, _ in steps] == ["Loading", "Unloading"] * (len(steps) // 2) + ["Loading"]
+
+
+def test_models_share_one_memory_plan(start, folder):
+    flags = ("-c", 4096, "--cache-ram", 0, "--parallel", 1)
+    each = size_after("total", plan("-m", folder / "a.gguf", *flags, "--memory-limit", "256M"))
+    limit = int(2.5 * each)
+    server = start("--models-dir", folder, *flags, "--memory-limit", f"{limit // 10**6}MB")
+    for name in "abc":
+        says(server, name)
+    memory = server.get("/status?model=c")["memory"]
+    assert loaded(server) == "bc" and [other["name"] for other in memory["others"]] == ["b"]
+    assert sum(part["bytes"] for part in memory["parts"]) == memory["total"]
+    assert memory["total"] + memory["others"][0]["bytes"] <= memory["available"] <= limit
+
+
+def test_an_unloaded_model_gives_its_memory_back(start, smollm2):
+    server = start("--models-dir", smollm2, "-c", 512)
+    (name,) = listed(server)
+    server.post("/completion", prompt="Hello", n_predict=2)
+    before = process_bytes(server, "VmRSS")
+    server.post("/models/unload", model=name)
+    wait_until(lambda: not loaded(server))
+    assert process_bytes(server, "VmRSS") < before / 4
+
+
+def test_loading_and_unloading_by_hand_with_their_events(start, folder):
+    server = start("--models-dir", folder, "--no-models-autoload")
+    assert "not loaded" in complaint(chat(server, "a"), 400)
+    with closing(server.connect()) as connection:
+        connection.request("GET", "/models/sse")
+        events = read_events(connection.getresponse())
+        assert server.post("/models/load", model="a") == {"success": True}
+        assert says(server, "a") == "I am a."
+        server.post("/models/unload", model="a")
+        for status in ("loading", "loaded", "unloaded"):
+            assert next(events) == {"model": "a", "event": "model_status", "data": {"status": status}}
+    assert chat(server, "b", "?autoload=true").status == 200
+    complaint(server.send("POST", "/models/load", {"model": "d"}), 404)
+
+
+def test_a_damaged_model_says_why_and_evicts_no_other(start, folder, tmp_path):
+    shutil.copy(folder / "a.gguf", tmp_path)
+    (tmp_path / "b.gguf").write_bytes((folder / "b.gguf").read_bytes()[:5000])
+    server = start("--models-dir", tmp_path, "--models-max", 1)
+    says(server, "a")
+    assert "b.gguf" in complaint(chat(server, "b"), 500) and listed(server)["b"]["status"]["failed"]
+    assert loaded(server) == "a" and server.get("/health") == {"status": "ok"}
+    shutil.copy(folder / "b.gguf", tmp_path)
+    assert says(server, "b") == "I am b." and "failed" not in listed(server)["b"]["status"]
+
+
+def test_a_folder_is_read_as_people_lay_it_out(start, folder, tmp_path):
+    root = tmp_path / "my models"
+    root.mkdir()
+    server = start("--models-dir", root)
+    assert "no models" in complaint(chat(server, "a"), 404)
+    for path in ["one/x.gguf", "two/x-Q4_0.gguf", "two/x-Q8_0.gguf", "maker/café 3/y.gguf", "._z.gguf"]:
+        (root / path).parent.mkdir(parents=True, exist_ok=True)
+        shutil.copy(folder / "a.gguf", root / path)
+    (root / "one/mmproj-F16.gguf").write_bytes(b"damaged")
+    (root / "link.gguf").symlink_to(folder / "b.gguf")
+    to_hugging_face(preset("dense")).write(root / "folder")
+    models = listed(server, "?reload=1")
+    assert set(models) == {"one", "two/x-Q4_0", "two/x-Q8_0", "maker/café 3", "link", "folder"}
+    assert "image" in models["one"]["architecture"]["input_modalities"]
+    assert says(server, "one") == says(server, "maker/café 3") == "I am a." and "without vision" in server.log
+    assert server.get("/status?model=maker%2Fcaf%C3%A9+3")["loaded"]
+    assert server.post("/completion", model="folder", prompt="a", n_predict=1)["tokens_predicted"] == 1
+
+
+def test_a_named_model_beside_a_folder_answers_to_unknown_names(start, folder, puppet_file):
+    server = start("-m", puppet_file, "--alias", "mine", "--models-dir", folder)
+    assert list(listed(server)) == ["mine", "a", "b", "c"] and loaded(server) == "mine"
+    assert (says(server, "b"), says(server, "gpt-4")) == ("I am b.", "Hello there, friend.")
+
+
+def test_a_server_for_one_model_manages_none(puppet):
+    assert puppet.get("/props")["role"] == "model"
+    for method, path in [("POST", "/models/load"), ("POST", "/models"), ("GET", "/models/sse")]:
+        assert "--models-dir" in complaint(puppet.send(method, path, {"model": "a/b"}), 501)
+
+
+def test_an_idle_model_sleeps_and_only_work_wakes_it(start, folder):
+    server = start("-m", folder / "a.gguf", "--sleep-idle-seconds", 1, "-c", 777)
+    wait_until(lambda: server.get("/props")["is_sleeping"])
+    assert server.get("/props")["default_generation_settings"]["n_ctx"] == 777
+    assert server.get("/health") == {"status": "ok"} and server.send("GET", "/metrics").status == 200
+    assert states(server) == {"a.gguf": "sleeping"} and says(server, "any") == "I am a."
+
+
+def test_a_reply_that_outlasts_the_idle_limit_goes_on(start, folder):
+    server = start("-m", folder / "a.gguf", "--sleep-idle-seconds", 1)
+    with closing(server.stream("/completion", **ENDLESS)) as stream:
+        next(stream)
+        unloads = server.log.count("Unloading")
+        time.sleep(1.5)
+        assert "error" not in next(stream) and server.log.count("Unloading") == unloads
+
+
+def test_presets_name_and_configure_models(start, folder, cli):
+    cli.hub.publish("owner/far", {"far-Q4_0.gguf": (folder / "c.gguf").read_bytes()})
+    text = f"""version = 1
+; for all
+[*]
+c = 512
+top-k = 5
+top-p = 0.1
+
+[b]
+ctx-size = 256  ; beats the line above
+LLAMA_ARG_N_PARALLEL = 1
+no-mmap = true
+samplers = top_k;temperature
+chat-template-kwargs = {{"note": "a ; b # c"}}
+load-on-startup = true
+stop-timeout = 10
+
+[café]
+model = "{folder / "a.gguf"}"
+[owner/far:Q4_0]
+[nothing]
+"""
+    (cli.home / "my.ini").write_text(text, encoding="utf-8-sig", newline="\r\n")
+    server = start("--models-dir", folder, "--models-preset", cli.home / "my.ini", "--top-p", 0.5)
+    assert set(listed(server)) == {"a", "b", "c", "café", "owner/far:Q4_0"} and loaded(server) == "b"
+    assert "[nothing]" in server.log and not cli.hub.seen
+    assert (says(server, "café"), says(server, "owner/far:Q4_0")) == ("I am a.", "I am c.")
+    b, other = server.get("/props?model=b"), server.get("/props?model=caf%C3%A9")
+    settings = b["default_generation_settings"]
+    assert (settings["n_ctx"], b["total_slots"], other["default_generation_settings"]["n_ctx"]) == (256, 1, 512)
+    assert {"top_k": 5, "top_p": 0.5, "samplers": ["top_k", "temperature"]}.items() <= settings["params"].items()
+
+
+@pytest.mark.parametrize(
+    ("data", "message"),
+    [
+        (b"version = 2", "reads version 1"),
+        (b"[a]\ncolour = red", "colour on line 2 of my.ini is not a setting"),
+        (b"[*]\r\n\r\nc = 4k", "c on line 3 of my.ini takes a whole number"),
+        (b"[a\n", "Line 1 of my.ini is neither"),
+        ("[a]".encode("utf-16"), "not UTF-8"),
+    ],
+)
+def test_a_wrong_preset_is_explained(cli, data, message):
+    (cli.home / "my.ini").write_bytes(data)
+    assert message in cli.error("--models-preset", "my.ini", "--port", 0, status=2)
+
+
+def test_a_yaml_file_may_list_several_models(cli, folder):
+    (cli.home / "my.yaml").write_text(f"""server: {{host: 127.0.0.1, port: 0}}
+models:
+  - {{model_path: '{folder}/a.gguf', served_model_name: a, context_length: 256}}
+  - {{model_path: '{folder}/b.gguf', served_model_name: b, on_demand: true, on_demand_idle_timeout: 0}}
+""")
+    running = cli.start("launch", "--config", "my.yaml")
+    port = running.expect(r"Listening on http://127\.0\.0\.1:(\d+)")[1]
+    assert "Loading a" in running.output and "Loading b" not in running.output
+    with closing(http.client.HTTPConnection("127.0.0.1", int(port))) as connection:
+        connection.request("POST", "/completion", json.dumps({"model": "b", "prompt": "a", "n_predict": 1}))
+        assert json.load(connection.getresponse())["model"] == "b"
+    running.expect("Unloading b, which is idle")
+
+
+def test_a_download_shows_progress_can_be_cancelled_and_resumes(start, folder, cli):
+    weights, name, hold = (folder / "a.gguf").read_bytes(), "owner/new:Q4_0", threading.Event()
+    cli.hub.publish("owner/new", {"new-Q4_0.gguf": weights})
+    cli.hub.fail("new-Q4_0.gguf", Fault(cut_after=50_000, hold=hold))
+    server = start("--models-dir", folder)
+    server.post("/models", model=name)
+    wait_until(lambda: listed(server)[name]["status"]["progress"] == {"done": 50_000, "total": len(weights)})
+    server.post("/models/unload", model=name)
+    hold.set()
+    server.wait_for_log("It was cancelled")
+    assert name not in listed(server)
+    server.post("/models", model=name)
+    wait_until(lambda: states(server)[name] == "unloaded")
+    assert cli.hub.downloads()[-1].range and says(server, name) == "I am a."
+
+
+def test_a_download_that_fails_says_why(start, folder):
+    server = start("--models-dir", folder)
+    assert "not the name of a repository" in complaint(server.send("POST", "/models", {"model": "../x"}), 400)
+    server.post("/models", model="owner/absent")
+    wait_until(lambda: listed(server)["owner/absent"]["status"].get("failed"))
+    assert "owner/absent" in listed(server)["owner/absent"]["status"]["error"]
+
+
+def test_removing_a_model_frees_only_its_own_files(start, folder, cli):
+    files = {"m-Q4_0.gguf": (folder / "a.gguf").read_bytes(), "m-Q8_0.gguf": (folder / "b.gguf").read_bytes()}
+    cli.hub.publish("owner/m", files | {"mmproj-F16.gguf": b"projector"})
+    for quant in ("Q4_0", "Q8_0"):
+        cli.pull(f"owner/m:{quant}")
+    blobs = cli.cache / "models--owner--m/blobs"
+    server = start("--models-dir", folder)
+    assert len(list(blobs.iterdir())) == 3
+    assert "Remove it there" in complaint(server.send("DELETE", "/models?model=a"), 400)
+    assert server.send("DELETE", "/models?model=owner/m:Q4_0").status == 200
+    assert len(list(blobs.iterdir())) == 2 and says(server, "owner/m:Q8_0") == "I am b."
+    assert "Unload it first" in complaint(server.send("DELETE", "/models?model=owner/m:Q8_0"), 400)
+    server.post("/models/unload", model="owner/m:Q8_0")
+    wait_until(lambda: not loaded(server))
+    assert server.send("DELETE", "/models?model=owner/m:Q8_0").status == 200
+    assert not list(blobs.iterdir()) and list(listed(server)) == ["a", "b", "c"]
+
+
+def test_one_model_is_recommended_for_this_machine(puppet):
+    answer = puppet.get("/models/suggestions")
+    assert sum(model["recommended"] for model in answer["data"]) == 1
+    assert all(model["fit"] == "disk" for model in answer["data"] if model["size"] > answer["memory"])
