@@ -3,8 +3,8 @@ find_path(YAML_INCLUDE_DIR yaml.h REQUIRED)
 find_library(YAML_LIBRARY yaml REQUIRED)
 
 add_executable(quoll
-  arguments.cc bench.cc catalogue.cc chat.cc devices.cc flags.cc help.cc log.cc main.cc memory.cc model_folder.cc
-  models.cc perplexity.cc presets.cc terminal.cc
+  arguments.cc bench.cc catalogue.cc chat.cc devices.cc flag_names.cc flags.cc help.cc log.cc main.cc memory.cc
+  model_folder.cc models.cc perplexity.cc presets.cc terminal.cc
   flags/command.cc flags/computation.cc flags/gpu.cc flags/memory.cc flags/model.cc flags/replies.cc
   flags/sampling.cc flags/server.cc flags/several_models.cc flags/speculation.cc flags/values.cc flags/vision.cc
   flags/foreign.cc flags/llama_server.cc flags/mlx.cc launch.cc)

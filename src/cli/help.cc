@@ -20,7 +20,7 @@ Flags and variables have llama-server's names. A value follows its flag after a 
 `--no-` form, and its variable takes `true`, `1`, `on`, `enabled`, `false`, `0`, `off` or `disabled`. The command
 line wins over a variable. [Models](models.md) has the variables for downloads.
 
-The last sections list the flags that only llama-server or mlx-openai-server has. [Operation](operation.md#launch-lines-of-other-servers)
+The last sections list the flags that only llama-server or mlx-openai-server has. [Moving](moving.md)
 explains how their launch lines are read.
 
 Logs go to standard error. The exit status is 0 on success, 2 for a wrong flag or input, and 1 for any other failure.

@@ -10,7 +10,7 @@ quoll_library(server
           responses_request.cc sampling_fields.cc
           anthropic_api.cc chat_turn.cc choices.cc embedding_api.cc generation_api.cc responses_api.cc text_api.cc
           models_api.cc operation_api.cc status_api.cc
-          models/downloads.cc models/events.cc models/facts.cc models/pool.cc models/sharing.cc
+          models/downloads.cc models/events.cc models/facts.cc models/loader.cc models/pool.cc models/sharing.cc
           "${CMAKE_CURRENT_BINARY_DIR}/embedded_files.cc"
   PUBLIC quoll_engine quoll_hub
   PRIVATE Boost::headers OpenSSL::SSL spdlog::spdlog)

@@ -97,7 +97,7 @@ class ModelPool {
   Lease wait_for(const SlotPointer& slot, Lock& lock, const WantedCheck& check);
   void announce(const Slot& slot);
 
-  // The loader's side.
+  // In loader.cc.
   void run();
   bool unload_one_that_is_due(Lock& lock);
   void wait_for_change(Lock& lock);

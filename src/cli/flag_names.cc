@@ -1,0 +1,91 @@
+#include "cli/flag_names.h"
+
+#include <algorithm>
+
+#include "base/strings.h"
+
+namespace quoll {
+namespace {
+
+// Letters to add, drop, change or swap to make `a` into `b`.
+size_t edit_distance(std::string_view a, std::string_view b) {
+  std::vector<std::vector<size_t>> steps(a.size() + 1,
+                                         std::vector<size_t>(b.size() + 1));  // between prefixes
+  for (size_t i = 0; i <= a.size(); ++i) {
+    for (size_t j = 0; j <= b.size(); ++j) {
+      size_t& best = steps[i][j] = i + j;
+      if (i == 0 || j == 0) continue;
+      const size_t change = a[i - 1] == b[j - 1] ? 0 : 1;
+      best = std::min({steps[i - 1][j] + 1, steps[i][j - 1] + 1, steps[i - 1][j - 1] + change});
+      if (i > 1 && j > 1 && a[i - 1] == b[j - 2] && a[i - 2] == b[j - 1])
+        best = std::min(best, steps[i - 2][j - 2] + 1);
+    }
+  }
+  return steps.back().back();
+}
+
+std::string_view without_dashes(std::string_view name) {
+  return name.substr(std::min(name.find_first_not_of('-'), name.size()));
+}
+
+}  // namespace
+
+std::string suggestion(std::string_view typed, const std::vector<std::string_view>& names) {
+  constexpr size_t kLongestCompared = 64;
+  const std::string word = ascii_lowercase(without_dashes(typed).substr(0, kLongestCompared));
+  std::string_view nearest;
+  size_t least = (word.size() + 1) / 3 + 1;
+  for (const std::string_view name : names) {
+    const bool is_shortened = word.size() >= 3 && without_dashes(name).starts_with(word);
+    const size_t distance = std::min(edit_distance(word, without_dashes(name)), is_shortened ? 1 : SIZE_MAX);
+    if (distance >= least) continue;
+    least = distance;
+    nearest = name;
+  }
+  return nearest.empty() ? "" : fmt::format(" Did you mean {}?", nearest);
+}
+
+std::vector<const Flag*> flags_of(unsigned commands) {
+  if ((commands & kPlan) != 0) commands |= kServe;  // so that any launch line can be planned
+  std::vector<const Flag*> flags;
+  for (const FlagGroup& group : flag_groups())
+    if ((group.commands & commands) != 0)
+      for (const Flag& flag : group.flags) flags.push_back(&flag);
+  return flags;
+}
+
+const Flag* find_flag(std::string_view name, unsigned commands) {
+  for (const Flag* flag : flags_of(commands))
+    if (std::find(flag->names.begin(), flag->names.end(), name) != flag->names.end()) return flag;
+  return nullptr;
+}
+
+Error unknown_flag(std::string_view name, Command command) {
+  const std::string_view command_name = command_info(command).name;
+  for (const CommandInfo& other : commands())
+    if (find_flag(name, other.command) != nullptr)
+      return {Code::kInvalidInput, "{} is a flag of `quoll {}`, not of `quoll {}`. Remove it.", name,
+              other.name, command_name};
+  std::vector<std::string_view> names;
+  for (const Flag* flag : flags_of(command))
+    names.insert(names.end(), flag->names.rbegin(), flag->names.rend());
+  return {Code::kInvalidInput, "There is no flag {}.{} See `quoll {} --help`.", name, suggestion(name, names),
+          command_name};
+}
+
+std::pair<const Flag*, Value> flag_of(const Setting& setting, Command command) {
+  std::string key(without_dashes(setting.key));
+  for (const Flag* flag : flags_of(command))
+    if (!key.empty() && flag->variable == key) return {flag, setting.value};
+  std::ranges::replace(key, '_', '-');
+  for (const char* dashes : {"--", "-"})
+    if (const Flag* flag = find_flag(dashes + key, command); flag != nullptr && key != "config")
+      return {flag, setting.value};
+  if (const Flag* flag = key.starts_with("no-") ? find_flag("--" + key.substr(3), command) : nullptr;
+      flag != nullptr && flag->is_switch())
+    return {flag, {setting.value.source, setting.value.boolean() ? "false" : "true"}};
+  throw Error(Code::kInvalidInput, "{} is not a setting that Quoll knows. See `quoll --help-all`.",
+              setting.value.source);
+}
+
+}  // namespace quoll

@@ -1,0 +1,28 @@
+// From a name, as it was typed, to its flag.
+#pragma once
+
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include "base/error.h"
+#include "cli/flags.h"
+
+namespace quoll {
+
+std::vector<const Flag*> flags_of(unsigned commands);
+
+// Null if none of the commands has it.
+const Flag* find_flag(std::string_view name, unsigned commands);
+
+// The flag that a file's key stands for, and its value, which a key such as no-mmap turns round. Throws if
+// there is none.
+std::pair<const Flag*, Value> flag_of(const Setting& setting, Command command);
+
+Error unknown_flag(std::string_view name, Command command);
+
+// " Did you mean X?", or nothing if no name is near.
+std::string suggestion(std::string_view typed, const std::vector<std::string_view>& names);
+
+}  // namespace quoll

@@ -1,0 +1,59 @@
+// What the pool knows of one model. The pool's lock guards all of it.
+#pragma once
+
+#include <new>
+
+#include "server/models/pool.h"
+
+namespace quoll {
+
+inline std::string failure_text(const std::exception_ptr& failure) {
+  try {
+    std::rethrow_exception(failure);
+  } catch (const std::bad_alloc&) {
+    return "There is not enough memory. Close other programs, or use a smaller model or -c.";
+  } catch (const std::exception& error) {
+    return error.what();
+  }
+}
+
+struct ModelPool::Slot {
+  ModelEntry entry;
+  std::unique_ptr<LoadedModel> model;
+  std::shared_ptr<const ModelFacts> facts;
+  std::exception_ptr failure;  // of the last load
+  uint64_t attempts = 0;       // loads that have ended
+
+  size_t leases = 0;
+  size_t waiting = 0;   // requests
+  size_t admitted = 0;  // of those, the ones that it was loaded for, which have yet to wake up
+  uint64_t turn = 0;    // its place in the queue for loading
+  Clock::time_point last_used;
+
+  bool requested = false;  // by load()
+  bool dismissed = false;  // by unload()
+  bool yielding = false;   // to a model that waits for its room
+  bool loading = false;
+  bool leaving = false;
+  bool asleep = false;
+
+  bool is_open() const { return model && !dismissed && !yielding; }
+  bool is_free() const { return model && leases == 0 && admitted == 0; }
+  bool is_wanted() const { return !model && (requested || waiting > 0); }
+
+  std::optional<Clock::time_point> bedtime() const {
+    if (!is_free() || !entry.idle_limit) return std::nullopt;
+    return last_used + *entry.idle_limit;
+  }
+
+  // Unloading counts as loaded, since the memory is not free yet.
+  ModelState state() const {
+    const std::string_view value = model || leaving         ? "loaded"
+                                   : loading || is_wanted() ? "loading"
+                                   : asleep                 ? "sleeping"
+                                                            : "unloaded";
+    return {entry, value, failure ? failure_text(failure) : "", facts};
+  }
+};
+
+}  // namespace quoll
