@@ -96,7 +96,9 @@ def test_base64_holds_the_same_floats(server):
 def test_the_openai_package_gets_its_vectors(server, base):
     client = openai.OpenAI(base_url=server.url + base, api_key="none")
     data = client.embeddings.create(model="text-embedding-3-small", input=["one", "two é"]).data
-    np.testing.assert_allclose([item.embedding for item in data], vectors(server, ["one", "two é"]), atol=1e-7)
+    np.testing.assert_allclose(
+        [item.embedding for item in data], vectors(server, ["one", "two é"]), atol=1e-7
+    )
 
 
 def test_fewer_dimensions_and_other_norms(server):

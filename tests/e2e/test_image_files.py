@@ -190,10 +190,10 @@ def test_an_oversized_picture_is_refused_from_its_header(serve, seeing_gguf):
 
 
 def test_a_jpeg_beyond_the_limit_is_scaled_as_it_is_decoded(serve, seeing_gguf):
-    server = serve(*seeing_gguf, "-t", 1, "-c", 128, "--memory-limit", "256M")
-    large = RGB.resize((3072, 2048), Image.Resampling.BICUBIC)
+    server = serve(*seeing_gguf, "-t", 1, "-c", 128, "--memory-limit", "384M")
+    large = RGB.resize((3264, 2176), Image.Resampling.BICUBIC)
     assert "the limit is" in refusal(server, showing(image_file(large, compress_level=1)))
-    small = large.resize((768, 512), Image.Resampling.BICUBIC)
+    small = large.resize((816, 544), Image.Resampling.BICUBIC)
     assert kl(server, [[image_file(large, "JPEG", quality=95)]], [[image_file(small)]]) < NEAR
 
 

@@ -58,14 +58,21 @@ def test_cpack_makes_a_debian_package(assert_works, tmp_path):
     assert "libcurl" in run("dpkg-deb", "--field", package, "Depends")
     run("dpkg-deb", "--extract", package, tmp_path / "root")
     assert_works(tmp_path / "root/usr")
-    assert 'ExecStart="/usr/bin/quoll"' in (tmp_path / "root/usr/lib/systemd/system/quoll.service").read_text()
+    assert (
+        'ExecStart="/usr/bin/quoll"' in (tmp_path / "root/usr/lib/systemd/system/quoll.service").read_text()
+    )
 
 
 @pytest.mark.full
 def test_pip_installs_the_last_commit_from_a_git_address(assert_works, tmp_path):
     run(sys.executable, "-m", "venv", tmp_path / "venv")
     commit = run("git", "-C", ROOT, "rev-parse", "HEAD").strip()
-    run(tmp_path / "venv/bin/pip", "install", f"git+{ROOT.as_uri()}@{commit}", env=os.environ | {"QUOLL_GGML": ""})
+    run(
+        tmp_path / "venv/bin/pip",
+        "install",
+        f"git+{ROOT.as_uri()}@{commit}",
+        env=os.environ | {"QUOLL_GGML": ""},
+    )
     assert_works(tmp_path / "venv")
 
 
@@ -96,7 +103,11 @@ def complete_in_zsh(line, env):
 
 @pytest.mark.parametrize(
     "complete",
-    [complete_in_bash, pytest.param(complete_in_fish, marks=needs("fish")), pytest.param(complete_in_zsh, marks=needs("zsh"))],
+    [
+        complete_in_bash,
+        pytest.param(complete_in_fish, marks=needs("fish")),
+        pytest.param(complete_in_zsh, marks=needs("zsh")),
+    ],
 )
 def test_a_shell_completes_commands_and_their_own_flags(complete, tmp_path):
     env = {"PATH": f"{QUOLL.parent}:{os.environ['PATH']}", "HOME": str(tmp_path)}

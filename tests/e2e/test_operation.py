@@ -282,7 +282,9 @@ def test_metrics_slots_and_queue_statistics_follow_the_requests(serve, puppet_fi
 
 
 def test_routes_that_are_off_or_missing_answer_501(serve, puppet_file):
-    server = serve("-m", puppet_file, "--no-slots", "--no-embeddings", env={"LLAMA_ARG_ENDPOINT_METRICS": "0"})
+    server = serve(
+        "-m", puppet_file, "--no-slots", "--no-embeddings", env={"LLAMA_ARG_ENDPOINT_METRICS": "0"}
+    )
     posts = ["/v1/embeddings", "/embedding", "/v1/rerank", "/slots/0?action=save", "/v1/images/generations"]
     for method, path in [("GET", "/slots"), ("GET", "/metrics"), *(("POST", path) for path in posts)]:
         reply = server.send(method, path, {})

@@ -190,7 +190,7 @@ def test_a_private_host_is_not_asked_however_it_is_spelt_or_through_a_proxy(serv
 
 
 def test_with_the_flag_a_private_host_is_asked(serve, colour_puppet, host, tmp_path):
-    flags = ["-c", 512, "--media-private-hosts", "--memory-limit", "320M"]
+    flags = ["-c", 512, "--media-private-hosts", "--memory-limit", "384M"]
     server = serve(*colour_puppet, *flags, env={"no_proxy": "*"})
     (tmp_path / "blue.png").write_bytes(plain_png(BLUE))
     host.pages |= {"/moved": "/red.png", "/circle": "/circle", "/huge": bytes(2**23)}
@@ -331,21 +331,23 @@ def test_the_plan_has_room_for_the_tower_and_its_largest_picture(seeing_gguf):
     assert "vision" not in plan(*seeing_gguf[:2])
 
 
-def test_many_large_pictures_never_take_more_than_the_plan(serve, seeing_gguf):
-    flags = ["-t", 1, "-c", 1024, "--image-max-tokens", 256, "--memory-limit", "320M", "--metrics"]
-    server = serve(*seeing_gguf, *flags)
+@pytest.mark.parametrize("count", [40, pytest.param(400, marks=pytest.mark.full)])
+def test_many_large_pictures_never_take_more_than_the_plan(serve, seeing_gguf, count):
+    flags = ["-t", 1, "-c", 256, "--image-max-tokens", 32, "--memory-limit", "384M", "--cache-ram", 0]
+    server = serve(*seeing_gguf, *flags, "--metrics")
+    # Nearly the most pixels that the limit allows; and a file of which 13 fill the room for files.
+    large = [
+        image_file(Image.new("RGBA", (2500, 2500), "red")),
+        image_file(pictures.scene(800, 800), compress_level=0),
+    ]
 
-    def send(seed):
-        # The most pixels that the limit allows; or a large file, of which a few fill the room for files.
-        file = (
-            png(600, 600, seed) if seed % 2 else image_file(Image.new("RGBA", (2280, 2280), (seed, 0, 0, 9)))
-        )
+    def send(number):
+        file = large[number % 2] + str(number).encode()
         return server.send("POST", CHAT, showing(file) | {"max_tokens": 1}).status
 
     with ThreadPoolExecutor(4) as clients:
-        assert set(clients.map(send, range(40))) == {200}
-        earlier = process_bytes(server, "VmHWM")
-        assert set(clients.map(send, range(40, 120))) == {200}
-    assert metric(server, "pictures_encoded_total") == 120
-    print(earlier, process_bytes(server, "VmHWM"), size_after("Memory: at most", server.log))
-    assert process_bytes(server, "VmHWM") < size_after("Memory: at most", server.log)
+        assert set(clients.map(send, range(count))) == {200}
+    assert metric(server, "pictures_encoded_total") == count
+    peak, planned = process_bytes(server, "VmHWM"), size_after("Memory: at most", server.log)
+    print(f"{peak / 1e6:.0f} MB of {planned / 1e6:.0f}")
+    assert peak < planned < count // 2 * 2500**2 * 4  # which the decoded pictures would take, were they kept

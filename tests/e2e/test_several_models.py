@@ -74,7 +74,11 @@ def test_a_request_loads_the_model_that_it_names(start, folder):
     assert states(server) == dict.fromkeys("abc", "unloaded") and server.get("/props")["role"] == "router"
     assert "name is missing" in complaint(chat(server, None), 400)
     assert "Choose one of: a, b, c." in complaint(chat(server, "gpt-4"), 404)
-    assert (says(server, "b"), says(server, "A.gguf"), says(server, None)) == ("I am b.", "I am a.", "I am a.")
+    assert (says(server, "b"), says(server, "A.gguf"), says(server, None)) == (
+        "I am b.",
+        "I am a.",
+        "I am a.",
+    )
     assert chat(server, "b").json()["model"] == "b" and loaded(server) == "ab"
     assert server.get("/props?model=a")["model_path"] == str(folder / "a.gguf")
     assert server.get("/props?model=c")["is_sleeping"] and not server.get("/status?model=c")["loaded"]
@@ -249,8 +253,14 @@ model = "{folder / "a.gguf"}"
     assert (says(server, "café"), says(server, "owner/far:Q4_0")) == ("I am a.", "I am c.")
     b, other = server.get("/props?model=b"), server.get("/props?model=caf%C3%A9")
     settings = b["default_generation_settings"]
-    assert (settings["n_ctx"], b["total_slots"], other["default_generation_settings"]["n_ctx"]) == (256, 1, 512)
-    assert {"top_k": 5, "top_p": 0.5, "samplers": ["top_k", "temperature"]}.items() <= settings["params"].items()
+    assert (settings["n_ctx"], b["total_slots"], other["default_generation_settings"]["n_ctx"]) == (
+        256,
+        1,
+        512,
+    )
+    assert {"top_k": 5, "top_p": 0.5, "samplers": ["top_k", "temperature"]}.items() <= settings[
+        "params"
+    ].items()
 
 
 @pytest.mark.parametrize(

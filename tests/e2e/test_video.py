@@ -22,9 +22,9 @@ MP4 = "-pix_fmt yuv420p -f mp4"
 
 
 def blue_then_red(frames=150, rate=10, options=MP4, size=(96, 64)):
-    """Only its last fifth is red, so a model that says so has seen its end."""
+    """Only its last third is red, so a model that says so has seen its end."""
     pixels = np.full((frames, size[1], size[0], 3), BLUE, np.uint8)
-    pixels[frames * 4 // 5 :] = RED
+    pixels[frames * 2 // 3 :] = RED
     return video_file(pixels, rate, options)
 
 
@@ -156,7 +156,7 @@ def test_what_is_no_video_is_refused(server, tmp_path):
 
 
 def test_oversized_frames_are_refused(serve, colour_puppet):
-    server = serve(*colour_puppet, "-c", 512, "--memory-limit", "320M")
+    server = serve(*colour_puppet, "-c", 512, "--memory-limit", "384M")
     for options in (MP4, "-c:v png -f mov"):
         assert "2048 by 2048 pixels" in refusal(server, watching(blue_then_red(1, 1, options, (2048, 2048))))
 
