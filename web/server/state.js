@@ -1,0 +1,124 @@
+// What the page knows of the server: whether it answers, its models, and the properties of the chosen one.
+
+import { messageOf } from "../base/format.js";
+import { Signal } from "../base/signal.js";
+import { changeSettings, settings } from "../data/settings.js";
+import { ServerError, request } from "./http.js";
+
+/** @import { Sampling } from "../data/settings.js" */
+
+/**
+ * @typedef {object} ModelStatus
+ * @property {"unloaded" | "loading" | "loaded" | "sleeping" | "downloading"} value
+ * @property {boolean} [failed]
+ * @property {string} [error]
+ * @property {{done: number, total: number}} [progress]
+ */
+
+/**
+ * @typedef {object} Model
+ * @property {string} id
+ * @property {string} path
+ * @property {number} size
+ * @property {"flags" | "cache" | "folder" | "preset"} source
+ * @property {boolean} can_remove
+ * @property {ModelStatus} status
+ * @property {{input_modalities: string[]}} architecture
+ * @property {{n_ctx: number}} [meta]
+ */
+
+/**
+ * @typedef {object} Properties A model that is not loaded has only the first three.
+ * @property {"router" | "model"} role
+ * @property {string} build_info
+ * @property {boolean} is_sleeping
+ * @property {string} [chat_template]
+ * @property {{n_ctx: number}} [default_generation_settings]
+ * @property {{vision: boolean, video: boolean}} [modalities]
+ * @property {Record<string, Sampling>} [sampling_presets]
+ */
+
+const POLL_MS = 1000;
+
+export const server = {
+  /** @type {"connecting" | "starting" | "locked" | "failing" | "ready"} */
+  connection: "connecting",
+  /** Why it is failing. */
+  fault: "",
+  /** @type {Model[]} */
+  models: [],
+  /** @type {Model | undefined} */
+  model: undefined,
+  /** @type {Properties | undefined} */
+  properties: undefined,
+};
+
+export const serverChanged = new Signal();
+
+/** Whether its files are here, as those of a download that is running or has failed are not. */
+export const isOnDisk = (/** @type {Model} */ { status, size }) =>
+  status.value !== "downloading" && !(status.failed && !size);
+
+/** @param {Model[]} models */
+function chosenOf(models) {
+  const usable = models.filter(isOnDisk);
+  const find = (/** @type {string | undefined} */ id) => usable.find((model) => model.id === id);
+  const loaded = usable.find(({ status }) => status.value === "loaded");
+  return find(settings.model) ?? find(server.model?.id) ?? loaded ?? usable[0];
+}
+
+/**
+ * @param {boolean} rescan
+ * @returns {Promise<Partial<typeof server>>}
+ */
+async function ask(rescan) {
+  try {
+    const { data: models } = await request("GET", "models", { query: rescan ? { reload: "1" } : {} });
+    const model = chosenOf(models);
+    const properties = await request("GET", "props", { query: model ? { model: model.id } : {} });
+    return { connection: "ready", models, model, properties };
+  } catch (error) {
+    const status = error instanceof ServerError ? error.status : 0;
+    if (status === 401) return { connection: "locked" };
+    if (status === 503 && messageOf(error).startsWith("Loading model")) return { connection: "starting" };
+    return { connection: "failing", fault: messageOf(error) };
+  }
+}
+
+let latest = 0;
+let timer = 0;
+
+/** Asks the server again, and goes on asking while something is expected to change. It never throws. */
+export async function refreshServer({ rescan = false } = {}) {
+  const turn = ++latest;
+  clearTimeout(timer);
+  const answer = await ask(rescan);
+  if (turn !== latest) return;
+  Object.assign(server, answer);
+  const isChanging =
+    server.connection === "ready"
+      ? server.models.some(({ status }) => status.value === "loading" || status.value === "downloading")
+      : server.connection !== "locked";
+  if (isChanging) timer = setTimeout(() => document.hidden || refreshServer(), POLL_MS);
+  serverChanged.emit();
+}
+
+/** @param {string} id */
+export function chooseModel(id) {
+  server.model = server.models.find((model) => model.id === id);
+  changeSettings({ model: id });
+  return refreshServer();
+}
+
+/**
+ * @param {"load" | "unload" | "download" | "remove"} action
+ * @param {string} model
+ */
+export async function manageModel(action, model) {
+  try {
+    if (action === "remove") await request("DELETE", "models", { query: { model } });
+    else await request("POST", action === "download" ? "models" : `models/${action}`, { body: { model } });
+  } finally {
+    await refreshServer();
+  }
+}
