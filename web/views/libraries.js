@@ -1,0 +1,108 @@
+// The only place where text becomes markup. marked, DOMPurify and highlight.js are classic scripts; any may be
+// missing, and each may be Debian's old version or the current one.
+
+const { marked, DOMPurify, hljs } = /** @type {any} */ (globalThis);
+
+const canSanitise = Boolean(DOMPurify?.isSupported);
+export const hasMarkdown = canSanitise && Boolean(marked);
+
+// Nothing here loads a resource, takes input, or can be named or styled like a part of the page.
+const MARKDOWN_TAGS = "a blockquote br code del em h1 h2 h3 h4 h5 h6 hr li ol p pre strong table tbody td th thead tr ul var";
+const MARKDOWN_ATTRIBUTES = "align class href start";
+const LINK = /^(https?:\/\/|mailto:)/i;
+/** $$…$$, \[…\], \(…\), and $…$ unless it looks like two prices. */
+const FORMULA = /^(\$\$[^`]+?\$\$|\\\[[^`]+?\\\]|\\\([^`\n]+?\\\)|\$(?!\s)[^$`\n]*[^$`\s]\$(?!\d))/;
+/** Longer code stays plain, since a streaming block is highlighted again and again. */
+const MAX_HIGHLIGHTED = 50_000;
+/** @type {Map<string, string>} */
+const LANGUAGE_ALIASES = new Map(Object.entries({ tsx: "typescript", jsonc: "json", jsonl: "json", cuda: "cpp" }));
+
+/** @param {string} text */
+const escapeHtml = (text) => text.replace(/[&<>]/g, (character) => `&#${character.charCodeAt(0)};`);
+
+if (hasMarkdown)
+  marked.use({
+    breaks: true,
+    // HTML in a reply is text, as "Vec<T>" must be, but for <br>, which tables need. Returning false leaves
+    // the decision to marked.
+    tokenizer: { html() {}, tag: (/** @type {string} */ text) => (/^<br ?\/?>/i.test(text) ? false : undefined) },
+    renderer: { checkbox: (/** @type {any} */ box) => ((box?.checked ?? box) ? "☑ " : "☐ ") },
+    extensions: [
+      {
+        name: "formula", // kept as it was written; Markdown would eat its backslashes and underscores
+        level: "inline",
+        start: (/** @type {string} */ text) => /\$|\\[[(]/.exec(text)?.index,
+        tokenizer(/** @type {string} */ text) {
+          const raw = FORMULA.exec(text)?.[0];
+          return raw && { type: "formula", raw };
+        },
+        renderer: (/** @type {{raw: string}} */ { raw }) => `<var>${escapeHtml(raw)}</var>`,
+      },
+    ],
+  });
+
+/**
+ * @param {string} html
+ * @param {string} tags
+ * @param {string} attributes
+ * @returns {DocumentFragment}
+ */
+const sanitise = (html, tags, attributes) =>
+  DOMPurify.sanitize(html, {
+    ALLOWED_TAGS: tags.split(" "),
+    ALLOWED_ATTR: attributes.split(" "),
+    ALLOW_ARIA_ATTR: false,
+    ALLOW_DATA_ATTR: false,
+    RETURN_DOM_FRAGMENT: true,
+  });
+
+/**
+ * The HTML of each block of a text. It is not safe until `safeBlock` has had it. Needs `hasMarkdown`.
+ * @param {string} text
+ * @returns {string[]}
+ */
+export function markdownBlocks(text) {
+  const tokens = marked.lexer(text);
+  // Showing a picture would tell its host that the reply was read, and anything that is in its address.
+  marked.walkTokens(tokens, (/** @type {any} */ token) => {
+    const label = token.text || "Picture";
+    if (token.type === "image") Object.assign(token, { type: "link", tokens: [{ type: "text", raw: label, text: label }] });
+  });
+  return tokens.map((/** @type {object} */ token) => marked.parser([token])).filter(Boolean);
+}
+
+/**
+ * A code block's language ends up in the `data-language` of its `pre`.
+ * @param {string} html
+ */
+export function safeBlock(html) {
+  const fragment = sanitise(html, MARKDOWN_TAGS, MARKDOWN_ATTRIBUTES);
+  for (const element of fragment.querySelectorAll("[class]")) {
+    const language = /^language-([\w+#.-]{1,24})$/.exec(element.className)?.[1];
+    if (language) element.closest("pre")?.setAttribute("data-language", language);
+    element.removeAttribute("class");
+  }
+  for (const link of fragment.querySelectorAll("a")) {
+    const href = link.getAttribute("href") ?? "";
+    if (LINK.test(href)) Object.assign(link, { target: "_blank", rel: "noopener noreferrer", title: href });
+    else link.replaceWith(...link.childNodes);
+  }
+  return fragment;
+}
+
+/**
+ * @param {string} code
+ * @param {string} name of its language
+ * @returns {Node[] | string}
+ */
+export function highlighted(code, name) {
+  const language = LANGUAGE_ALIASES.get(name.toLowerCase()) ?? name;
+  if (!canSanitise || code.length > MAX_HIGHLIGHTED || !hljs?.getLanguage(language)) return code;
+  try {
+    const isOld = "fixMarkup" in hljs; // before version 11
+    const { value } = isOld ? hljs.highlight(language, code, true) : hljs.highlight(code, { language, ignoreIllegals: true });
+    return [...sanitise(value, "span", "class").childNodes];
+  } catch {
+    return code; // version 9 takes "constructor" for a language
+  }
+}
