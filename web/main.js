@@ -30,7 +30,10 @@ function route() {
 /** @param {KeyboardEvent} event */
 function takeShortcut(event) {
   if (document.querySelector("dialog[open]") || event.defaultPrevented || event.isComposing) return;
-  const key = (event.ctrlKey || event.metaKey ? "Ctrl+" : "") + (event.shiftKey ? "Shift+" : "") + event.key?.toUpperCase();
+  const key =
+    (event.ctrlKey || event.metaKey ? "Ctrl+" : "") +
+    (event.shiftKey ? "Shift+" : "") +
+    event.key?.toUpperCase();
   if (key === "Ctrl+K") sidebar.focusSearch();
   else if (key === "Ctrl+Shift+O") location.hash = "#/chat";
   else if (key === "ESCAPE" && sidebar.isOpen) sidebar.close();

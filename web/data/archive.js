@@ -37,13 +37,19 @@ const isObject = (value) => typeof value === "object" && value !== null && !Arra
 /** @type {Rule} */
 const TEXT = ["a string", (value) => typeof value === "string"];
 /** @type {Rule} */
-const ID = ["up to 64 letters, digits, - and _", (value) => typeof value === "string" && /^[\w-]{1,64}$/.test(value)];
+const ID = [
+  "up to 64 letters, digits, - and _",
+  (value) => typeof value === "string" && /^[\w-]{1,64}$/.test(value),
+];
 /** @type {Rule} */
 const TIME = ["milliseconds since 1970", (value) => Number.isInteger(value) && value >= 0 && value < 8e15];
 /** @type {Rule} */
 const LIST = ["a list", Array.isArray];
 /** @type {Rule} */
-const NUMBERS = ["an object of numbers", (value) => isObject(value) && Object.values(value).every(Number.isFinite)];
+const NUMBERS = [
+  "an object of numbers",
+  (value) => isObject(value) && Object.values(value).every(Number.isFinite),
+];
 /** @type {(...values: string[]) => Rule} */
 const oneOf = (...values) => [`one of ${values.join(", ")}`, (value) => values.includes(value)];
 /** @type {(rule: Rule) => Rule} */
@@ -98,7 +104,10 @@ function parseMessage(json, place, earlier) {
     throw new Error(`${place}.created must be later than its parent's.`);
   /** @type {unknown[] | undefined} */
   const files = json.attachments;
-  return { ...json, attachments: files?.map((file, i) => parseAttachment(file, `${place}.attachments[${i}]`)) };
+  return {
+    ...json,
+    attachments: files?.map((file, i) => parseAttachment(file, `${place}.attachments[${i}]`)),
+  };
 }
 
 /**
@@ -128,8 +137,12 @@ function parseArchive(text) {
   if (json?.format !== FORMAT || !Number.isInteger(json.version) || !Array.isArray(json.conversations))
     throw new Error("It is not a file of conversations that Quoll exported.");
   if (json.version !== FORMAT_VERSION)
-    throw new Error(`It has format version ${json.version}, and this Quoll reads ${FORMAT_VERSION}. Update Quoll.`);
-  return /** @type {unknown[]} */ (json.conversations).map((entry, i) => parseConversation(entry, `conversations[${i}]`));
+    throw new Error(
+      `It has format version ${json.version}, and this Quoll reads ${FORMAT_VERSION}. Update Quoll.`,
+    );
+  return /** @type {unknown[]} */ (json.conversations).map((entry, i) =>
+    parseConversation(entry, `conversations[${i}]`),
+  );
 }
 
 /**

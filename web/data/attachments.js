@@ -50,7 +50,9 @@ async function convertToPng(file) {
 export async function readAttachment(file) {
   const { name, type, size } = file;
   if (size > MAX_FILE_BYTES)
-    throw new Error(`${name} has ${bytes(size)}, and a request holds at most ${bytes(MAX_FILE_BYTES)} of files.`);
+    throw new Error(
+      `${name} has ${bytes(size)}, and a request holds at most ${bytes(MAX_FILE_BYTES)} of files.`,
+    );
   if (size === 0) throw new Error(`${name} is empty.`);
   // A copy, since a File only refers to the disk and fails once that changes.
   const content = await file.arrayBuffer().catch(() => {

@@ -53,7 +53,9 @@ const TITLE_LENGTH = 60;
 
 /** crypto.randomUUID is missing where the page comes from another machine without TLS. */
 export const newId = () =>
-  Array.from(crypto.getRandomValues(new Uint32Array(3)), (word) => word.toString(36).padStart(7, "0")).join("");
+  Array.from(crypto.getRandomValues(new Uint32Array(3)), (word) => word.toString(36).padStart(7, "0")).join(
+    "",
+  );
 
 /**
  * @param {string} system

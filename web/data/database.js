@@ -1,5 +1,5 @@
-// Conversations in IndexedDB. Each message is a record of its own, so that saving a growing reply is cheap and
-// two tabs cannot overwrite each other's messages.
+// Conversations in IndexedDB. Each message is a record of its own, so that saving a growing reply is cheap
+// and two tabs cannot overwrite each other's messages.
 
 import { FORMAT_VERSION } from "./conversation.js";
 

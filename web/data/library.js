@@ -1,4 +1,4 @@
-// The user's conversations: one object for each that is in use, kept in step with the database and other tabs.
+// The user's conversations: one object for each in use, kept in step with the database and other tabs.
 
 import { Signal } from "../base/signal.js";
 import * as database from "./database.js";
@@ -20,7 +20,7 @@ const otherTabs = new BroadcastChannel("quoll.conversations");
 export const busy = new Set();
 export const libraryChanged = new Signal();
 
-otherTabs.onmessage = ({ data: id }) => {
+otherTabs.onmessage = (/** @type {MessageEvent<string>} */ { data: id }) => {
   if (!busy.has(id)) opened.delete(id);
   libraryChanged.emit();
 };
@@ -32,7 +32,8 @@ function announce(id) {
 }
 
 /** Newest first. */
-export const listConversations = async () => (await database.readHeadings()).sort((a, b) => b.updated - a.updated);
+export const listConversations = async () =>
+  (await database.readHeadings()).sort((a, b) => b.updated - a.updated);
 
 /** @param {string} id */
 export async function openConversation(id) {

@@ -74,12 +74,19 @@ export function agentSetups({ url, model, context, vision, needsKey }) {
           security: { auth: { selectedType: "openai" } },
           model: { name: model },
           modelProviders: {
-            openai: [{ id: model, baseUrl: api, envKey: "QUOLL_KEY", generationConfig: { contextWindowSize: context } }],
+            openai: [
+              {
+                id: model,
+                baseUrl: api,
+                envKey: "QUOLL_KEY",
+                generationConfig: { contextWindowSize: context },
+              },
+            ],
           },
         }),
         command(`QUOLL_KEY=${key} qwen`),
       ],
-      note: "It ends any stream after 900 seconds. Raise QWEN_STREAM_MAX_LIFETIME_MS if a first prompt takes longer.",
+      note: "It ends any stream after 900 seconds. Raise QWEN_STREAM_MAX_LIFETIME_MS for longer prompts.",
     },
     Codex: {
       snippets: [
@@ -131,12 +138,16 @@ export function agentSetups({ url, model, context, vision, needsKey }) {
     },
     Cursor: {
       snippets: [
-        file("Override OpenAI Base URL, in the settings under Models", "", url.startsWith("https:") ? api : "https://YOUR-HOST/v1"),
+        file(
+          "Override OpenAI Base URL, in the settings under Models",
+          "",
+          url.startsWith("https:") ? api : "https://YOUR-HOST/v1",
+        ),
         file("The model to add", "", model),
       ],
       note:
-        "Cursor sends requests from its own servers, so it needs an HTTPS address that the internet reaches. " +
-        "Start Quoll with --api-key, and give Cursor that as the OpenAI API key.",
+        "Cursor sends requests from its own servers, so it needs an HTTPS address that the internet " +
+        "reaches. Start Quoll with --api-key, and give Cursor that as the OpenAI API key.",
     },
     aider: {
       snippets: [
@@ -152,7 +163,12 @@ export function agentSetups({ url, model, context, vision, needsKey }) {
       ],
     },
     "mini-swe-agent": {
-      snippets: [command(openAiVariables, `MSWEA_CONFIGURED=true MSWEA_COST_TRACKING=ignore_errors mini -m ${liteLlmName}`)],
+      snippets: [
+        command(
+          openAiVariables,
+          `MSWEA_CONFIGURED=true MSWEA_COST_TRACKING=ignore_errors mini -m ${liteLlmName}`,
+        ),
+      ],
     },
   };
 }

@@ -49,7 +49,9 @@ const samplingOf = ({ sampling_presets }) =>
  * @param {Properties} properties of its model
  */
 export async function chatRequest(conversation, reply, properties) {
-  const history = branch(conversation, reply.parent).filter(({ role, content }) => role === "user" || content);
+  const history = branch(conversation, reply.parent).filter(
+    ({ role, content }) => role === "user" || content,
+  );
   const turns = await Promise.all(history.map((message) => turnOf(message, properties)));
   const fields = {
     ...samplingOf(properties),

@@ -8,7 +8,7 @@ import { request, stream } from "./http.js";
 import { chatRequest } from "./prompt.js";
 import { refreshServer } from "./state.js";
 
-/** @import { Conversation, Message, Stats } from "../data/conversation.js" */
+/** @import { Conversation, Stats } from "../data/conversation.js" */
 /** @import { Properties } from "./state.js" */
 /** @typedef {{total: number, cache: number, processed: number, time_ms: number}} PromptProgress */
 
@@ -46,7 +46,14 @@ export class Reply {
     this.#conversation = conversation;
     // Until it ends, it is stored as it should be found if the page closes.
     const ending = "interrupted";
-    this.message = addMessage(conversation, { parent, role: "assistant", content: "", model, ending, stats: this.#stats });
+    this.message = addMessage(conversation, {
+      parent,
+      role: "assistant",
+      content: "",
+      model,
+      ending,
+      stats: this.#stats,
+    });
     /** Resolves once the reply has ended and is saved. It rejects only if saving fails. */
     this.ended = this.#run(model);
   }
@@ -68,7 +75,9 @@ export class Reply {
     try {
       await this.#generate(model);
     } catch (error) {
-      const ending = this.#abort.signal.aborted ? { ending: "stopped" } : { ending: "failed", error: messageOf(error) };
+      const ending = this.#abort.signal.aborted
+        ? { ending: "stopped" }
+        : { ending: "failed", error: messageOf(error) };
       Object.assign(this.message, ending);
       refreshServer();
     }
@@ -84,7 +93,8 @@ export class Reply {
   async #generate(model) {
     const { signal } = this.#abort;
     const properties = await this.#load(model);
-    if (properties.default_generation_settings) this.#stats.context = properties.default_generation_settings.n_ctx;
+    if (properties.default_generation_settings)
+      this.#stats.context = properties.default_generation_settings.n_ctx;
     const body = await chatRequest(this.#conversation, this.message, properties);
     let finishReason = "stop";
     for await (const chunk of stream("v1/chat/completions", { body, signal })) {

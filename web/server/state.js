@@ -56,8 +56,18 @@ export const server = {
 export const serverChanged = new Signal();
 
 /** Whether its files are here, as those of a download that is running or has failed are not. */
-export const isOnDisk = (/** @type {Model} */ { status, size }) =>
-  status.value !== "downloading" && !(status.failed && !size);
+export const isOnDisk = (/** @type {Model} */ { status, source, path }) =>
+  status.value !== "downloading" && !(source === "cache" && !path);
+
+/**
+ * Whether the chosen model takes attachments of a kind. Once loaded it knows better: video needs ffmpeg too.
+ * @param {"text" | "image" | "video"} kind
+ */
+export function canSee(kind) {
+  const known = server.properties?.modalities;
+  if (known) return { text: true, image: known.vision, video: known.video }[kind];
+  return server.model?.architecture.input_modalities.includes(kind) ?? true;
+}
 
 /** @param {Model[]} models */
 function chosenOf(models) {

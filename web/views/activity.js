@@ -20,7 +20,10 @@ export class SpeedHistory {
   add(slots) {
     const speeds = slots.map((slot, i) => {
       const before = this.#previous?.[i];
-      const goesOn = before?.busy && before.prompt_tokens === slot.prompt_tokens && before.generated_tokens <= slot.generated_tokens;
+      const goesOn =
+        before?.busy &&
+        before.prompt_tokens === slot.prompt_tokens &&
+        before.generated_tokens <= slot.generated_tokens;
       const tokens = slot.generated_tokens - (goesOn ? before.generated_tokens : 0);
       const seconds = slot.generation_seconds - (goesOn ? before.generation_seconds : 0);
       // A short request may begin and end between two looks.
@@ -39,7 +42,13 @@ function chart(samples) {
   const points = padded.map((value, i) => `${i},${(1 - value / top).toFixed(3)}`).join(" ");
   return svg(
     "svg",
-    { class: "chart", viewBox: `0 0 ${SAMPLES - 1} 1`, preserveAspectRatio: "none", role: "img", "aria-label": "Speed in the last minute" },
+    {
+      class: "chart",
+      viewBox: `0 0 ${SAMPLES - 1} 1`,
+      preserveAspectRatio: "none",
+      role: "img",
+      "aria-label": "Speed in the last minute",
+    },
     svg("polygon", { points: `0,1 ${points} ${SAMPLES - 1},1` }),
     svg("polyline", { points }),
   );
@@ -52,15 +61,31 @@ function chart(samples) {
  * @param {Child} [picture]
  */
 const tile = (title, value, detail, picture) =>
-  h("div", { class: "card tile", role: "group", "aria-label": title }, h("h3", {}, title), h("strong", {}, value), h("p", {}, detail), picture);
+  h(
+    "div",
+    { class: "card tile", role: "group", "aria-label": title },
+    h("h3", {}, title),
+    h("strong", {}, value),
+    h("p", {}, detail),
+    picture,
+  );
 
 /** @param {Slot} slot */
 function slotRow({ prompt_tokens, cached_tokens, computed_tokens, generated_tokens, generation_seconds }) {
   const read = cached_tokens + computed_tokens;
   const pace = generation_seconds > 0 ? `, at ${speed(generated_tokens / generation_seconds)}` : "";
   return generated_tokens > 0
-    ? h("li", {}, `Writing: ${counted(generated_tokens, "token")} after a prompt of ${count(prompt_tokens)}${pace}`)
-    : h("li", {}, `Reading a prompt: ${count(read)} of ${counted(prompt_tokens, "token")}`, bar("Prompt", read, prompt_tokens));
+    ? h(
+        "li",
+        {},
+        `Writing: ${counted(generated_tokens, "token")} after a prompt of ${count(prompt_tokens)}${pace}`,
+      )
+    : h(
+        "li",
+        {},
+        `Reading a prompt: ${count(read)} of ${counted(prompt_tokens, "token")}`,
+        bar("Prompt", read, prompt_tokens),
+      );
 }
 
 /**
@@ -69,27 +94,54 @@ function slotRow({ prompt_tokens, cached_tokens, computed_tokens, generated_toke
  */
 export function activity(status, { samples }) {
   const { counters, cache, context, context_used, processing, waiting, parallel } = status;
-  const { cached_prompt_tokens: cached, computed_prompt_tokens: computed, drafted_tokens: drafted } = counters;
+  const {
+    cached_prompt_tokens: cached,
+    computed_prompt_tokens: computed,
+    drafted_tokens: drafted,
+  } = counters;
   const now = samples.at(-1);
-  const average = counters.generation_seconds > 0 ? `${speed(counters.generated_tokens / counters.generation_seconds)} on average` : "No replies yet";
-  const drafts = drafted > 0 ? `; ${percent(counters.accepted_tokens, drafted)} of drafted tokens were right` : "";
+  const average =
+    counters.generation_seconds > 0
+      ? `${speed(counters.generated_tokens / counters.generation_seconds)} on average`
+      : "No replies yet";
+  const drafts =
+    drafted > 0 ? `; ${percent(counters.accepted_tokens, drafted)} of drafted tokens were right` : "";
   const onDisk = cache.disk_limit > 0 ? `, ${bytes(cache.disk_bytes)} on disk` : "";
   const running = status.slots.filter((slot) => slot.busy);
   return [
     h(
       "div",
       { class: "tiles" },
-      tile("Generation", now ? speed(now) : processing ? "Reading" : "Idle", average + drafts, chart(samples)),
-      tile("Prompt reading", counters.prompt_seconds > 0 ? speed(computed / counters.prompt_seconds) : "–", `${counted(computed, "token")} computed`),
-      tile("Requests", count(counters.requests), `${processing} of ${parallel} running, ${waiting} waiting, ${count(counters.failed_requests)} failed`),
+      tile(
+        "Generation",
+        now ? speed(now) : processing ? "Reading" : "Idle",
+        average + drafts,
+        chart(samples),
+      ),
+      tile(
+        "Prompt reading",
+        counters.prompt_seconds > 0 ? speed(computed / counters.prompt_seconds) : "–",
+        `${counted(computed, "token")} computed`,
+      ),
+      tile(
+        "Requests",
+        count(counters.requests),
+        `${processing} of ${parallel} running, ${waiting} waiting, ${count(counters.failed_requests)} failed`,
+      ),
       tile(
         "Cache hits",
         cached + computed > 0 ? percent(cached, cached + computed) : "–",
         `${counted(cached, "token")} reused; ${bytes(cache.memory_bytes)} in memory${onDisk}`,
         bar("Prompt tokens from the cache", cached, cached + computed, "meter"),
       ),
-      tile("Context in use", percent(context_used, context), `${count(context_used)} of ${counted(context, "token")}`, bar("Context in use", context_used, context, "meter")),
+      tile(
+        "Context in use",
+        percent(context_used, context),
+        `${count(context_used)} of ${counted(context, "token")}`,
+        bar("Context in use", context_used, context, "meter"),
+      ),
     ),
-    running.length > 0 && h("ul", { class: "card slots", "aria-label": "Running requests" }, running.map(slotRow)),
+    running.length > 0 &&
+      h("ul", { class: "card slots", "aria-label": "Running requests" }, running.map(slotRow)),
   ];
 }

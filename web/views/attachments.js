@@ -33,10 +33,16 @@ async function preview(attachment) {
       : kind === "image"
         ? h("img", { src: addressOf(attachment), alt: name })
         : h("video", { src: addressOf(attachment), controls: true });
+  /** @type {HTMLDialogElement} */
   const dialog = h(
     "dialog",
     { class: "preview", "aria-label": name, onclose: () => dialog.remove() },
-    h("header", {}, h("h2", {}, name), iconButton("close", "Close", () => dialog.close())),
+    h(
+      "header",
+      {},
+      h("h2", {}, name),
+      iconButton("close", "Close", () => dialog.close()),
+    ),
     content,
   );
   document.body.append(dialog);
@@ -47,8 +53,17 @@ async function preview(attachment) {
 function thumbnail(attachment) {
   const { kind, name, data } = attachment;
   if (kind === "image") return h("img", { src: addressOf(attachment), alt: name });
-  const picture = kind === "video" ? h("video", { src: addressOf(attachment), preload: "metadata" }) : icon("file");
-  return [picture, h("span", {}, h("span", {}, name), h("small", {}, `${kind === "video" ? "Video" : "Text"}, ${bytes(data.size)}`))];
+  const picture =
+    kind === "video" ? h("video", { src: addressOf(attachment), preload: "metadata" }) : icon("file");
+  return [
+    picture,
+    h(
+      "span",
+      {},
+      h("span", {}, name),
+      h("small", {}, `${kind === "video" ? "Video" : "Text"}, ${bytes(data.size)}`),
+    ),
+  ];
 }
 
 /**
@@ -60,7 +75,10 @@ export function attachmentList(attachments, remove) {
     h(
       "li",
       {},
-      button(thumbnail(attachment), () => preview(attachment), { class: `attachment ${attachment.kind}`, title: attachment.name }),
+      button(thumbnail(attachment), () => preview(attachment), {
+        class: `attachment ${attachment.kind}`,
+        title: attachment.name,
+      }),
       remove && iconButton("close", `Remove ${attachment.name}`, () => remove(attachment)),
     );
   return attachments.length > 0 && h("ul", { class: "attachments" }, attachments.map(item));

@@ -16,7 +16,7 @@ import { announce, notify } from "./notices.js";
 import { Scroller } from "./scroller.js";
 import { welcome } from "./welcome.js";
 
-/** @import { Conversation, Message } from "../data/conversation.js" */
+/** @import { Message } from "../data/conversation.js" */
 /** @import { Content } from "./draft.js" */
 /** @import { MessageActions } from "./message.js" */
 
@@ -34,7 +34,11 @@ export class ChatView {
   #composer = new Composer({
     send: (content) => this.#ask(this.#conversation.leaf, content),
     stop: () => this.stop(),
-    editLast: () => [...this.#views.values()].filter((view) => view instanceof UserMessage).at(-1)?.edit(),
+    editLast: () =>
+      [...this.#views.values()]
+        .filter((view) => view instanceof UserMessage)
+        .at(-1)
+        ?.edit(),
   });
 
   /** @type {MessageActions} */
@@ -45,7 +49,12 @@ export class ChatView {
     leave: () => this.#focus(),
   };
 
-  element = h("section", { class: "chat", "aria-label": "Chat" }, this.#scroller.element, this.#composer.element);
+  element = h(
+    "section",
+    { class: "chat", "aria-label": "Chat" },
+    this.#scroller.element,
+    this.#composer.element,
+  );
 
   constructor() {
     repliesChanged.listen(() => this.#render());
@@ -69,8 +78,10 @@ export class ChatView {
     }
     if (found) this.#conversation = found;
     else if (this.#conversation.leaf) this.#conversation = newConversation(settings.system);
-    const isElsewhere = (/** @type {Message} */ message) => message.id === messageId && !branch(this.#conversation).includes(message);
-    if (messageId && !this.#reply && this.#conversation.messages.some(isElsewhere)) showBranchOf(this.#conversation, messageId);
+    const isElsewhere = (/** @type {Message} */ message) =>
+      message.id === messageId && !branch(this.#conversation).includes(message);
+    if (messageId && !this.#reply && this.#conversation.messages.some(isElsewhere))
+      showBranchOf(this.#conversation, messageId);
     this.#render();
     const sought = this.#views.get(messageId ?? "");
     if (sought) this.#scroller.reveal(sought.element);
@@ -155,7 +166,10 @@ export class ChatView {
       event.preventDefault();
       this.element.classList.add("dropping");
     });
-    addEventListener("dragleave", (event) => event.relatedTarget || this.element.classList.remove("dropping"));
+    addEventListener(
+      "dragleave",
+      (event) => event.relatedTarget || this.element.classList.remove("dropping"),
+    );
     addEventListener("drop", (event) => {
       if (!hasFiles(event)) return;
       event.preventDefault();
@@ -200,7 +214,10 @@ export class ChatView {
       system && button(label, () => this.openSettings(), { class: "system-prompt" }),
       messages.length === 0 && welcome((text) => this.#suggest(text)),
     );
-    this.#composer.update(Boolean(this.#reply), messages.flatMap(({ attachments = [] }) => attachments));
+    this.#composer.update(
+      Boolean(this.#reply),
+      messages.flatMap(({ attachments = [] }) => attachments),
+    );
     this.#renderTitle();
   }
 }

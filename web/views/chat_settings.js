@@ -26,13 +26,25 @@ const SAMPLERS = /** @type {const} */ ([
  */
 export function showChatSettings(system, setSystem) {
   let { preset, custom } = settings;
-  const prompt = h("textarea", { rows: 4, placeholder: "How the model should behave, and what it should know" }, system);
+  const prompt = h(
+    "textarea",
+    { rows: 4, placeholder: "How the model should behave, and what it should know" },
+    system,
+  );
   const wasDefault = system !== "" && system === settings.system;
   const asDefault = h("input", { type: "checkbox", checked: wasDefault });
 
-  const inputs = SAMPLERS.map(([, , range]) => h("input", { type: "number", placeholder: "auto", ...range, oninput: takeValues }));
+  const inputs = SAMPLERS.map(([, , range]) =>
+    h("input", { type: "number", placeholder: "auto", ...range, oninput: takeValues }),
+  );
   const radios = Object.keys(PRESETS).map((value) =>
-    h("input", { type: "radio", name: "preset", value, checked: value === preset, onchange: () => choose(value) }),
+    h("input", {
+      type: "radio",
+      name: "preset",
+      value,
+      checked: value === preset,
+      onchange: () => choose(value),
+    }),
   );
 
   /** @param {string} name */
@@ -40,13 +52,17 @@ export function showChatSettings(system, setSystem) {
     preset = name;
     const values = name === "custom" ? custom : server.properties?.sampling_presets?.[name];
     // The server's values are floats, in which 0.6 is 0.6000000238.
-    SAMPLERS.forEach(([key], i) => (inputs[i].value = String(values?.[key] === undefined ? "" : +values[key].toFixed(4))));
+    SAMPLERS.forEach(
+      ([key], i) => (inputs[i].value = String(values?.[key] === undefined ? "" : +values[key].toFixed(4))),
+    );
   }
 
   function takeValues() {
     preset = "custom";
     for (const radio of radios) radio.checked = radio.value === preset;
-    custom = Object.fromEntries(SAMPLERS.flatMap(([key], i) => (inputs[i].value ? [[key, inputs[i].valueAsNumber]] : [])));
+    custom = Object.fromEntries(
+      SAMPLERS.flatMap(([key], i) => (inputs[i].value ? [[key, inputs[i].valueAsNumber]] : [])),
+    );
   }
 
   function submit() {
@@ -59,7 +75,11 @@ export function showChatSettings(system, setSystem) {
   const choices = Object.values(PRESETS).map(([name, purpose], i) =>
     h("label", { class: "choice" }, radios[i], h("span", {}, name), h("small", {}, purpose)),
   );
-  const values = h("div", { class: "samplers" }, SAMPLERS.map(([, label], i) => field(label, inputs[i])));
+  const values = h(
+    "div",
+    { class: "samplers" },
+    SAMPLERS.map(([, label], i) => field(label, inputs[i])),
+  );
   showDialog({
     title: "Chat settings",
     content: [

@@ -3,7 +3,7 @@
 import { h, patch } from "../base/dom.js";
 import { icon } from "../base/icons.js";
 import { changeSettings, settings, settingsChanged } from "../data/settings.js";
-import { server, serverChanged } from "../server/state.js";
+import { canSee, server, serverChanged } from "../server/state.js";
 import { button, iconButton } from "./controls.js";
 import { Draft } from "./draft.js";
 
@@ -22,8 +22,7 @@ import { Draft } from "./draft.js";
  * @param {Attachment[]} attachments
  */
 function unseen(attachments) {
-  const modalities = server.model?.architecture.input_modalities;
-  const kind = attachments.find(({ kind }) => modalities && !modalities.includes(kind))?.kind;
+  const kind = attachments.find(({ kind }) => !canSee(kind))?.kind;
   return kind === "image" ? "pictures" : kind;
 }
 
@@ -40,7 +39,12 @@ export class Composer {
     "div",
     { class: "composer" },
     this.#hint,
-    h("div", { class: "writing-box" }, this.draft.element, h("footer", {}, this.draft.attachButton, this.#tools)),
+    h(
+      "div",
+      { class: "writing-box" },
+      this.draft.element,
+      h("footer", {}, this.draft.attachButton, this.#tools),
+    ),
   );
 
   /** @param {ComposerActions} actions */
@@ -52,7 +56,8 @@ export class Composer {
       event.preventDefault();
       actions.editLast();
     });
-    for (const signal of [this.draft.changed, serverChanged, settingsChanged]) signal.listen(() => this.#render());
+    for (const signal of [this.draft.changed, serverChanged, settingsChanged])
+      signal.listen(() => this.#render());
   }
 
   /**
@@ -98,7 +103,10 @@ export class Composer {
         }),
       this.#isReplying
         ? iconButton("stop", "Stop", this.#actions.stop, { class: "icon-button send stop" })
-        : iconButton("send", "Send", () => this.#send(), { class: "icon-button send", disabled: !this.#canSend }),
+        : iconButton("send", "Send", () => this.#send(), {
+            class: "icon-button send",
+            disabled: !this.#canSend,
+          }),
     );
   }
 }

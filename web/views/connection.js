@@ -23,7 +23,9 @@ function askForKey() {
     input.select();
     throw new Error("The server does not accept that key.");
   }
-  const why = apiKey() ? "The server no longer accepts the key that this browser has." : "This server is protected by a key.";
+  const why = apiKey()
+    ? "The server no longer accepts the key that this browser has."
+    : "This server is protected by a key.";
   showDialog({
     title: "Enter the API key",
     content: [
@@ -39,7 +41,12 @@ function askForKey() {
 function banner() {
   switch (server.connection) {
     case "starting":
-      return h("div", { class: "callout note", role: "status" }, spinner(), h("p", {}, "Quoll is starting, and loading its model…"));
+      return h(
+        "div",
+        { class: "callout note", role: "status" },
+        spinner(),
+        h("p", {}, "Quoll is starting, and loading its model…"),
+      );
     case "locked":
       return callout("note", "This server needs its API key.", button("Enter the key", askForKey));
     case "failing":

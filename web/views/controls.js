@@ -32,7 +32,7 @@ export const iconButton = (name, label, onclick, attributes) =>
  * @param {() => string} text
  */
 export function copyButton(label, text) {
-  /** @type {Action} */
+  /** @param {MouseEvent} event */
   async function copy(event) {
     const target = /** @type {HTMLElement} */ (event.currentTarget);
     await copyText(text());
@@ -66,7 +66,13 @@ export function bar(label, done, total, role = "progressbar") {
  * @param {Child} [action]
  */
 export const callout = (tone, text, action) =>
-  h("div", { class: `callout ${tone}`, role: tone === "error" && "alert" }, icon("warning"), h("p", {}, text), action);
+  h(
+    "div",
+    { class: `callout ${tone}`, role: tone === "error" && "alert" },
+    icon("warning"),
+    h("p", {}, text),
+    action,
+  );
 
 /**
  * What a view shows in place of its content.

@@ -28,7 +28,8 @@ function rename({ id, title }) {
   const input = h("input", { value: title, required: true, maxlength: 200, pattern: ".*\\S.*" });
   async function submit() {
     const conversation = await library.openConversation(id);
-    if (conversation) await library.saveConversation(Object.assign(conversation, { title: input.value.trim() }));
+    if (conversation)
+      await library.saveConversation(Object.assign(conversation, { title: input.value.trim() }));
   }
   showDialog({ title: "Rename the conversation", content: field("Title", input), action: "Rename", submit });
   input.select();
@@ -103,7 +104,9 @@ export class ConversationList {
       if (next !== period) rows.push(h("h2", {}, (period = next)));
       rows.push(this.#row(match));
     }
-    const nothing = this.#query ? "No conversation has that text." : "Your conversations will be listed here.";
+    const nothing = this.#query
+      ? "No conversation has that text."
+      : "Your conversations will be listed here.";
     patch(this.element, rows.length ? rows : h("p", { class: "hint" }, nothing));
   }
 
@@ -112,7 +115,10 @@ export class ConversationList {
     const { id, title } = heading;
     const link = h(
       "a",
-      { href: message ? `#/chat/${id}/${message}` : `#/chat/${id}`, "aria-current": id === this.#current && "page" },
+      {
+        href: message ? `#/chat/${id}/${message}` : `#/chat/${id}`,
+        "aria-current": id === this.#current && "page",
+      },
       h("span", {}, runningReplies.has(id) && spinner(), title || "Untitled"),
       excerpt && h("small", {}, excerpt[0], h("mark", {}, excerpt[1]), excerpt[2]),
     );

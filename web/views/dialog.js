@@ -33,6 +33,7 @@ export function showDialog({ title, content, action, submit, dangerous = false }
     button("Cancel", () => dialog.close(), { autofocus: dangerous }),
     h("button", { class: dangerous ? "button danger" : "button primary" }, action),
   );
+  /** @type {HTMLDialogElement} */
   const dialog = h(
     "dialog",
     { "aria-label": title, onclose: () => dialog.remove() },

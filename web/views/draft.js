@@ -23,7 +23,9 @@ export class Draft {
   #filesBeingRead = 0;
   #submit;
 
-  attachButton = iconButton("attach", "Attach files", () => chooseFiles({ multiple: true }, (files) => this.attach(files)));
+  attachButton = iconButton("attach", "Attach files", () =>
+    chooseFiles({ multiple: true }, (files) => this.attach(files)),
+  );
   text = h("textarea", {
     rows: 1,
     oninput: () => this.#update(),
@@ -104,7 +106,10 @@ export class Draft {
 
   #update() {
     this.#sizer.dataset.text = this.text.value.slice(0, 10_000);
-    patch(this.#list, attachmentList(this.attachments, (attachment) => this.#remove(attachment)));
+    patch(
+      this.#list,
+      attachmentList(this.attachments, (attachment) => this.#remove(attachment)),
+    );
     this.changed.emit();
   }
 }

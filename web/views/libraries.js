@@ -1,5 +1,5 @@
-// The only place where text becomes markup. marked, DOMPurify and highlight.js are classic scripts; any may be
-// missing, and each may be Debian's old version or the current one.
+// The only place where text becomes markup. marked, DOMPurify and highlight.js are classic scripts; any may
+// be missing, and each may be Debian's old version or the current one.
 
 const { marked, DOMPurify, hljs } = /** @type {any} */ (globalThis);
 
@@ -7,7 +7,8 @@ const canSanitise = Boolean(DOMPurify?.isSupported);
 export const hasMarkdown = canSanitise && Boolean(marked);
 
 // Nothing here loads a resource, takes input, or can be named or styled like a part of the page.
-const MARKDOWN_TAGS = "a blockquote br code del em h1 h2 h3 h4 h5 h6 hr li ol p pre strong table tbody td th thead tr ul var";
+const MARKDOWN_TAGS =
+  "a blockquote br code del em h1 h2 h3 h4 h5 h6 hr li ol p pre strong table tbody td th thead tr ul var";
 const MARKDOWN_ATTRIBUTES = "align class href start";
 const LINK = /^(https?:\/\/|mailto:)/i;
 /** $$…$$, \[…\], \(…\), and $…$ unless it looks like two prices. */
@@ -15,7 +16,9 @@ const FORMULA = /^(\$\$[^`]+?\$\$|\\\[[^`]+?\\\]|\\\([^`\n]+?\\\)|\$(?!\s)[^$`\n
 /** Longer code stays plain, since a streaming block is highlighted again and again. */
 const MAX_HIGHLIGHTED = 50_000;
 /** @type {Map<string, string>} */
-const LANGUAGE_ALIASES = new Map(Object.entries({ tsx: "typescript", jsonc: "json", jsonl: "json", cuda: "cpp" }));
+const LANGUAGE_ALIASES = new Map(
+  Object.entries({ tsx: "typescript", jsonc: "json", jsonl: "json", cuda: "cpp" }),
+);
 
 /** @param {string} text */
 const escapeHtml = (text) => text.replace(/[&<>]/g, (character) => `&#${character.charCodeAt(0)};`);
@@ -25,7 +28,10 @@ if (hasMarkdown)
     breaks: true,
     // HTML in a reply is text, as "Vec<T>" must be, but for <br>, which tables need. Returning false leaves
     // the decision to marked.
-    tokenizer: { html() {}, tag: (/** @type {string} */ text) => (/^<br ?\/?>/i.test(text) ? false : undefined) },
+    tokenizer: {
+      html() {},
+      tag: (/** @type {string} */ text) => (/^<br ?\/?>/i.test(text) ? false : undefined),
+    },
     renderer: { checkbox: (/** @type {any} */ box) => ((box?.checked ?? box) ? "☑ " : "☐ ") },
     extensions: [
       {
@@ -66,7 +72,8 @@ export function markdownBlocks(text) {
   // Showing a picture would tell its host that the reply was read, and anything that is in its address.
   marked.walkTokens(tokens, (/** @type {any} */ token) => {
     const label = token.text || "Picture";
-    if (token.type === "image") Object.assign(token, { type: "link", tokens: [{ type: "text", raw: label, text: label }] });
+    if (token.type === "image")
+      Object.assign(token, { type: "link", tokens: [{ type: "text", raw: label, text: label }] });
   });
   return tokens.map((/** @type {object} */ token) => marked.parser([token])).filter(Boolean);
 }
@@ -100,7 +107,9 @@ export function highlighted(code, name) {
   if (!canSanitise || code.length > MAX_HIGHLIGHTED || !hljs?.getLanguage(language)) return code;
   try {
     const isOld = "fixMarkup" in hljs; // before version 11
-    const { value } = isOld ? hljs.highlight(language, code, true) : hljs.highlight(code, { language, ignoreIllegals: true });
+    const { value } = isOld
+      ? hljs.highlight(language, code, true)
+      : hljs.highlight(code, { language, ignoreIllegals: true });
     return [...sanitise(value, "span", "class").childNodes];
   } catch {
     return code; // version 9 takes "constructor" for a language

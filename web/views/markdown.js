@@ -13,7 +13,12 @@ export const codeBlock = (code, language, caption = language) =>
   h(
     "div",
     { class: "code-block" },
-    h("div", {}, h("span", {}, caption), copyButton("Copy the code", () => code)),
+    h(
+      "div",
+      {},
+      h("span", {}, caption),
+      copyButton("Copy the code", () => code),
+    ),
     h("pre", { tabindex: 0 }, h("code", {}, highlighted(code, language))),
   );
 

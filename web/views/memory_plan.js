@@ -19,7 +19,8 @@ const capitalised = (text) => text.charAt(0).toUpperCase() + text.slice(1);
  */
 export function memoryPlan(title, limit, { total, available, parts, others = [] }) {
   const taken = others.reduce((sum, other) => sum + other.bytes, total);
-  const colourOf = (/** @type {string} */ name) => (COLOURS.includes(name) ? `part-${COLOURS.indexOf(name) + 1}` : "part-other");
+  const colourOf = (/** @type {string} */ name) =>
+    COLOURS.includes(name) ? `part-${COLOURS.indexOf(name) + 1}` : "part-other";
   const rows = [
     ...parts.map((part) => ({ ...part, name: capitalised(part.name), colour: colourOf(part.name) })),
     ...others.map((other) => ({ ...other, note: "another loaded model", colour: "part-other" })),
@@ -28,7 +29,11 @@ export function memoryPlan(title, limit, { total, available, parts, others = [] 
   const summary = `${bytes(taken)} of ${bytes(available)}`;
 
   const segments = rows.map((row) =>
-    h("span", { class: row.colour, title: `${row.name}: ${bytes(row.bytes)}`, style: { "flex-grow": row.bytes / 1000 } }),
+    h("span", {
+      class: row.colour,
+      title: `${row.name}: ${bytes(row.bytes)}`,
+      style: { "flex-grow": row.bytes / 1000 },
+    }),
   );
   const legend = rows.map((row) =>
     h(

@@ -44,7 +44,8 @@ function versionSwitch({ message, versions, reply }, { choose }) {
   if (versions.length < 2) return undefined;
   const index = versions.indexOf(message);
   /** @param {"previous" | "next"} way @param {string} label @param {Message | undefined} other */
-  const step = (way, label, other) => iconButton(way, label, () => other && choose(other), { disabled: !other || Boolean(reply) });
+  const step = (way, label, other) =>
+    iconButton(way, label, () => other && choose(other), { disabled: !other || Boolean(reply) });
   return h(
     "span",
     { class: "versions" },
@@ -73,15 +74,29 @@ function waitingLine({ phase, progress, message }) {
 }
 
 /** @param {Stats} stats */
-function figures({ prompt_tokens = 0, cached_tokens = 0, prompt_seconds = 0, reply_tokens, reply_seconds, context }) {
+function figures({
+  prompt_tokens = 0,
+  cached_tokens = 0,
+  prompt_seconds = 0,
+  reply_tokens,
+  reply_seconds,
+  context,
+}) {
   if (!reply_tokens) return [];
   const used = prompt_tokens + reply_tokens;
-  const prompt = `The prompt had ${counted(prompt_tokens, "token")}, ${count(cached_tokens)} of them cached, and took ${duration(prompt_seconds)}.`;
+  const prompt =
+    `The prompt had ${counted(prompt_tokens, "token")}, ${count(cached_tokens)} of them cached, ` +
+    `and took ${duration(prompt_seconds)}.`;
   return [
     reply_seconds ? h("span", {}, speed(reply_tokens / reply_seconds)) : undefined,
     h("span", {}, counted(reply_tokens, "token")),
     context
-      ? h("span", { title: prompt }, bar("Context used", used, context, "meter"), `${count(used)} of ${count(context)} context (${percent(used, context)})`)
+      ? h(
+          "span",
+          { title: prompt },
+          bar("Context used", used, context, "meter"),
+          `${count(used)} of ${count(context)} context (${percent(used, context)})`,
+        )
       : undefined,
   ];
 }
@@ -135,9 +150,19 @@ export class UserMessage {
       event.preventDefault();
       this.#endEdit();
     };
-    const buttons = h("div", { class: "buttons" }, button("Cancel", () => this.#endEdit()), this.#sendButton);
+    const buttons = h(
+      "div",
+      { class: "buttons" },
+      button("Cancel", () => this.#endEdit()),
+      this.#sendButton,
+    );
     this.element.replaceChildren(
-      h("div", { class: "writing-box", onkeydown }, draft.element, h("footer", {}, draft.attachButton, buttons)),
+      h(
+        "div",
+        { class: "writing-box", onkeydown },
+        draft.element,
+        h("footer", {}, draft.attachButton, buttons),
+      ),
     );
     draft.text.focus();
   }
@@ -165,7 +190,12 @@ export class AssistantMessage {
   #footer = h("footer");
   #reasoning = "";
   #actions;
-  #thinking = h("details", { class: "thinking", ontoggle: () => this.#showThought() }, this.#summary, this.#thought.element);
+  #thinking = h(
+    "details",
+    { class: "thinking", ontoggle: () => this.#showThought() },
+    this.#summary,
+    this.#thought.element,
+  );
 
   element = h(
     "article",
@@ -193,7 +223,11 @@ export class AssistantMessage {
     const ending = ENDINGS[message.ending ?? "complete"];
     const remark = ending || (!message.content && "The model gave no answer.");
     if (reply) patch(this.#remarks, waitingLine(reply));
-    else if (message.error) patch(this.#remarks, callout("error", message.error, button("Try again", regenerate, { disabled: !canAsk })));
+    else if (message.error)
+      patch(
+        this.#remarks,
+        callout("error", message.error, button("Try again", regenerate, { disabled: !canAsk })),
+      );
     else patch(this.#remarks, remark && h("p", { class: "hint" }, remark));
 
     patch(
@@ -203,7 +237,12 @@ export class AssistantMessage {
         iconButton("repeat", "Regenerate", regenerate, { disabled: !canAsk }),
         versionSwitch(situation, this.#actions),
       ],
-      h("div", { class: "figures" }, figures(message.stats ?? {}), !reply && h("span", { class: "author" }, message.model)),
+      h(
+        "div",
+        { class: "figures" },
+        figures(message.stats ?? {}),
+        !reply && h("span", { class: "author" }, message.model),
+      ),
     );
   }
 
@@ -219,7 +258,11 @@ export class AssistantMessage {
     patch(
       this.#summary,
       icon("next"),
-      h("span", {}, isThinking ? "Thinking…" : time === undefined ? "Thoughts" : `Thought for ${duration(time)}`),
+      h(
+        "span",
+        {},
+        isThinking ? "Thinking…" : time === undefined ? "Thoughts" : `Thought for ${duration(time)}`,
+      ),
       isThinking && h("span", { class: "glimpse", "aria-hidden": "true" }, h("span", {}, lastLine)),
     );
     this.#showThought();

@@ -12,7 +12,15 @@ import { section, unavailable } from "./panel.js";
 import { stateBadge } from "./top_bar.js";
 
 /** @import { Model } from "../server/state.js" */
-/** @typedef {{id: string, size: number, fit: "memory" | "disk", recommended: boolean, note: string}} Suggestion */
+
+/**
+ * @typedef {object} Suggestion
+ * @property {string} id
+ * @property {number} size
+ * @property {"memory" | "disk"} fit
+ * @property {boolean} recommended
+ * @property {string} note
+ */
 
 /** Other clients load models too, and idle ones fall asleep. */
 const POLL_MS = 5000;
@@ -45,13 +53,13 @@ function modelButtons(model) {
     location.hash = "#/chat";
   };
   const isRouter = server.properties?.role === "router";
-  const remove = isRouter && model.can_remove && iconButton("trash", `Remove ${id}`, () => confirmRemoval(model));
+  const remove = model.can_remove && iconButton("trash", `Remove ${id}`, () => confirmRemoval(model));
   if (status.value === "downloading") return [manage("Cancel", "unload")];
-  if (!isOnDisk(model)) return [remove, manage("Try again", "download")];
+  if (!isOnDisk(model)) return [manage("Dismiss", "unload"), manage("Try again", "download")];
   if (status.value === "loading") return [spinner()];
   const isLoaded = status.value === "loaded";
   return [
-    remove,
+    !isLoaded && remove,
     isRouter && (isLoaded ? manage("Unload", "unload") : manage("Load", "load")),
     button("Chat", chat, { class: isLoaded ? "button primary" : "button" }),
   ];
@@ -66,7 +74,8 @@ function facts({ size, source, architecture, meta, path }) {
     h("span", {}, bytes(size)),
     h("span", { title: path }, SOURCES[source]),
     meta && h("span", {}, `${count(meta.n_ctx)} context`),
-    sees.includes("image") && h("span", {}, sees.includes("video") ? "Sees pictures and video" : "Sees pictures"),
+    sees.includes("image") &&
+      h("span", {}, sees.includes("video") ? "Sees pictures and video" : "Sees pictures"),
   );
 }
 
@@ -76,7 +85,8 @@ function suggestionRow({ id, size, fit, recommended, note }) {
   const download = button([icon("download"), "Download"], () => manageModel("download", id), {
     class: recommended ? "button primary" : "button",
   });
-  const state = model && (isOnDisk(model) ? "On disk" : model.status.value === "downloading" && "Downloading");
+  const state =
+    model && (isOnDisk(model) ? "On disk" : model.status.value === "downloading" && "Downloading");
   return h(
     "li",
     { "data-key": id },
@@ -99,7 +109,7 @@ function suggestionRow({ id, size, fit, recommended, note }) {
 const howToManage = () =>
   section(
     "More models",
-    "This server was started with one model. To load, unload and download models here, start it in one of these ways.",
+    "This server keeps to the model that it was started with. To manage several here, restart it:",
     codeBlock("quoll", "bash", "With no model named: the Hugging Face cache"),
     codeBlock("quoll --models-dir ~/models", "bash", "With a folder of models"),
   );
@@ -133,11 +143,18 @@ export class ModelsView {
    */
   #downloads = new Map();
 
-  element = h("section", { class: "panel", "aria-label": "Models" }, h("div", {}, h("h1", {}, "Models"), this.#lists, this.#byName));
+  element = h(
+    "section",
+    { class: "panel", "aria-label": "Models" },
+    h("div", {}, h("h1", {}, "Models"), this.#lists, this.#byName),
+  );
 
   constructor() {
     serverChanged.listen(() => this.element.hidden || this.#render());
-    setInterval(() => this.element.hidden || document.hidden || server.connection !== "ready" || refreshServer(), POLL_MS);
+    setInterval(
+      () => this.element.hidden || document.hidden || server.connection !== "ready" || refreshServer(),
+      POLL_MS,
+    );
   }
 
   show() {
@@ -169,7 +186,11 @@ export class ModelsView {
     const none = emptyState(icon("models"), "No models yet", "Download one below, and it will appear here.");
     patch(
       this.#lists,
-      section("On this machine", "", rows.length ? h("ul", { class: "card rows" }, rows) : h("div", { class: "card" }, none)),
+      section(
+        "On this machine",
+        "",
+        rows.length ? h("ul", { class: "card rows" }, rows) : h("div", { class: "card" }, none),
+      ),
       isRouter ? this.#suggested() : howToManage(),
     );
   }
@@ -215,7 +236,10 @@ export class ModelsView {
         "div",
         { class: "figures" },
         h("span", {}, `${bytes(done)} of ${bytes(total)}`),
-        rate > 0 && [h("span", {}, `${bytes(rate)}/s`), h("span", {}, `${duration((total - done) / rate)} left`)],
+        rate > 0 && [
+          h("span", {}, `${bytes(rate)}/s`),
+          h("span", {}, `${duration((total - done) / rate)} left`),
+        ],
       ),
     ];
   }

@@ -28,7 +28,8 @@ export function notify(text, tone = "info") {
     h("p", {}, text),
     h("button", { class: "icon-button", "aria-label": "Dismiss", onclick: dismiss }, icon("close")),
   );
-  for (const earlier of notices.querySelectorAll(".notice")) if (earlier.textContent === text) earlier.remove();
+  for (const earlier of notices.querySelectorAll(".notice"))
+    if (earlier.textContent === text) earlier.remove();
   notices.append(notice);
   if (!isError) setTimeout(dismiss, INFO_MS);
 }

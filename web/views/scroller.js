@@ -9,7 +9,10 @@ export class Scroller {
   #viewport;
   #follows = true;
   #lastTop = 0;
-  #jump = iconButton("down", "Go to the end", () => this.toEnd(), { class: "icon-button jump", hidden: true });
+  #jump = iconButton("down", "Go to the end", () => this.toEnd(), {
+    class: "icon-button jump",
+    hidden: true,
+  });
 
   /** @param {HTMLElement} content */
   constructor(content) {

@@ -62,9 +62,16 @@ export class Sidebar {
     "aside",
     {
       class: "sidebar",
-      onclick: (/** @type {Event} */ { target }) => target instanceof Element && target.closest("a") && this.close(),
+      onclick: (/** @type {Event} */ { target }) =>
+        target instanceof Element && target.closest("a") && this.close(),
     },
-    h("header", {}, logo(), h("span", {}, "Quoll"), iconButton("close", "Close the menu", () => this.close())),
+    h(
+      "header",
+      {},
+      logo(),
+      h("span", {}, "Quoll"),
+      iconButton("close", "Close the menu", () => this.close()),
+    ),
     this.#places,
     h("label", { class: "search" }, icon("search"), this.#search),
     this.#list.element,
@@ -112,8 +119,18 @@ export class Sidebar {
   showPlace(view, conversation) {
     /** @type {(name: string, picture: IconName, label: string) => Node} */
     const place = (name, picture, label) =>
-      h("a", { href: `#/${name}`, "aria-current": name === view && !conversation && "page" }, icon(picture), label);
-    patch(this.#places, place("chat", "plus", "New chat"), place("models", "models", "Models"), place("status", "status", "Status"));
+      h(
+        "a",
+        { href: `#/${name}`, "aria-current": name === view && !conversation && "page" },
+        icon(picture),
+        label,
+      );
+    patch(
+      this.#places,
+      place("chat", "plus", "New chat"),
+      place("models", "models", "Models"),
+      place("status", "status", "Status"),
+    );
     this.#list.markCurrent(conversation);
     this.close();
   }

@@ -49,9 +49,18 @@ const ASSUMED_CONTEXT = 32768;
 /** @param {Model} model */
 function notLoaded({ id, status }) {
   if (status.value === "loading") return emptyState(spinner(), "Loading the model");
-  const load = server.properties?.role === "router" && button("Load it now", () => manageModel("load", id), { class: "button primary" });
-  const text = status.failed ? status.error : "The next request loads it. Its speed and memory then show here.";
-  return emptyState(icon("status"), status.failed ? "The model failed to load" : "The model is not loaded", text, load);
+  const load =
+    server.properties?.role === "router" &&
+    button("Load it now", () => manageModel("load", id), { class: "button primary" });
+  const text = status.failed
+    ? status.error
+    : "The next request loads it. Its speed and memory then show here.";
+  return emptyState(
+    icon("status"),
+    status.failed ? "The model failed to load" : "The model is not loaded",
+    text,
+    load,
+  );
 }
 
 /** @param {Status["memory"]} memory */
@@ -74,7 +83,11 @@ export class StatusView {
   #turn = 0;
   #timer = 0;
 
-  element = h("section", { class: "panel", "aria-label": "Status" }, h("div", {}, h("h1", {}, "Status"), this.#content));
+  element = h(
+    "section",
+    { class: "panel", "aria-label": "Status" },
+    h("div", {}, h("h1", {}, "Status"), this.#content),
+  );
 
   constructor() {
     serverChanged.listen(() => {
@@ -98,10 +111,13 @@ export class StatusView {
     if (this.element.hidden) return;
     if (this.#watched && server.connection === "ready" && !document.hidden) {
       /** @type {Status | Error} */
-      const status = await request("GET", "status", { query: { model: this.#watched } }).catch((error) => error);
+      const status = await request("GET", "status", { query: { model: this.#watched } }).catch(
+        (error) => error,
+      );
       if (turn !== this.#turn) return;
       this.#status = status;
-      if (status instanceof Error || status.loaded !== (server.model?.status.value === "loaded")) refreshServer();
+      if (status instanceof Error || status.loaded !== (server.model?.status.value === "loaded"))
+        refreshServer();
       if (!(status instanceof Error) && status.loaded) this.#history.add(status.slots);
       this.#render();
     }
@@ -113,9 +129,17 @@ export class StatusView {
     if (connection !== "ready") return patch(this.#content, unavailable());
     if (!model) {
       const link = h("a", { class: "button primary", href: "#/models" }, "Choose a model");
-      return patch(this.#content, emptyState(icon("models"), "No models yet", "Its status will show here once there is one.", link));
+      return patch(
+        this.#content,
+        emptyState(icon("models"), "No models yet", "Its status will show here once there is one.", link),
+      );
     }
-    patch(this.#content, h("div", {}, this.#figures(model)), this.#agents(model), h("p", { class: "hint" }, server.properties?.build_info));
+    patch(
+      this.#content,
+      h("div", {}, this.#figures(model)),
+      this.#agents(model),
+      h("p", { class: "hint" }, server.properties?.build_info),
+    );
   }
 
   /** @param {Model} model */

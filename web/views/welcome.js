@@ -15,12 +15,19 @@ export function welcome(start) {
   const { connection, model } = server;
   if (connection === "ready" && !model) {
     const link = h("a", { class: "button primary", href: "#/models" }, "Choose a model");
-    return emptyState(logo(), "First, a model", "This server has none yet. See which ones suit its machine.", link);
+    return emptyState(
+      logo(),
+      "First, a model",
+      "This server has none yet. See which ones suit its machine.",
+      link,
+    );
   }
   const starters = STARTERS.map(([title, text]) =>
     button([h("strong", {}, title), h("span", {}, text)], () => start(text), { class: "starter" }),
   );
-  const files = model?.architecture.input_modalities.includes("image") ? "pictures, video or text files" : "text files";
+  const files = model?.architecture.input_modalities.includes("image")
+    ? "pictures, video or text files"
+    : "text files";
   return emptyState(
     logo(),
     "What is on your mind?",
