@@ -15,7 +15,7 @@ export const counted = (value, noun) => `${count(value)} ${noun}${value === 1 ? 
  */
 export function bytes(value) {
   const power = [4, 3, 2, 1].find((power) => value >= 0.99995 * 1000 ** power);
-  return power ? `${(value / 1000 ** power).toFixed(1)} ${" kMGT"[power]}B` : `${count(value)} B`;
+  return power ? `${(value / 1000 ** power).toFixed(1)}\u00a0${" kMGT"[power]}B` : `${count(value)} B`;
 }
 
 /** @param {number} seconds */

@@ -3,7 +3,7 @@
 import { apiKey } from "./key.js";
 
 /** @typedef {{model?: string, reload?: string}} Query */
-/** @typedef {{query?: Query, body?: Blob | object, signal?: AbortSignal}} Options */
+/** @typedef {{query?: Query, body?: string | object, signal?: AbortSignal}} Options */
 
 export class ServerError extends Error {
   /**
@@ -30,7 +30,7 @@ async function send(method, path, { query = {}, body, signal }) {
     headers,
     signal,
     cache: "no-store",
-    body: body instanceof Blob ? body : JSON.stringify(body),
+    body: typeof body === "string" ? body : JSON.stringify(body),
   }).catch(() => {
     throw new ServerError("The server cannot be reached. Check that Quoll is running.", 0);
   });

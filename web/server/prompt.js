@@ -62,10 +62,11 @@ export async function chatRequest(conversation, reply, properties) {
     return_progress: true,
     timings_per_token: true,
   };
-  const body = new Blob([JSON.stringify(fields)]);
-  if (body.size > MAX_REQUEST_BYTES)
+  const body = JSON.stringify(fields);
+  const { size } = new Blob([body]);
+  if (size > MAX_REQUEST_BYTES)
     throw new Error(
-      `With its attachments, this conversation takes ${bytes(body.size)} to send, and the server takes ` +
+      `With its attachments, this conversation takes ${bytes(size)} to send, and the server takes ` +
         `${bytes(MAX_REQUEST_BYTES)}. Edit a message to remove some, or start a new chat.`,
     );
   return body;

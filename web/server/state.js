@@ -60,7 +60,7 @@ export const isOnDisk = (/** @type {Model} */ { status, source, path }) =>
   status.value !== "downloading" && !(source === "cache" && !path);
 
 /**
- * Whether the chosen model takes attachments of a kind. Once loaded it knows better: video needs ffmpeg too.
+ * Whether the chosen model takes attachments of a kind. Until it is loaded, that is judged by its files.
  * @param {"text" | "image" | "video"} kind
  */
 export function canSee(kind) {

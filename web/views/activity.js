@@ -37,9 +37,9 @@ export class SpeedHistory {
 
 /** @param {number[]} samples */
 function chart(samples) {
-  const padded = [...Array(SAMPLES - samples.length).fill(0), ...samples];
-  const top = 1.1 * Math.max(...padded, 1);
-  const points = padded.map((value, i) => `${i},${(1 - value / top).toFixed(3)}`).join(" ");
+  const first = SAMPLES - samples.length;
+  const top = 1.1 * Math.max(...samples, 1);
+  const points = samples.map((value, i) => `${first + i},${(1 - value / top).toFixed(3)}`).join(" ");
   return svg(
     "svg",
     {
@@ -49,7 +49,7 @@ function chart(samples) {
       role: "img",
       "aria-label": "Speed in the last minute",
     },
-    svg("polygon", { points: `0,1 ${points} ${SAMPLES - 1},1` }),
+    svg("polygon", { points: `${first},1 ${points} ${SAMPLES - 1},1` }),
     svg("polyline", { points }),
   );
 }

@@ -23,13 +23,11 @@ function askForKey() {
     input.select();
     throw new Error("The server does not accept that key.");
   }
-  const why = apiKey()
-    ? "The server no longer accepts the key that this browser has."
-    : "This server is protected by a key.";
+  const why = apiKey() ? "The stored key is no longer accepted." : "This server is protected.";
   showDialog({
     title: "Enter the API key",
     content: [
-      h("p", {}, `${why} It is one of those that Quoll was started with.`),
+      h("p", {}, `${why} Enter a key that Quoll was started with.`),
       field("API key", input),
       tickBox(remember, "Remember it in this browser"),
     ],

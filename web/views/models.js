@@ -24,6 +24,7 @@ import { stateBadge } from "./top_bar.js";
 
 /** Other clients load models too, and idle ones fall asleep. */
 const POLL_MS = 5000;
+const LOOKS_FOR_SPEED = 10;
 
 const SOURCES = {
   flags: "Named at the start",
@@ -53,7 +54,7 @@ function modelButtons(model) {
     location.hash = "#/chat";
   };
   const isRouter = server.properties?.role === "router";
-  const remove = model.can_remove && iconButton("trash", `Remove ${id}`, () => confirmRemoval(model));
+  const remove = isRouter && model.can_remove && iconButton("trash", `Remove ${id}`, () => confirmRemoval(model));
   if (status.value === "downloading") return [manage("Cancel", "unload")];
   if (!isOnDisk(model)) return [manage("Dismiss", "unload"), manage("Try again", "download")];
   if (status.value === "loading") return [spinner()];
@@ -138,8 +139,8 @@ export class ModelsView {
   /** @type {{memory: number, data: Suggestion[]} | Error | "asked" | undefined} */
   #suggestions;
   /**
-   * When each download was first seen, and how far it was, for its speed.
-   * @type {Map<string, {time: number, done: number}>}
+   * How far each download was at the last few looks, for its speed.
+   * @type {Map<string, {seconds: number, done: number}[]>}
    */
   #downloads = new Map();
 
@@ -150,7 +151,10 @@ export class ModelsView {
   );
 
   constructor() {
-    serverChanged.listen(() => this.element.hidden || this.#render());
+    serverChanged.listen(() => {
+this.#noteDownloads();
+if (!this.element.hidden) this.#render();
+});
     setInterval(
       () => this.element.hidden || document.hidden || server.connection !== "ready" || refreshServer(),
       POLL_MS,
@@ -169,6 +173,15 @@ export class ModelsView {
     await manageModel("download", this.#name.value.trim());
     this.#name.value = "";
     this.element.scrollTo({ top: 0 });
+  }
+
+  #noteDownloads() {
+    const earlier = this.#downloads;
+    this.#downloads = new Map();
+    for (const { id, status } of server.models) {
+      const look = { seconds: performance.now() / 1000, done: status.progress?.done ?? 0 };
+      if (look.done > 0) this.#downloads.set(id, [...(earlier.get(id) ?? []), look].slice(-LOOKS_FOR_SPEED));
+    }
   }
 
   async #askForSuggestions() {
@@ -207,7 +220,6 @@ export class ModelsView {
   /** @param {Model} model */
   #modelRow(model) {
     const { id, status } = model;
-    if (status.value !== "downloading") this.#downloads.delete(id);
     return h(
       "li",
       { "data-key": id },
@@ -226,10 +238,9 @@ export class ModelsView {
   #progress({ id, status }) {
     const { done = 0, total = 0 } = status.progress ?? {};
     if (!total) return h("p", {}, "Asking Hugging Face for its files…");
-    const first = this.#downloads.get(id) ?? { time: performance.now(), done };
-    this.#downloads.set(id, first);
-    const seconds = (performance.now() - first.time) / 1000;
-    const rate = seconds > 0.5 ? (done - first.done) / seconds : 0;
+    const looks = this.#downloads.get(id) ?? [];
+    const seconds = looks.length > 1 ? looks[looks.length - 1].seconds - looks[0].seconds : 0;
+    const rate = seconds > 0.5 ? (done - looks[0].done) / seconds : 0;
     return [
       bar(`Downloading ${id}`, done, total),
       h(

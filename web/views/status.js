@@ -68,8 +68,8 @@ const memorySection = (memory) =>
   section(
     "Memory plan",
     "The most that each part will take. Quoll keeps to it, so a long request cannot run out.",
-    memoryPlan("RAM", memory.available_from, memory),
-    memory.gpu && memoryPlan(memory.gpu.device, `with ${memory.gpu.placement}`, memory.gpu),
+    memoryPlan("RAM", `available ${memory.available_from}`, memory),
+    memory.gpu && memoryPlan(memory.gpu.device, `available, for ${memory.gpu.placement}`, memory.gpu),
   );
 
 export class StatusView {

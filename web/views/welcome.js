@@ -5,7 +5,7 @@ import { server } from "../server/state.js";
 import { button, emptyState, logo } from "./controls.js";
 
 const STARTERS = [
-  ["Explain", "Explain how a mixture of experts makes a large model fast."],
+  ["Explain", "How does a mixture of experts make a model fast?"],
   ["Write code", "Write a Python script that finds duplicate files in a folder."],
   ["Plan", "Plan five dinners for two that share one short shopping list."],
 ];
