@@ -90,16 +90,18 @@ export function readConversation(id) {
 }
 
 /**
- * Writes the heading and the messages in `changed`, or every message if the conversation is not stored: it is
- * new then, or another tab has deleted it.
+ * Writes the heading, the messages in `changed`, and any others that are missing: because they are new, an
+ * earlier write failed, or another tab has deleted the conversation.
  * @param {Conversation} conversation
  * @param {Message[]} changed
  */
 export function writeConversation({ messages: all, ...heading }, changed) {
   return transact("readwrite", async (headings, messages) => {
-    const isStored = await resultOf(headings.count(heading.id));
+    const keys = /** @type {string[][]} */ (await resultOf(messages.getAllKeys(messagesOf(heading.id))));
+    const stored = new Set(keys.map(([, id]) => id));
     headings.put(heading);
-    for (const message of isStored ? changed : all) messages.put({ ...message, conversation: heading.id });
+    for (const message of all)
+      if (changed.includes(message) || !stored.has(message.id)) messages.put({ ...message, conversation: heading.id });
   });
 }
 

@@ -126,7 +126,6 @@ export class ChatView {
    */
   #ask(parent, content) {
     const message = addMessage(this.#conversation, { parent, role: "user", ...content });
-    saveConversation(this.#conversation, message);
     this.#answer(message.id);
     location.replace(`#/chat/${this.#conversation.id}`);
   }
