@@ -1,0 +1,142 @@
+"""The quoll-measure command: it runs an instrument, keeps its results, and shows them."""
+
+from __future__ import annotations
+
+import argparse
+import io
+import signal
+import sys
+from collections import Counter
+from pathlib import Path
+from typing import Any, Protocol
+
+from quoll_measure import compare, depth, html_report, humaneval, ladder, options, results, sampler, sweep
+from quoll_measure.blocks import Block, Note
+from quoll_measure.errors import Failure, UsageError
+from quoll_measure.results import Journal, Run
+from quoll_measure.terminal import say, show
+
+INTERRUPTED = 130
+
+
+class Instrument(Protocol):
+    """What each instrument's module defines. Its docstring is its help."""
+
+    TITLE: str
+
+    def add_flags(self, parser: argparse.ArgumentParser) -> None: ...
+
+    def settings(self, args: argparse.Namespace) -> dict[str, Any]:
+        """Checks the flags, and returns those that a resumed run must repeat."""
+
+    def measure(self, args: argparse.Namespace, journal: Journal) -> None:
+        """Adds the records that the journal lacks."""
+
+    def summarise(self, run: Run) -> dict[str, Any]: ...
+
+    def present(self, runs: list[Run]) -> list[Block]: ...
+
+
+INSTRUMENTS: dict[str, Instrument] = {
+    "depth": depth,
+    "ladder": ladder,
+    "sweep": sweep,
+    "humaneval": humaneval,
+    "sampler": sampler,
+    "compare": compare,
+}
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="quoll-measure",
+        description="Measure the speed and quality of any OpenAI-compatible server.",
+        epilog="Each command has its own --help.",
+    )
+    commands = parser.add_subparsers(dest="instrument", metavar="COMMAND", required=True)
+    for name, instrument in INSTRUMENTS.items():
+        about = instrument.__doc__
+        command = commands.add_parser(name, help=about, description=about, allow_abbrev=False)
+        instrument.add_flags(command)
+        options.add_request_flags(command)
+        options.add_result_flags(command)
+    about = "One report from several runs, with those of an instrument in the same charts."
+    add = commands.add_parser("report", help=about, description=about).add_argument
+    add("runs", nargs="+", type=Path, metavar="RUN.json")
+    add("--out", type=Path, default=Path("report.html"), metavar="FILE", help="default: %(default)s")
+    return parser
+
+
+def _publish(runs: list[Run], path: Path) -> None:
+    sections: dict[str, list[Block]] = {}
+    for name, instrument in INSTRUMENTS.items():
+        if own := [run for run in runs if run.instrument == name]:
+            unfinished = [Note(f"{run.label} did not finish.", warning=True) for run in own if not run.complete]
+            sections[instrument.TITLE] = [*unfinished, *instrument.present(own)]
+    html_report.write(path, sections, runs)
+    say(f"The report is {path}")
+    for blocks in sections.values():
+        show(blocks)
+
+
+def _measure(args: argparse.Namespace) -> None:
+    instrument = INSTRUMENTS[args.instrument]
+    settings = instrument.settings(args) | {"request": options.request_fields(args)}
+    report = results.path_of(args).with_suffix(".html")
+    html_report.check_replaceable(report)
+    journal = Journal(args, settings)
+    run = journal.run
+    try:
+        instrument.measure(args, journal)
+        run.complete = True
+    finally:
+        if run.records or run.ending:
+            run.summary = instrument.summarise(run)
+            journal.save()
+            advice = "" if run.complete else ". The same command with --resume goes on from there."
+            say(f"The results are in {journal.path}{advice}")
+            _publish([run], report)
+        elif not args.resume:
+            journal.path.unlink()  # so that the corrected command can have its name
+
+
+def _load_for_report(path: Path) -> Run:
+    run = results.load(path)
+    try:
+        INSTRUMENTS[run.instrument].present([run])
+    except (LookupError, TypeError, ValueError, AttributeError) as error:
+        raise UsageError(f"{path} is damaged ({error!r}). Restore it, or measure again.") from None
+    return run
+
+
+def _report(args: argparse.Namespace) -> None:
+    runs = {path: _load_for_report(path) for path in args.runs}
+    labels = Counter((run.instrument, run.label) for run in runs.values())
+    for path, run in runs.items():
+        if labels[run.instrument, run.label] > 1:
+            run.label = str(path)
+    html_report.check_replaceable(args.out)
+    args.out.parent.mkdir(parents=True, exist_ok=True)
+    _publish(list(runs.values()), args.out)
+
+
+def main(arguments: list[str] | None = None) -> int:
+    args = _parser().parse_args(arguments)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
+    # These too must save the results and stop a launched server, unless nohup has said otherwise.
+    for stop in (signal.SIGTERM, signal.SIGHUP):
+        if signal.getsignal(stop) == signal.SIG_DFL:
+            signal.signal(stop, signal.default_int_handler)
+    try:
+        (_report if args.instrument == "report" else _measure)(args)
+    except Failure as failure:
+        say(f"error: {failure}")
+        return failure.exit_status
+    except OSError as error:
+        say(f"error: {error.filename or 'output'}: {error.strerror}. Check the path, its rights and the disk's space.")
+        return UsageError.exit_status if isinstance(error, FileNotFoundError) else Failure.exit_status
+    except KeyboardInterrupt:
+        say("Interrupted.")
+        return INTERRUPTED
+    return 0

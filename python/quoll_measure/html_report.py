@@ -1,0 +1,87 @@
+"""A report as one HTML file, with no script and nothing to fetch."""
+
+from __future__ import annotations
+
+import json
+from html import escape
+from pathlib import Path
+
+from quoll_measure.blocks import Block, Command, Excerpts, Note, Table
+from quoll_measure.charts import figure
+from quoll_measure.errors import UsageError
+from quoll_measure.results import Run, write_whole
+from quoll_measure.terminal import numeric_columns
+
+OPENING = '<!DOCTYPE html>\n<html lang="en">\n<meta charset="utf-8">\n<meta name="generator" content="quoll-measure">'
+HEAD = """
+<meta name="viewport" content="width=device-width, initial-scale=1">
+<meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'">
+<style>
+:root { color-scheme: light dark; }
+body { font: 15px/1.5 system-ui, sans-serif; max-width: 1040px; margin: 2em auto; padding: 0 1em; }
+p, pre, summary { overflow-wrap: anywhere; }
+h2, figcaption { font-size: 1em; font-weight: 600; margin: 1.6em 0 .4em; }
+.table { overflow-x: auto; }
+table { border-collapse: collapse; font-variant-numeric: tabular-nums; }
+th, td { padding: .25em .7em; border-bottom: 1px solid #8884; text-align: left; vertical-align: top; }
+.number { text-align: right; }
+td.number { white-space: nowrap; }
+.warning { border-left: 4px solid #d55e00; padding: .3em .8em; background: #d55e0018; }
+pre { white-space: pre-wrap; background: #8882; padding: .7em; }
+figure { display: inline-block; vertical-align: top; width: 500px; max-width: 100%; margin: 0 12px 0 0; }
+svg text { font-size: 12px; fill: currentColor; }
+.grid { stroke: #8884; }
+.threshold { stroke: currentColor; stroke-dasharray: 5 4; }
+</style>"""
+
+
+def _table(table: Table) -> str:
+    kinds = [' class="number"' if numeric else "" for numeric in numeric_columns(table)]
+
+    def row(tag: str, cells: list[str]) -> str:
+        return f"<tr>{''.join(f'<{tag}{kind}>{escape(text)}</{tag}>' for text, kind in zip(cells, kinds))}</tr>"
+
+    rows = "\n".join([row("th", table.columns), *(row("td", cells) for cells in table.rows)])
+    return f'<h2>{escape(table.title)}</h2>\n<div class="table"><table>\n{rows}\n</table></div>'
+
+
+def _block(block: Block) -> str:
+    if isinstance(block, Table):
+        return _table(block)
+    if isinstance(block, Note):
+        opening = '<p class="warning">' if block.warning else "<p>"
+        return f"{opening}{escape(block.text)}</p>"
+    if isinstance(block, Command):
+        return f"<h2>{escape(block.caption)}</h2>\n<pre>{escape(block.line)}</pre>"
+    if isinstance(block, Excerpts):
+        texts = [
+            f"<details><summary>{escape(caption)}</summary><pre>{escape(text)}</pre></details>"
+            for caption, text in block.texts
+        ]
+        return "\n".join([f"<h2>{escape(block.title)}</h2>", *texts]) if texts else ""
+    return figure(block)
+
+
+def _origins(runs: list[Run]) -> Excerpts:
+    texts = [
+        (
+            f"{run.label}: {run.instrument}, started {run.started} from {run.client}",
+            json.dumps({"servers": run.servers, "settings": run.settings}, indent=2, ensure_ascii=False),
+        )
+        for run in runs
+    ]
+    return Excerpts("How this was measured", texts)
+
+
+def check_replaceable(path: Path) -> None:
+    if path.exists():
+        with path.open("rb") as file:
+            if file.read(len(OPENING)) != OPENING.encode():
+                raise UsageError(f"{path} exists and is not a report of quoll-measure. Choose another --out.")
+
+
+def write(path: Path, sections: dict[str, list[Block]], runs: list[Run]) -> None:
+    parts = [OPENING + HEAD, f"<title>{escape(', '.join(sections))}</title>"]
+    for title, blocks in sections.items():
+        parts += [f"<h1>{escape(title)}</h1>", *filter(None, map(_block, blocks))]
+    write_whole(path, "\n".join([*parts, _block(_origins(runs)), "</html>\n"]))

@@ -1,0 +1,132 @@
+"""Starts a server for one measurement, and stops it with its children whatever happens."""
+
+from __future__ import annotations
+
+import argparse
+import os
+import signal
+import socket
+import subprocess
+import tempfile
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from typing import IO
+
+from quoll_measure import options
+from quoll_measure.client import Endpoint
+from quoll_measure.errors import ServerFailure, UsageError
+from quoll_measure.launch_line import LaunchLine
+
+LOOPBACK = "127.0.0.1"
+STOP_SECONDS = 20
+
+
+@dataclass
+class Launched:
+    endpoint: Endpoint
+    pid: int
+
+
+def add_flags(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("command", nargs="+", metavar="COMMAND", help="starts the server; put -- before it")
+    parser.add_argument(
+        "--start-timeout",
+        type=options.seconds,
+        default=1800,
+        metavar="SECONDS",
+        help="the longest wait for the model to load (default: %(default)s)",
+    )
+    options.add_server_flags(parser, launched=True)
+
+
+def _is_listening(endpoint: Endpoint) -> bool:
+    try:
+        socket.create_connection((endpoint.host, endpoint.port), timeout=5).close()
+    except OSError:
+        return False
+    return True
+
+
+def _place(line: LaunchLine, args: argparse.Namespace) -> tuple[LaunchLine, Endpoint]:
+    """Chooses where the server listens."""
+    if args.url:
+        endpoint = options.endpoint_of(args)
+        if _is_listening(endpoint):
+            raise UsageError(f"A server is already at {endpoint.url}, and would be measured instead. Stop it.")
+        address = {"host": endpoint.host, "port": endpoint.port}
+        return line.set(**{name: value for name, value in address.items() if line.has_placeholder(name)}), endpoint
+    with socket.socket() as probe:
+        probe.bind((LOOPBACK, 0))
+        port = probe.getsockname()[1]
+    if line.has_placeholder("host") or not line.has_placeholder("port"):
+        line = line.set(host=LOOPBACK)
+    return line.set(port=port), options.endpoint_of(args, url=f"http://{LOOPBACK}:{port}/v1")
+
+
+def _wait_until_ready(process: subprocess.Popen[bytes], endpoint: Endpoint, seconds: float) -> None:
+    deadline = time.monotonic() + seconds
+    while process.poll() is None:
+        with suppress(ServerFailure):
+            endpoint.models()
+            return
+        if time.monotonic() > deadline:
+            raise ServerFailure(
+                f"The server listed no model at {endpoint.url} within {seconds:g} seconds. "
+                "If it is only slow, raise --start-timeout."
+            )
+        time.sleep(0.1)
+    raise ServerFailure("The server did not start.")
+
+
+def _last_words(process: subprocess.Popen[bytes], log: IO[bytes]) -> str:
+    with suppress(subprocess.TimeoutExpired):
+        process.wait(0.5)  # a dying server closes its connections first
+    status = process.returncode
+    if status is None:
+        return ""
+    if status == -signal.SIGKILL:
+        return " It was killed, as a system does when memory runs out."
+    log.seek(max(0, log.seek(0, os.SEEK_END) - 2000))
+    lines = [line.strip() for line in log.read().decode(errors="replace").splitlines() if line.strip()]
+    how = f"status {status}" if status >= 0 else f"signal {-status}"
+    return f" It ended with {how}, and its log with: {' | '.join(lines[-3:])[-600:] or 'nothing'}"
+
+
+def _stop(process: subprocess.Popen[bytes]) -> None:
+    """The next launch needs the memory, so wait for the whole group: the command may be a wrapper."""
+    deadline = time.monotonic() + STOP_SECONDS
+    try:
+        with suppress(ProcessLookupError, PermissionError):
+            os.killpg(process.pid, signal.SIGTERM)
+            while time.monotonic() < deadline:
+                process.poll()
+                os.killpg(process.pid, 0)
+                time.sleep(0.05)
+    finally:
+        with suppress(ProcessLookupError, PermissionError):
+            os.killpg(process.pid, signal.SIGKILL)
+        process.wait()
+
+
+@contextmanager
+def launch(line: LaunchLine, args: argparse.Namespace) -> Iterator[Launched]:
+    """A ServerFailure inside the block comes out with what became of the process."""
+    line, endpoint = _place(line, args)
+    # Conversations that never come again would push the user's own out of Quoll's cache on disk.
+    environment = {"QUOLL_CACHE_DISK": "0", **os.environ}
+    with tempfile.TemporaryFile() as log:
+        try:
+            process = subprocess.Popen(
+                line.words, env=environment, stdin=subprocess.DEVNULL, stdout=log, stderr=log, start_new_session=True
+            )
+        except OSError as error:
+            raise UsageError(f"Cannot run {line.words[0]} ({error.strerror}). Check its name or path.") from None
+        try:
+            _wait_until_ready(process, endpoint, args.start_timeout)
+            yield Launched(endpoint, process.pid)
+        except ServerFailure as failure:
+            raise ServerFailure(f"{failure}{_last_words(process, log)}") from None
+        finally:
+            _stop(process)
