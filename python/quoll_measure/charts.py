@@ -70,10 +70,14 @@ def _lines(chart: Lines) -> tuple[list[str], float]:
         stroke = f'fill="none" stroke="{colour}" stroke-width="2" stroke-dasharray="{dashes}"'
         path = " ".join(f"{x(math.log2(a)):.1f},{y(b):.1f}" for a, b in points)
         parts.append(f'<polyline points="{path}" {stroke}/>')
-        parts += [_dot(x(math.log2(a)), y(b), 3.5, colour, f"{name}: {b:,.2f} at {a:,.0f}") for a, b in points]
+        parts += [
+            _dot(x(math.log2(a)), y(b), 3.5, colour, f"{name}: {b:,.2f} at {a:,.0f}") for a, b in points
+        ]
         legend = HEIGHT + 10 + 18 * i
         parts.append(f'<path d="M{LEFT} {legend}h26" {stroke}/>')
-        parts.append(_text(LEFT + 34, legend + 4, _clip(name if points else f"{name} (no data)", 55), "start"))
+        parts.append(
+            _text(LEFT + 34, legend + 4, _clip(name if points else f"{name} (no data)", 55), "start")
+        )
     return parts, HEIGHT + 6 + 18 * len(chart.series)
 
 
@@ -104,7 +108,9 @@ def _scatter(chart: Scatter) -> tuple[list[str], float]:
     ]
     for (a, b), items in Counter(chart.points).items():
         colour = COLOURS[(a >= chart.threshold) != (b >= chart.threshold)]
-        parts.append(_dot(x(a), y(b), min(3 * math.sqrt(items), 11), colour, f"{a:g} and {b:g}: {items} items"))
+        parts.append(
+            _dot(x(a), y(b), min(3 * math.sqrt(items), 11), colour, f"{a:g} and {b:g}: {items} items")
+        )
     return parts, HEIGHT
 
 

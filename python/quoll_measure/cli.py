@@ -71,7 +71,9 @@ def _publish(runs: list[Run], path: Path) -> None:
     sections: dict[str, list[Block]] = {}
     for name, instrument in INSTRUMENTS.items():
         if own := [run for run in runs if run.instrument == name]:
-            unfinished = [Note(f"{run.label} did not finish.", warning=True) for run in own if not run.complete]
+            unfinished = [
+                Note(f"{run.label} did not finish.", warning=True) for run in own if not run.complete
+            ]
             sections[instrument.TITLE] = [*unfinished, *instrument.present(own)]
     html_report.write(path, sections, runs)
     say(f"The report is {path}")
@@ -134,7 +136,10 @@ def main(arguments: list[str] | None = None) -> int:
         say(f"error: {failure}")
         return failure.exit_status
     except OSError as error:
-        say(f"error: {error.filename or 'output'}: {error.strerror}. Check the path, its rights and the disk's space.")
+        say(
+            f"error: {error.filename or 'output'}: {error.strerror}. "
+            "Check the path, its rights and the disk's space."
+        )
         return UsageError.exit_status if isinstance(error, FileNotFoundError) else Failure.exit_status
     except KeyboardInterrupt:
         say("Interrupted.")

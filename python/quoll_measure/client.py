@@ -136,7 +136,7 @@ class Endpoint:
         except (OSError, http.client.HTTPException) as error:
             if isinstance(error, TimeoutError) or "timed out" in str(error):  # unrelated types before 3.10
                 raise ServerFailure(
-                    f"No token came for {self._timeout:g} seconds. If the server is only slow, raise --timeout."
+                    f"No token came for {self._timeout:g} seconds. If it is only slow, raise --timeout."
                 ) from None
             raise ServerFailure(f"The connection to {self.url} broke ({error}).") from None
 

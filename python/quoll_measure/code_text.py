@@ -57,5 +57,7 @@ def read(source: Path | None) -> str:
         if length >= MOST_CHARACTERS:
             break
     if not parts:
-        raise UsageError(f"There is no UTF-8 text in {describe(source)}. Give --text a file or folder of code.")
+        raise UsageError(
+            f"There is no UTF-8 text in {describe(source)}. Give --text a file or folder of code."
+        )
     return "".join(parts)

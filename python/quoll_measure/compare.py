@@ -6,7 +6,7 @@ import argparse
 import csv
 import io
 import re
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from statistics import fmean
 from typing import Any
@@ -47,7 +47,7 @@ Pair = tuple[Judgement, Judgement]
 
 
 def _judgements(run: Run, side: str) -> list[Judgement]:
-    return [Judgement(**r | {"turn": Turn(**r["turn"])}) for r in run.records if r["side"] == side]
+    return [replace(Judgement(**r), turn=Turn(**r["turn"])) for r in run.records if r["side"] == side]
 
 
 def _pattern(text: str) -> re.Pattern[str]:
@@ -98,7 +98,9 @@ def _score(answer: str, args: argparse.Namespace) -> float | None:
     return None if score is not None and args.scale and not args.scale[0] <= score <= args.scale[1] else score
 
 
-def _judge(side: str, items: list[Item], endpoint: Endpoint, args: argparse.Namespace, journal: Journal) -> None:
+def _judge(
+    side: str, items: list[Item], endpoint: Endpoint, args: argparse.Namespace, journal: Journal
+) -> None:
     done = len(_judgements(journal.run, side))
     say(f"Model {side.upper()}: {endpoint.model} at {endpoint.url}")
     progress = Progress(len(items), done)
@@ -113,7 +115,18 @@ def _judge(side: str, items: list[Item], endpoint: Endpoint, args: argparse.Name
             score = None if trouble else _score(reply.answer, args)
             text, resident = item.text[:EXCERPT], watch.take_peak().resident
             journal.add(
-                Judgement(side, index, item.name, text, reply.answer, trouble, reply.seconds, turn_of(reply), resident, score)
+                Judgement(
+                    side,
+                    index,
+                    item.name,
+                    text,
+                    reply.answer,
+                    trouble,
+                    reply.seconds,
+                    turn_of(reply),
+                    resident,
+                    score,
+                )
             )
             progress.step(f"{item.name}: {trouble or _shown(score) or 'no score'}")
 
@@ -210,12 +223,14 @@ def _warnings(run: Run, agreement: Agreement) -> list[str]:
     for side in SIDES:
         judgements = _judgements(run, side)
         if run.complete and len(judgements) < run.settings["items"]["count"]:
-            texts.append(f"Model {side.upper()} has yet to answer. Serve it, and add --resume in place of --only.")
+            texts.append(
+                f"Model {side.upper()} has yet to answer. Put --resume in place of --only."
+            )
         if unscored := [j for j in judgements if j.score is None]:
             texts.append(
                 f"{len(unscored)} answers of {side.upper()} have no clear score and are left out, which may bias "
-                f"the rest; {sum(bool(j.trouble) for j in unscored)} of them met the budget or the context. "
-                "The report has them. Resume with --score-pattern to read the others again."
+                f"the rest; {sum(bool(j.trouble) for j in unscored)} of them met the budget or the "
+                "context. The report has them. Resume with --score-pattern to read the others again."
             )
     if _pairs(run) and agreement.items < agreement.items_needed:
         texts.append(

@@ -45,8 +45,16 @@ class Turns:
 def add_turn_flags(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("measured turns").add_argument
     add("--repeats", type=options.count, default=3, metavar="N", help="default: %(default)s")
-    add("--turn-tokens", type=options.tokens, default=512, metavar="N", help="each adds (default: %(default)s)")
-    add("--reply-tokens", type=options.tokens, default=128, metavar="N", help="at most (default: %(default)s)")
+    add(
+        "--turn-tokens",
+        type=options.tokens,
+        default=512,
+        metavar="N",
+        help="each adds (default: %(default)s)",
+    )
+    add(
+        "--reply-tokens", type=options.tokens, default=128, metavar="N", help="at most (default: %(default)s)"
+    )
 
 
 def turns_of(args: argparse.Namespace) -> Turns:
@@ -120,7 +128,7 @@ class Conversation:
     def measure_at(self, depth: int, turns: Turns) -> list[Turn]:
         end = DEPTH_SHARE * depth
         self.grow_to(end - turns.repeats * (turns.prompt_tokens + turns.reply_tokens))
-        measured = []
+        measured: list[Turn] = []
         for left in range(turns.repeats, 0, -1):
             say(f"  turn {len(measured) + 1} of {turns.repeats}, from {self.length:,} tokens")
             room = (end - self.length) / left - turns.reply_tokens

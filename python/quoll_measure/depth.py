@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import argparse
 from collections.abc import Callable
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from statistics import fmean
 from typing import Any
 
@@ -33,8 +33,13 @@ class Point:
 
 def _points(run: Run) -> list[Point]:
     points = [
-        Point(**r | {"speed": Speed(**r["speed"]), "memory": Usage(**r["memory"]), "turns": []})
-        for r in run.records
+        replace(
+            Point(**record),
+            speed=Speed(**record["speed"]),
+            memory=Usage(**record["memory"]),
+            turns=[Turn(**turn) for turn in record["turns"]],
+        )
+        for record in run.records
     ]
     return sorted(points, key=lambda point: point.depth)
 
@@ -69,14 +74,18 @@ def settings(args: argparse.Namespace) -> dict[str, Any]:
 def _below_floor(run: Run, floor: float) -> str:
     for point in _points(run)[-1:]:
         if point.speed.decode is not None and point.speed.decode < floor:
-            return f"Decoding fell below the floor of {floor:g} tokens a second at {short_count(point.depth)}."
+            return (
+                f"Decoding fell below the floor of {floor:g} tokens a second at {short_count(point.depth)}."
+            )
     return ""
 
 
 def measure(args: argparse.Namespace, journal: Journal) -> None:
     run, endpoint = journal.run, options.endpoint_of(args)
     known = _points(run)
-    conversation = Conversation(endpoint, code_text.read(args.text), known[-1].speed.prefill if known else None)
+    conversation = Conversation(
+        endpoint, code_text.read(args.text), known[-1].speed.prefill if known else None
+    )
     run.use(endpoint)
     run.ending = _below_floor(run, args.floor)
     with MemoryWatch(endpoint, args.pid) as watch:

@@ -31,7 +31,8 @@ def _module(name: str) -> Any:
         return importlib.import_module(f"evalplus.{name}")
     except ImportError as error:
         raise UsageError(
-            f"HumanEval+ needs the evalplus package ({error}). Run: {sys.executable} -m pip install evalplus==0.3.1"
+            f"HumanEval+ needs the evalplus package ({error}). "
+            f"Run: {sys.executable} -m pip install evalplus==0.3.1"
         ) from None
 
 
@@ -57,7 +58,9 @@ def read_problems(path: Path | None) -> list[Problem]:
             return problems
     except (ValueError, TypeError, EOFError, gzip.BadGzipFile):
         pass
-    raise UsageError(f"{path} is not HumanEval+. Give --data the file HumanEvalPlus.jsonl.gz, or leave it out.")
+    raise UsageError(
+        f"{path} is not HumanEval+. Give --data the file HumanEvalPlus.jsonl.gz, or leave it out."
+    )
 
 
 def shortened(answer: str, entry_point: str) -> str:
@@ -79,7 +82,13 @@ class Scorer:
         self._run_trusted = _module("gen.util").trusted_exec
         self._check = _module("eval").untrusted_check
         code = "def one():\n    return 1\n"
-        trivial = {"prompt": "", "canonical_solution": code, "entry_point": "one", "base_input": [[]], "atol": 0}
+        trivial = {
+            "prompt": "",
+            "canonical_solution": code,
+            "entry_point": "one",
+            "base_input": [[]],
+            "atol": 0,
+        }
         if not self._passes(trivial, code, "base_input"):
             raise Failure(
                 "evalplus fails a right solution here, so every score would be 0. "

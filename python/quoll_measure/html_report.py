@@ -12,7 +12,10 @@ from quoll_measure.errors import UsageError
 from quoll_measure.results import Run, write_whole
 from quoll_measure.terminal import numeric_columns
 
-OPENING = '<!DOCTYPE html>\n<html lang="en">\n<meta charset="utf-8">\n<meta name="generator" content="quoll-measure">'
+OPENING = """<!DOCTYPE html>
+<html lang="en">
+<meta charset="utf-8">
+<meta name="generator" content="quoll-measure">"""
 HEAD = """
 <meta name="viewport" content="width=device-width, initial-scale=1">
 <meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'">
@@ -39,7 +42,9 @@ def _table(table: Table) -> str:
     kinds = [' class="number"' if numeric else "" for numeric in numeric_columns(table)]
 
     def row(tag: str, cells: list[str]) -> str:
-        return f"<tr>{''.join(f'<{tag}{kind}>{escape(text)}</{tag}>' for text, kind in zip(cells, kinds))}</tr>"
+        return (
+            f"<tr>{''.join(f'<{tag}{kind}>{escape(text)}</{tag}>' for text, kind in zip(cells, kinds))}</tr>"
+        )
 
     rows = "\n".join([row("th", table.columns), *(row("td", cells) for cells in table.rows)])
     return f'<h2>{escape(table.title)}</h2>\n<div class="table"><table>\n{rows}\n</table></div>'

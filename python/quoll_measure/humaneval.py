@@ -22,12 +22,13 @@ TITLE = "HumanEval+"
 # evalplus's own wording, so that scores can be compared with those of its command.
 SYSTEM = "You are a helpful assistant good at coding."
 INSTRUCTION = (
-    "Please provide a self-contained Python script that solves the following problem in a markdown code block:"
+    "Please provide a self-contained Python script that solves the following problem "
+    "in a markdown code block:"
 )
-PUBLISHED = "Published for Qwen3.6-35B-A3B on all 164: 0.939 / 0.921 with thinking, 0.951 / 0.915 without."
+PUBLISHED = "Published for the 35B, base / plus: 0.939 / 0.921 with thinking, 0.951 / 0.915 without."
 NOTICE = (
-    "Scoring RUNS THE CODE THAT THE MODEL WRITES, on this machine and with your rights. evalplus limits its time\n"
-    "and memory, but is no sandbox. Use a container for a model that you do not trust."
+    "Scoring RUNS THE CODE THAT THE MODEL WRITES, on this machine and with your rights. evalplus limits\n"
+    "its time and memory, but is no sandbox. Use a container for a model that you do not trust."
 )
 
 
@@ -101,7 +102,12 @@ def settings(args: argparse.Namespace) -> dict[str, Any]:
     budget = args.budget or (2048 if args.thinking == "off" else 16384)
     if args.rerun_budget and args.rerun_budget <= budget:
         raise UsageError(f"--rerun-budget must be larger than the first budget, {budget:,} tokens.")
-    return {"problems": args.problems, "budget": budget, "temperature": args.temperature, "thinking": args.thinking}
+    return {
+        "problems": args.problems,
+        "budget": budget,
+        "temperature": args.temperature,
+        "thinking": args.thinking,
+    }
 
 
 def _chosen_problems(args: argparse.Namespace) -> dict[str, Problem]:
@@ -128,7 +134,9 @@ def attempt_of(task_id: str, budget: int, reply: Reply) -> Attempt:
     # Some servers say "stop" whatever ended the reply.
     at_budget = reply.finish_reason == "length" or (reply.reply_tokens or 0) >= budget
     kind = "empty" if not reply.answer.strip() else "cut" if at_budget else "finished"
-    return Attempt(task_id, budget, kind, at_budget, bool(reply.thinking.strip()), reply.reply_tokens, reply.answer)
+    return Attempt(
+        task_id, budget, kind, at_budget, bool(reply.thinking.strip()), reply.reply_tokens, reply.answer
+    )
 
 
 def _generate(problems: list[Problem], budget: int, args: argparse.Namespace, journal: Journal) -> None:
@@ -167,8 +175,12 @@ def measure(args: argparse.Namespace, journal: Journal) -> None:
     problems = _chosen_problems(args)
     done = _latest(_attempts(run))
     if unknown := done.keys() - problems.keys():
-        raise UsageError(f"The run has {min(unknown)}, and the data does not. Give the same --data as before.")
-    _generate([p for task_id, p in problems.items() if task_id not in done], run.settings["budget"], args, journal)
+        raise UsageError(
+            f"The run has {min(unknown)}, and the data does not. Give the same --data as before."
+        )
+    _generate(
+        [p for task_id, p in problems.items() if task_id not in done], run.settings["budget"], args, journal
+    )
     if args.rerun_budget:
         latest = _latest(_attempts(run)).values()
         again = [problems[a.task_id] for a in latest if a.kind != "finished" and a.budget < args.rerun_budget]
@@ -192,7 +204,9 @@ def tallies(attempts: list[Attempt]) -> list[Tally]:
                 cut=sum(a.kind == "cut" for a in standing),
                 base=sum(bool(a.base) for a in standing) if scored else None,
                 plus=sum(bool(a.plus) for a in standing) if scored else None,
-                plus_of_finished=ratio(sum(bool(a.plus) for a in finished), len(finished)) if scored else None,
+                plus_of_finished=ratio(sum(bool(a.plus) for a in finished), len(finished))
+                if scored
+                else None,
             )
         )
     return result
@@ -203,7 +217,15 @@ def summarise(run: Run) -> dict[str, Any]:
 
 
 def _verdict(attempt: Attempt) -> str:
-    return "unscored" if attempt.base is None else "passes" if attempt.plus else "base only" if attempt.base else "fails"
+    return (
+        "unscored"
+        if attempt.base is None
+        else "passes"
+        if attempt.plus
+        else "base only"
+        if attempt.base
+        else "fails"
+    )
 
 
 def _pass_rate(passed: int | None, problems: int) -> str:
@@ -218,12 +240,14 @@ def _warnings(run: Run) -> list[str]:
             texts.append("The completions are not scored. Resume without --no-score.")
         if last.empty or last.cut:
             texts.append(
-                f"Of {last.problems} completions, {last.empty} are empty ({last.empty_at_budget} of those reached "
-                f"the budget or the context) and {last.cut} were cut, so the score may understate the model. "
-                f"Add --resume --rerun-budget {2 * last.budget} to ask again for only those."
+                f"Of {last.problems} completions, {last.empty} are empty ({last.empty_at_budget} of those "
+                f"reached the budget or the context) and {last.cut} were cut, so the score may understate "
+                f"the model. Add --resume --rerun-budget {2 * last.budget} to ask for only those again."
             )
         if asked and any(attempt.thought for attempt in attempts) != (asked == "on"):
-            texts.append(f"Thinking was to be {asked}, but was not. Check the model's template and the server's flags.")
+            texts.append(
+                f"Thinking was to be {asked}, but was not. Check the template and the server's flags."
+            )
     return texts
 
 

@@ -51,8 +51,8 @@ def _csv_records(text: str, delimiter: str, path: Path) -> Iterator[tuple[int, l
     reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
     lines, start = text.split("\n"), 1
     for cells in reader:
-        if reader.line_num > start:  # the csv module lets a stray quote swallow the rows after it
-            source = "\n".join(lines[start - 1 : reader.line_num])
+        source = "\n".join(lines[start - 1 : reader.line_num])
+        if '"' in source:  # a stray quote would vanish, or swallow the rows after it
             try:
                 list(csv.reader(io.StringIO(source), delimiter=delimiter, skipinitialspace=True, strict=True))
             except csv.Error:
@@ -164,7 +164,9 @@ def read_items(
     """The items, and the lines that were passed over because the prompt's columns are all blank."""
     used = list(dict.fromkeys(_key(name) for name in PLACEHOLDER.findall(prompt)))
     if not used:
-        raise UsageError("The prompt names no column. Put one in braces where its text belongs, as in {answer}.")
+        raise UsageError(
+            "The prompt names no column. Put one in braces where its text belongs, as in {answer}."
+        )
     text = _read_text(path, encoding)
     if not text.strip():
         raise UsageError(f"{path} is empty. Give a file with a row for each item.")

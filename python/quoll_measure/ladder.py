@@ -94,7 +94,9 @@ def _try(context: int, code: str, prefill: float | None, args: argparse.Namespac
     except ServerFailure as failure:
         return Rung(context, str(failure))
     speed = speed_of([turn])
-    return Rung(context, None, turn.prompt_tokens, speed.prefill, speed.decode, memory.resident, memory.swap_growth)
+    return Rung(
+        context, None, turn.prompt_tokens, speed.prefill, speed.decode, memory.resident, memory.swap_growth
+    )
 
 
 def measure(args: argparse.Namespace, journal: Journal) -> None:
@@ -113,7 +115,9 @@ def measure(args: argparse.Namespace, journal: Journal) -> None:
 
 
 def _best(run: Run) -> Rung | None:
-    return max((rung for rung in _rungs(run) if not rung.failure), key=lambda rung: rung.context, default=None)
+    return max(
+        (rung for rung in _rungs(run) if not rung.failure), key=lambda rung: rung.context, default=None
+    )
 
 
 def summarise(run: Run) -> dict[str, Any]:
@@ -126,7 +130,10 @@ def present(runs: list[Run]) -> list[Block]:
     columns = ["Context", "Result", "Prompt tokens", "Decode tok/s", "Server GiB", "Swap +GiB"]
     blocks: list[Block] = []
     commands: list[Block] = []
-    memory, decode = Lines("The server's memory, GiB", "Context", {}), Lines("Decode, tokens a second", "Context", {})
+    memory, decode = (
+        Lines("The server's memory, GiB", "Context", {}),
+        Lines("Decode, tokens a second", "Context", {}),
+    )
     for run in runs:
         rungs = sorted(_rungs(run), key=lambda rung: rung.context)
         rows = [

@@ -9,8 +9,8 @@ from dataclasses import dataclass
 
 from quoll_measure.errors import UsageError
 
-# For each setting the flags that it needs, each with all its spellings. The first is llama-server's and Quoll's.
-FLAGS = {
+# The flags of each setting, in all their spellings. The first is llama-server's and Quoll's.
+FLAGS: dict[str, list[tuple[str, ...]]] = {
     "context": [("--ctx-size", "-c", "--context-length")],
     "draft": [("--spec-draft-n-max", "--draft-max", "--draft", "--num-draft-tokens")],
     "kv": [("--cache-type-k", "-ctk"), ("--cache-type-v", "-ctv")],
@@ -26,7 +26,9 @@ def _with_flag(words: list[str], spellings: tuple[str, ...], value: str) -> list
     for i, word in enumerate(words):
         name, joined, _ = word.partition("=")
         # In `sh -c` or `taskset -c 0,1` before the server's name, -c is not the server's.
-        if name in spellings and not (name == "-c" and re.search(r"(^|/)(\w*sh|taskset|ionice)$", words[i - 1])):
+        if name in spellings and not (
+            name == "-c" and re.search(r"(^|/)(\w*sh|taskset|ionice)$", words[i - 1])
+        ):
             found = True
             changed[i : i + (1 if joined else 2)] = [f"{name}={value}"] if joined else [name, value]
     return changed if found else [*changed, spellings[0], value]
@@ -58,7 +60,11 @@ class LaunchLine:
     def __str__(self) -> str:
         """For a shell, and without keys, since results get shared."""
         return shlex.join(
-            "HIDDEN" if before in SECRET_FLAGS else f"{m[1]}=HIDDEN" if (m := SECRET_ASSIGNMENT.fullmatch(word)) else word
+            "HIDDEN"
+            if before in SECRET_FLAGS
+            else f"{m[1]}=HIDDEN"
+            if (m := SECRET_ASSIGNMENT.fullmatch(word))
+            else word
             for before, word in zip(("", *self.words), self.words)
         )
 

@@ -54,9 +54,13 @@ def _place(line: LaunchLine, args: argparse.Namespace) -> tuple[LaunchLine, Endp
     if args.url:
         endpoint = options.endpoint_of(args)
         if _is_listening(endpoint):
-            raise UsageError(f"A server is already at {endpoint.url}, and would be measured instead. Stop it.")
+            raise UsageError(
+                f"A server is already at {endpoint.url}, and would be measured instead. Stop it."
+            )
         address = {"host": endpoint.host, "port": endpoint.port}
-        return line.set(**{name: value for name, value in address.items() if line.has_placeholder(name)}), endpoint
+        return line.set(
+            **{name: value for name, value in address.items() if line.has_placeholder(name)}
+        ), endpoint
     with socket.socket() as probe:
         probe.bind((LOOPBACK, 0))
         port = probe.getsockname()[1]
@@ -119,10 +123,17 @@ def launch(line: LaunchLine, args: argparse.Namespace) -> Iterator[Launched]:
     with tempfile.TemporaryFile() as log:
         try:
             process = subprocess.Popen(
-                line.words, env=environment, stdin=subprocess.DEVNULL, stdout=log, stderr=log, start_new_session=True
+                line.words,
+                env=environment,
+                stdin=subprocess.DEVNULL,
+                stdout=log,
+                stderr=log,
+                start_new_session=True,
             )
         except OSError as error:
-            raise UsageError(f"Cannot run {line.words[0]} ({error.strerror}). Check its name or path.") from None
+            raise UsageError(
+                f"Cannot run {line.words[0]} ({error.strerror}). Check its name or path."
+            ) from None
         try:
             _wait_until_ready(process, endpoint, args.start_timeout)
             yield Launched(endpoint, process.pid)

@@ -63,7 +63,7 @@ class Run:
     records: list[dict[str, Any]] = field(default_factory=list)
 
     def use(self, endpoint: Endpoint, role: str = "server") -> None:
-        """Notes who is measured. A resumed run may find its server at another address, but not another model."""
+        """Notes who is measured. On resuming, the address may change but the model may not."""
         model = endpoint.choose_model()
         earlier = self.servers.get(role, {}).get("model", model)
         if model != earlier and self.records:
@@ -117,7 +117,8 @@ class Journal:
             self.path.touch(exist_ok=False)
         except FileExistsError:
             raise UsageError(
-                f"{self.path} exists. Add --resume to continue that run, or name a new one with --label or --out."
+                f"{self.path} exists. Add --resume to continue that run, "
+                "or name a new one with --label or --out."
             ) from None
         self.save()
         self._saved = -math.inf  # the first record is saved at once

@@ -15,14 +15,19 @@ from quoll_measure.terminal import Progress
 
 TITLE = "Sampler check"
 PROMPT = "Write a long essay, in flowing prose, on how the printing press changed everyday life in Europe."
-PUBLISHED = "Published for Qwen3.6-35B-A3B: 472 with a penalty of 1.15 over 128 tokens, and 27 to 31 without."
+PUBLISHED = "Published for the 35B: 472 with a penalty of 1.15 over 128 tokens, and 27 to 31 without."
 FEWEST_WORDS = 20  # a shorter reply shows nothing either way
 
 Fields = dict[str, Any]
 
 SAMPLERS = ("temperature", "top_p", "top_k", "min_p")
 SETTINGS = (*SAMPLERS, "repeat_penalty", "repeat_last_n", "presence_penalty", "frequency_penalty")
-PENALTIES_OFF: Fields = {"repeat_penalty": 1, "presence_penalty": 0, "frequency_penalty": 0, "dry_multiplier": 0}
+PENALTIES_OFF: Fields = {
+    "repeat_penalty": 1,
+    "presence_penalty": 0,
+    "frequency_penalty": 0,
+    "dry_multiplier": 0,
+}
 # The names of the MLX servers and vLLM. Requests carry both.
 OTHER_NAMES = {"repeat_penalty": "repetition_penalty", "repeat_last_n": "repetition_context_size"}
 
@@ -74,7 +79,13 @@ def _evidence(run: Run) -> Evidence:
 def add_flags(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     options.add_prompt_flags(parser, "default: a request for an essay", required=False)
-    add("--samples", type=options.count, default=3, metavar="N", help="for each setting (default: %(default)s)")
+    add(
+        "--samples",
+        type=options.count,
+        default=3,
+        metavar="N",
+        help="for each setting (default: %(default)s)",
+    )
     add("--budget", type=options.tokens, default="2K", metavar="TOKENS", help="default: %(default)s")
     add(
         "--limit",
@@ -85,7 +96,11 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
     )
     add = parser.add_argument_group("your settings, where they are not the server's defaults").add_argument
     for name in SETTINGS:
-        add(f"--{name.replace('_', '-')}", type=int if name in ("top_k", "repeat_last_n") else options.number, metavar="X")
+        add(
+            f"--{name.replace('_', '-')}",
+            type=int if name in ("top_k", "repeat_last_n") else options.number,
+            metavar="X",
+        )
     options.add_server_flags(parser)
 
 
@@ -95,7 +110,13 @@ def settings(args: argparse.Namespace) -> dict[str, Any]:
     sampling = {name: value for name, value in extra.items() if name in (*SETTINGS, *PENALTIES_OFF)}
     sampling |= {name: vars(args)[name] for name in SETTINGS if vars(args)[name] is not None}
     prompt = options.prompt_text(args) or PROMPT
-    return {"prompt": prompt, "sampling": sampling, "samples": args.samples, "budget": args.budget, "limit": args.limit}
+    return {
+        "prompt": prompt,
+        "sampling": sampling,
+        "samples": args.samples,
+        "budget": args.budget,
+        "limit": args.limit,
+    }
 
 
 def follow_ups(evidence: Evidence) -> dict[str, Fields]:
@@ -145,20 +166,31 @@ def verdict(evidence: Evidence) -> tuple[list[str], str]:
     if evidence.is_sound(YOURS):
         return [], f"No setting is at fault: under yours, no run is longer than {evidence.limit} words."
     if not evidence.runs_on(YOURS):
-        return [], "The replies are too short to judge. Raise --budget, or give a --prompt that asks for more."
+        return (
+            [],
+            "The replies are too short to judge. Raise --budget, or give a --prompt that asks for more.",
+        )
     if evidence.is_sound(NO_PENALTY):
         alone = [name for name in PENALTIES_OFF if evidence.is_sound(f"no {name}")]
         names = alone or evidence.penalties() or list(PENALTIES_OFF)
         remedy = (" or " if alone else " and ").join(f"{name} to {PENALTIES_OFF[name]}" for name in names)
         return names, f"At fault: {' with '.join(map(evidence.describe, names))}. Set {remedy}."
     if evidence.is_sound(TOP_P):
-        return ["top_p"], f"At fault: {evidence.describe('top_p')}, which lets in unlikely words. Set it to 0.9."
+        return [
+            "top_p"
+        ], f"At fault: {evidence.describe('top_p')}, which lets in unlikely words. Set it to 0.9."
     if evidence.is_sound(GREEDY):
         return ["temperature"], f"At fault: {evidence.describe('temperature')}. Lower it."
     if evidence.is_sound(ALL_THREE):
         names = [*evidence.penalties(), "temperature"]
-        return names, "At fault: the penalties and the temperature, each enough alone. Turn those off, and lower that."
-    return [], "No control cures it, so the cause is elsewhere: check the model's files and its chat template."
+        return (
+            names,
+            "At fault: the penalties and the temperature, each enough alone. Turn those off, and lower that.",
+        )
+    return (
+        [],
+        "No control cures it, so the cause is elsewhere: check the model's files and its chat template.",
+    )
 
 
 def summarise(run: Run) -> dict[str, Any]:
@@ -187,6 +219,8 @@ def present(runs: list[Run]) -> list[Block]:
         blocks += [table, Note(f"Yours: {yours}.")]
         if run.complete:
             blocks.append(Note(verdict(evidence)[1], warning=not evidence.is_sound(YOURS)))
-        replies = [(f"{s.condition}, seed {s.seed}: longest run {s.longest_run}", s.text) for s in evidence.samples]
+        replies = [
+            (f"{s.condition}, seed {s.seed}: longest run {s.longest_run}", s.text) for s in evidence.samples
+        ]
         texts.append(Excerpts(f"Replies of {run.label}", replies))
     return [*blocks, Note(PUBLISHED), chart, *texts]

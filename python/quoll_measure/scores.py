@@ -11,7 +11,10 @@ OUT_OF = r"\s*(?:/|out of)\s*\d+(?:\.\d+)?"
 SCALE = re.compile(r"(?:scale (?:of|from) |\()\d+ ?(?:-|–|to) ?\d+\)?", re.IGNORECASE)
 # From the most explicit to the least.
 FORMS = [
-    re.compile(rf"""\b(?:score|rating|grade)\b(?:["'*_\s:=>\[]|is\b|of\b)*({NUMBER})(?!\s*[-–]\s*\d)""", re.IGNORECASE),
+    re.compile(
+        rf"""\b(?:score|rating|grade)\b(?:["'*_\s:=>\[]|is\b|of\b)*({NUMBER})(?!\s*[-–]\s*\d)""",
+        re.IGNORECASE,
+    ),
     re.compile(rf"\A[\s*#\[]*({NUMBER})(?:{OUT_OF})?[*\].]*[ \t]*(?:\n|\Z)"),
     re.compile(rf"({NUMBER}){OUT_OF}", re.IGNORECASE),
     re.compile(f"({NUMBER})"),

@@ -53,10 +53,16 @@ def speed_of(turns: Sequence[Turn]) -> Speed:
     waits = [t.first_token_seconds for t in turns if t.first_token_seconds]
     return Speed(
         _pooled(
-            [(t.computed_tokens, t.first_token_seconds) for t in turns if t.computed_tokens and t.first_token_seconds]
+            [
+                (t.computed_tokens, t.first_token_seconds)
+                for t in turns
+                if t.computed_tokens and t.first_token_seconds
+            ]
         ),
         # The first token is prefill's, so n tokens take n - 1 steps.
-        _pooled([(t.reply_tokens - 1, t.decode_seconds) for t in turns if t.reply_tokens and t.decode_seconds]),
+        _pooled(
+            [(t.reply_tokens - 1, t.decode_seconds) for t in turns if t.reply_tokens and t.decode_seconds]
+        ),
         median(waits) if waits else None,
         _pooled([(t.accepted or 0, t.drafted) for t in turns if t.drafted]),
     )

@@ -131,15 +131,23 @@ def present(runs: list[Run]) -> list[Block]:
         trials = _trials(run)
         winner = best(trials)
         rows = [
-            [t.kv or MISSING, fixed(t.draft, 0), "failed" if t.failure else "best" if t is winner else "served"]
+            [
+                t.kv or MISSING,
+                fixed(t.draft, 0),
+                "failed" if t.failure else "best" if t is winner else "served",
+            ]
             + [fixed(t.prefill), fixed(t.decode), percent(t.acceptance), gib(t.resident)]
             for t in trials
         ]
-        blocks.append(Table(f"{run.label}, at a depth of {short_count(run.settings['depth'])}", columns, rows))
+        blocks.append(
+            Table(f"{run.label}, at a depth of {short_count(run.settings['depth'])}", columns, rows)
+        )
         blocks += [Note(f"{trial.name}: {trial.failure}") for trial in trials if trial.failure]
         drafting = [trial for trial in trials if trial.draft and not trial.failure]
         if drafting and all(trial.acceptance is None for trial in drafting):
-            text = "The server reported no drafts. If it has no drafter, the draft depths differ only by noise."
+            text = (
+                "The server reported no drafts. If it has no drafter, the draft depths differ only by noise."
+            )
             blocks.append(Note(text, warning=True))
         prefix = f"{run.label}: " if len(runs) > 1 else ""
         decode.bars += [(prefix + trial.name, trial.decode) for trial in trials if trial.decode]

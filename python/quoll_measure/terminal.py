@@ -17,7 +17,9 @@ NUMERIC = re.compile(r"-|-?[\d,.]+( %|K)?")
 def printable(text: str) -> str:
     """Spells out the characters that a terminal would obey, such as escapes and changes of direction."""
     return "".join(
-        ascii(letter)[1:-1] if letter != "\n" and unicodedata.category(letter) in ("Cc", "Cf", "Cs") else letter
+        ascii(letter)[1:-1]
+        if letter != "\n" and unicodedata.category(letter) in ("Cc", "Cf", "Cs")
+        else letter
         for letter in text
     )
 
@@ -79,7 +81,9 @@ def show(blocks: list[Block]) -> None:
             print(f"\n{_table(block)}")
         elif isinstance(block, Note):
             text = printable(" ".join(block.text.split()))
-            wrapped = textwrap.fill(f"Warning: {text}" if block.warning else text, 110, break_on_hyphens=False)
+            wrapped = textwrap.fill(
+                f"Warning: {text}" if block.warning else text, 110, break_on_hyphens=False
+            )
             print(f"\n{wrapped}")
         elif isinstance(block, Command):
             print(printable(f"\n{block.caption}\n\n    {block.line}"))
