@@ -223,14 +223,12 @@ def _warnings(run: Run, agreement: Agreement) -> list[str]:
     for side in SIDES:
         judgements = _judgements(run, side)
         if run.complete and len(judgements) < run.settings["items"]["count"]:
-            texts.append(
-                f"Model {side.upper()} has yet to answer. Put --resume in place of --only."
-            )
+            texts.append(f"Model {side.upper()} has yet to answer. Put --resume in place of --only.")
         if unscored := [j for j in judgements if j.score is None]:
             texts.append(
-                f"{len(unscored)} answers of {side.upper()} have no clear score and are left out, which may bias "
-                f"the rest; {sum(bool(j.trouble) for j in unscored)} of them met the budget or the "
-                "context. The report has them. Resume with --score-pattern to read the others again."
+                f"{len(unscored)} answers of {side.upper()} have no clear score and are left out, which "
+                f"may bias the rest. {sum(bool(j.trouble) for j in unscored)} of them met the budget or "
+                "the context; to read the others again, resume with --score-pattern. The report has them."
             )
     if _pairs(run) and agreement.items < agreement.items_needed:
         texts.append(

@@ -13,9 +13,10 @@ from quoll_measure.speed import Turn, speed_of, turn_of
 from quoll_measure.terminal import say
 
 QUESTION = "\n\nExplain this code in detail, step by step. Then write thorough tests for it."
+FRAME = len(QUESTION) + 24  # characters of a turn beside its code, the template's included
 OPENING_CHARACTERS = 200
 FILLER_REPLY = 8  # tokens; enough to get past a tag that the server hides
-SMALLEST_STEP = 96  # tokens; a turn's question and markup take about this many at the worst
+SMALLEST_STEP = 160  # tokens; it must exceed a turn's frame, even at a token for each byte
 # A step covers this share of the way, so that code that is denser than expected does not overshoot.
 STEP_SHARE = 0.7
 # Measured turns end at this share of a depth, so that a context of just that size holds them.
@@ -99,11 +100,9 @@ class Conversation:
         turn = turn_of(reply, presumed_cached=min(self.length, reply.prompt_tokens - 1))
         self.reports_reuse = reply.cached_tokens is not None
         self._prefill = speed_of([turn]).prefill or self._prefill
-        added = reply.prompt_tokens - self.length
-        if self._messages and added > 0:
-            self._characters_per_token = min(characters / added, 2 * self._characters_per_token)
-        else:  # the system text makes this an underestimate, which is the safe side
-            self._characters_per_token = min(self._characters_per_token, 2 * characters / reply.prompt_tokens)
+        # The first estimate counts the system text as ours, so it is low, which is the safe side.
+        added = max(reply.prompt_tokens - self.length, 1)
+        self._characters_per_token = min((characters + FRAME) / added, 1.5 * self._characters_per_token)
         # Thinking is not sent back, as templates drop it. Some servers refuse an empty message.
         self._messages += [question, {"role": "assistant", "content": reply.answer.strip() or "Noted."}]
         self._sent += characters
@@ -113,8 +112,8 @@ class Conversation:
         return turn
 
     def add(self, tokens: float, reply_tokens: int) -> Turn:
-        """One turn, whose message has about so many tokens."""
-        return self._ask(max(round(tokens * self._characters_per_token), 32), reply_tokens)
+        """One turn, which adds about so many tokens to the prompt."""
+        return self._ask(max(round(tokens * self._characters_per_token) - FRAME, 16), reply_tokens)
 
     def grow_to(self, length: float) -> None:
         """Unmeasured turns, up to a little below the length. The first also warms the server."""
@@ -123,7 +122,11 @@ class Conversation:
         while (missing := length - self.length) > max(SMALLEST_STEP, 0.01 * length):
             say(f"  filling the context: {self.length:,} of {length:,.0f} tokens")
             # The estimate of a token's length is only as good as the text that it comes from.
-            self.add(min(STEP_SHARE * missing, max(8 * self.length, 1024)), FILLER_REPLY)
+            step = min(STEP_SHARE * missing, max(8 * self.length, 1024))
+            try:
+                self.add(step, FILLER_REPLY)
+            except ContextFull:  # perhaps only because this code was far denser than the last
+                self.add(step / 3, FILLER_REPLY)
 
     def measure_at(self, depth: int, turns: Turns) -> list[Turn]:
         end = DEPTH_SHARE * depth

@@ -77,7 +77,10 @@ class Handler(BaseHTTPRequestHandler):
             self.send_delta(delta)
         if answer.finish_reason:
             self.send_delta({}, answer.finish_reason)
-            usage = {"prompt_tokens": answer.prompt_tokens or prompt_tokens(request), "completion_tokens": len(deltas)}
+            usage = {
+                "prompt_tokens": answer.prompt_tokens or prompt_tokens(request),
+                "completion_tokens": len(deltas),
+            }
             event = {"choices": [], "usage": usage if answer.counted else None}
             self.wfile.write(f"data: {json.dumps(event)}\n\ndata: [DONE]\n\n".encode())
 

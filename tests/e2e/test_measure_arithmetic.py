@@ -49,7 +49,9 @@ def test_llama_servers_timings_serve_where_there_is_no_usage():
 
 
 def test_a_reply_that_comes_in_one_piece_has_no_decode_speed():
-    reply = read((3, delta(content="All at once.")), (3.001, delta("stop") | {"usage": {"completion_tokens": 9}}))
+    reply = read(
+        (3, delta(content="All at once.")), (3.001, delta("stop") | {"usage": {"completion_tokens": 9}})
+    )
     assert speed_of([turn_of(reply)]).decode is None
 
 
@@ -59,7 +61,11 @@ def test_only_new_tokens_count_as_prefill_if_the_server_does_not_report_reuse():
 
 
 def test_turns_are_weighed_by_their_time():
-    turns = [Turn(500, 100, 101, 1, 10, 10, 10), Turn(900, 400, 3, 9, 0.1, 30, 0), Turn(950, 100, 1, 2, None, None, None)]
+    turns = [
+        Turn(500, 100, 101, 1, 10, 10, 10),
+        Turn(900, 400, 3, 9, 0.1, 30, 0),
+        Turn(950, 100, 1, 2, None, None, None),
+    ]
     speed = speed_of(turns)
     assert (speed.prefill, speed.first_token_seconds, speed.acceptance) == (50, 2, 0.25)
     assert speed.decode == approx(102 / 10.1)

@@ -26,7 +26,7 @@ def read(tmp_path, content, prompt="{essay text}", name="items.csv", **options):
         "\ufeff" + CSV.replace("\n", "\r\n"),
         'sep=;\nid;essay text\n1;Café, at last\n2;"Two ""short""\nlines"',
         'id\tessay text\n1\tCafé, at last\n2\t"Two ""short""\nlines"\n',
-        'Essays, week 3,\n\n ID , Essay  Text,,\n1, "Café, at last",,\n,,,\n2,"Two ""short""\nlines"\nTotal: 2,\n',
+        'Week 3,\n\n ID , Essay  Text,,\n1, "Café, at last",,\n,,,\n2,"Two ""short""\nlines"\nTotal: 2,\n',
         'id,essay text\n1,"Café, at last"\nid,essay text\n2,"Two ""short""\nlines"\n',
         "\n\n".join(map(json.dumps, OBJECTS)),
         json.dumps(OBJECTS, indent=2),
@@ -80,7 +80,18 @@ def compare(folder, texts, a, b, *flags, **options):
     rows = [json.dumps({"text": f"{text} {i}"}) for i, text in enumerate(texts)]
     (folder / "items.jsonl").write_text("\n".join(rows))
     servers = ["--url-a", a.url, "--url-b", b.url]
-    return measure(folder, "compare", "items.jsonl", "--prompt", "Rate {text}", "--threshold", 3, *servers, *flags, **options)
+    return measure(
+        folder,
+        "compare",
+        "items.jsonl",
+        "--prompt",
+        "Rate {text}",
+        "--threshold",
+        3,
+        *servers,
+        *flags,
+        **options,
+    )
 
 
 def test_two_models_are_compared_on_the_items_that_both_scored(tmp_path):

@@ -53,7 +53,12 @@ def test_the_floor_ends_a_run(tmp_path):
 
 @pytest.mark.parametrize(
     "death",
-    [Answer("Metal is out of memory", status=500), Answer(stalls=True), Answer(""), Answer(finish_reason=None)],
+    [
+        Answer("Metal is out of memory", status=500),
+        Answer(stalls=True),
+        Answer(""),
+        Answer(finish_reason=None),
+    ],
     ids=["errors", "empty events", "empty replies", "broken streams"],
 )
 def test_a_server_that_lists_its_model_but_cannot_generate_has_failed(tmp_path, death):

@@ -35,7 +35,12 @@ def answer(request):
 
 @pytest.fixture
 def humaneval(tmp_path):
-    common = {"canonical_solution": "    return abs(x)\n", "base_input": [[1]], "plus_input": [[-1]], "atol": 0}
+    common = {
+        "canonical_solution": "    return abs(x)\n",
+        "base_input": [[1]],
+        "plus_input": [[-1]],
+        "atol": 0,
+    }
     problems = [
         common | {"task_id": f"HumanEval/{i}", "entry_point": f"size{i}", "prompt": f"def size{i}(x):\n"}
         for i in range(5)
@@ -43,7 +48,9 @@ def humaneval(tmp_path):
     (tmp_path / "data.jsonl").write_text("\n".join(map(json.dumps, problems)))
 
     def run(url, *flags, **options):
-        return measure(tmp_path, "humaneval", "--url", url, "--data", "data.jsonl", "--budget", 500, *flags, **options)
+        return measure(
+            tmp_path, "humaneval", "--url", url, "--data", "data.jsonl", "--budget", 500, *flags, **options
+        )
 
     return run
 
@@ -98,11 +105,16 @@ def test_empty_and_cut_completions_are_counted_apart_and_rerun_alone(humaneval, 
         humaneval(server.url, "--no-score", "--resume", "--rerun-budget", 1000)
     assert [request["max_tokens"] for request in server.requests] == [1000, 1000]
     stages = result(tmp_path, "humaneval")["summary"]["by_budget"]
-    assert [(s["problems"], s["empty"], s["cut"], s["base"]) for s in stages] == [(5, 1, 1, None), (5, 0, 0, None)]
+    assert [(s["problems"], s["empty"], s["cut"], s["base"]) for s in stages] == [
+        (5, 1, 1, None),
+        (5, 0, 0, None),
+    ]
 
 
 @pytest.mark.parametrize(("thinking", "kind"), [("on", "empty"), ("off", "cut")])
-def test_quoll_thinks_as_asked_and_a_small_budget_shows(humaneval, tmp_path, serve, make_puppet, thinking, kind):
+def test_quoll_thinks_as_asked_and_a_small_budget_shows(
+    humaneval, tmp_path, serve, make_puppet, thinking, kind
+):
     words = " ".join(f"word{i}" for i in range(40))
     server = serve("-m", make_puppet({"": f"{words}\n</think>\n\n{words.upper()}"}), "-c", 1024)
     output = humaneval(server.url, "--no-score", "--problems", "1-2", "--budget", 4, "--thinking", thinking)
@@ -113,7 +125,9 @@ def test_quoll_thinks_as_asked_and_a_small_budget_shows(humaneval, tmp_path, ser
 
 def test_a_server_that_ignores_the_thinking_switch_is_pointed_out(humaneval):
     with MockChat(answer) as server:
-        assert "Thinking was to be on" in humaneval(server.url, "--no-score", "--problems", 0, "--thinking", "on")
+        assert "Thinking was to be on" in humaneval(
+            server.url, "--no-score", "--problems", 0, "--thinking", "on"
+        )
 
 
 @pytest.mark.parametrize(
@@ -152,5 +166,16 @@ def test_the_data_sets_own_solutions_pass(tmp_path, evalplus):
         return f"```python\n{problem['prompt']}{problem['canonical_solution']}\n```"
 
     with MockChat(canonical) as server:
-        measure(tmp_path, "humaneval", "--url", server.url, "--data", data, "--problems", "0-4", "--yes", env=evalplus)
+        measure(
+            tmp_path,
+            "humaneval",
+            "--url",
+            server.url,
+            "--data",
+            data,
+            "--problems",
+            "0-4",
+            "--yes",
+            env=evalplus,
+        )
     assert [record["plus"] for record in result(tmp_path, "humaneval")["records"]] == [True] * 5

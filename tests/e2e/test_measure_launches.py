@@ -52,7 +52,9 @@ def test_a_setting_goes_where_the_command_has_it(line, settings, changed):
 
 
 def test_the_ladder_fills_each_context_of_quoll_and_ends_with_the_command(tmp_path, puppet_file):
-    output = measure(tmp_path, "ladder", "--start", "1K", "--limit", "2K", "--", QUOLL, "-m", puppet_file, "-c", 99)
+    output = measure(
+        tmp_path, "ladder", "--start", "1K", "--limit", "2K", "--", QUOLL, "-m", puppet_file, "-c", 99
+    )
     run = result(tmp_path, "ladder")
     assert [rung["context"] for rung in run["records"]] == [1024, 2048]
     assert all(0.8 < rung["prompt_tokens"] / rung["context"] < 1 for rung in run["records"])
@@ -99,7 +101,9 @@ def test_the_sweep_tries_each_pair_on_quoll(tmp_path, puppet_file):
     trials = {(trial["kv"], trial["draft"]): trial for trial in run["records"]}
     assert list(trials) == [("f16", 0), ("f16", 2), ("q8_0", 0), ("q8_0", 2)]
     assert all(trial["decode"] > 0 and trial["resident"] > 0 for trial in trials.values())
-    assert trials["q8_0", 2]["command"].endswith("--cache-type-k q8_0 --cache-type-v q8_0 --spec-draft-n-max 2")
+    assert trials["q8_0", 2]["command"].endswith(
+        "--cache-type-k q8_0 --cache-type-v q8_0 --spec-draft-n-max 2"
+    )
     assert run["summary"]["command"] in output
 
 

@@ -7,7 +7,18 @@ from mock_chat import Answer, MockChat
 
 SOUND = "This sentence has just seven short words. " * 10
 RUN_ON = "It began well. " + "and on " * 236
-YOURS = ["--repeat-penalty", 1.15, "--repeat-last-n", 128, "--presence-penalty", 1.5, "--top-p", 1, "--temperature", 1]
+YOURS = [
+    "--repeat-penalty",
+    1.15,
+    "--repeat-last-n",
+    128,
+    "--presence-penalty",
+    1.5,
+    "--top-p",
+    1,
+    "--temperature",
+    1,
+]
 
 
 @pytest.mark.parametrize(
@@ -51,6 +62,10 @@ def test_a_run_resumes_with_the_replies_that_it_lacks(tmp_path):
 
 def test_quolls_own_defaults_are_the_users_settings(tmp_path, serve, puppet_file):
     server = serve("-m", puppet_file, "-c", 1024, "--repeat-penalty", 1.15, "--repeat-last-n", 128)
-    output = measure(tmp_path, "sampler", "--url", server.url, "--thinking", "off", "--samples", 1, "--budget", 32)
+    output = measure(
+        tmp_path, "sampler", "--url", server.url, "--thinking", "off", "--samples", 1, "--budget", 32
+    )
     assert "repeat_penalty 1.15 over 128 tokens" in output and "too short to judge" in output
-    assert [record["text"] for record in result(tmp_path, "sampler")["records"]] == ["Hello there, friend."] * 4
+    assert [record["text"] for record in result(tmp_path, "sampler")["records"]] == [
+        "Hello there, friend."
+    ] * 4
