@@ -131,11 +131,15 @@ def _judge(
             progress.step(f"{item.name}: {trouble or _shown(score) or 'no score'}")
 
 
+def _mention(what: str, cases: list[str]) -> None:
+    if cases:
+        say(f"{what}: {', '.join(cases[:10])}" + (f" and {len(cases) - 10} more." if len(cases) > 10 else "."))
+
+
 def measure(args: argparse.Namespace, journal: Journal) -> None:
     run, (items, blank_lines) = journal.run, _items(args)
-    if blank_lines:
-        lines = ", ".join(map(str, blank_lines[:10])) + (" and more" if len(blank_lines) > 10 else "")
-        say(f"Passing over rows with nothing in the prompt's columns, on lines {lines}.")
+    _mention("Rows with nothing in the prompt's columns are passed over", [f"line {n}" for n in blank_lines])
+    _mention("Items are sent with a blank", [f"{item.name} ({item.blank[0]})" for item in items if item.blank])
     # How answers are read may change on resuming, with no need to ask again.
     pattern = args.score_pattern and args.score_pattern.pattern
     run.settings |= {"threshold": args.threshold, "scale": args.scale, "score_pattern": pattern}

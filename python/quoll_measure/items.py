@@ -30,6 +30,7 @@ class Item:
     name: str
     text: str  # the cells that the prompt uses
     prompt: str
+    blank: list[str]  # those of the prompt's columns that have nothing
 
 
 def _key(name: str) -> str:
@@ -152,8 +153,8 @@ def _read_text(path: Path, encoding: str) -> str:
         text = "\0"
     if "\0" in text:
         raise UsageError(
-            f"{path} is not text in {encoding}. Save it as CSV UTF-8, or name its encoding with --encoding, "
-            "such as cp1252 or utf-16."
+            f"{path} is not text in {encoding}, or has NUL bytes. Save it as CSV UTF-8, or name its "
+            "encoding with --encoding, such as cp1252 or utf-16."
         )
     return text
 
@@ -177,7 +178,8 @@ def read_items(
         cells = {key: row.get(key, "").strip() for key in used}
         if any(cells.values()):
             name = row.get(_key(id_column or "id"), "").strip() or f"line {line}"
-            items.append(Item(name, " | ".join(cells.values()), _fill(prompt, cells)))
+            missing = [key for key, cell in cells.items() if not cell]
+            items.append(Item(name, " | ".join(cells.values()), _fill(prompt, cells), missing))
         else:
             blank.append(line)
     if not items:

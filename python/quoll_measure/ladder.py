@@ -20,7 +20,7 @@ from quoll_measure.terminal import say
 TITLE = "Ladder"
 SMALLEST_CONTEXT = 1024
 GRAIN = 256  # servers round a context to this
-LAST_TURN, LAST_REPLY = 128, 32  # tokens
+LAST_TURN, LAST_REPLY = 64, 32  # tokens
 
 
 @dataclass
@@ -86,8 +86,9 @@ def _try(context: int, code: str, prefill: float | None, args: argparse.Namespac
             run.use(server.endpoint)
             with MemoryWatch(server.endpoint, server.pid) as watch:
                 conversation = Conversation(server.endpoint, code, prefill)
-                conversation.grow_to(context * args.fill / 100 - LAST_TURN)
-                turn = conversation.add(LAST_TURN, LAST_REPLY)
+                length = context * args.fill / 100
+                conversation.grow_to(length - LAST_TURN)
+                turn = conversation.add(length - conversation.length, LAST_REPLY)
                 memory = watch.take_peak()
             if not turn.first_token_seconds:
                 raise ServerFailure("The server counted tokens, but sent no text.")

@@ -11,15 +11,15 @@ import unicodedata
 from quoll_measure.blocks import Block, Command, Note, Table
 
 WIDEST_CELL = 60
+UNSEEN = ("Cc", "Cf", "Cs")  # controls, format characters and lone surrogates
+HARMLESS = "\n\u200c\u200d"  # the joiners are part of Persian words and of emoji
 NUMERIC = re.compile(r"-|-?[\d,.]+( %|K)?")
 
 
 def printable(text: str) -> str:
     """Spells out the characters that a terminal would obey, such as escapes and changes of direction."""
     return "".join(
-        ascii(letter)[1:-1]
-        if letter != "\n" and unicodedata.category(letter) in ("Cc", "Cf", "Cs")
-        else letter
+        ascii(letter)[1:-1] if letter not in HARMLESS and unicodedata.category(letter) in UNSEEN else letter
         for letter in text
     )
 

@@ -47,6 +47,12 @@ def test_only_the_prompts_own_placeholders_are_filled(tmp_path):
     assert item.prompt == '{b.c} 5. Say {"score": 1}'
 
 
+def test_blank_cells_are_pointed_out(tmp_path):
+    (tmp_path / "items.csv").write_text("a,b,c\n1,,x\n,,x\n")
+    [item], blank_lines = read_items(tmp_path / "items.csv", "{a} {b}")
+    assert (item.blank, blank_lines) == (["b"], [3])
+
+
 def test_another_encoding_is_read_when_named(tmp_path):
     assert read(tmp_path, CSV.encode("cp1252"), encoding="cp1252")[0].prompt == "Café, at last"
 

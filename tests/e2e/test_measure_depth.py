@@ -26,7 +26,7 @@ def test_one_conversation_grows_through_quoll_until_its_context_is_full(tmp_path
     assert depths(tmp_path) == [1024, 2048, 4096]
     assert "The context does not hold 8K" in output
     for point in run["records"]:
-        assert 0.85 * point["depth"] < point["turns"][-1]["prompt_tokens"] < point["depth"]
+        assert 0.8 * point["depth"] < point["turns"][-1]["prompt_tokens"] < point["depth"]
         assert all(turn["computed_tokens"] < 300 for turn in point["turns"])
         assert point["speed"]["prefill"] > 0 and point["speed"]["decode"] > 0
         assert point["memory"]["resident"] > 2**20

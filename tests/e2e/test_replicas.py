@@ -41,8 +41,8 @@ class Proxy(Server):
         ports = {"8080": self.port, "8081": replicas[0].port, "8082": replicas[1].port}
         text = re.sub(r"(?<=127\.0\.0\.1:)808\d$", lambda match: str(ports[match[0]]), text, flags=re.M)
         text = re.sub(r"^ +(user|group) haproxy\n", "", text, flags=re.M)
-        status = f"    stats socket ipv4@127.0.0.1:{self.status_port} level user"
-        (folder / "haproxy.cfg").write_text(text.replace("    log /dev/log local0", status))
+        watching = f"log stderr local0 warning\n    stats socket ipv4@127.0.0.1:{self.status_port} level user"
+        (folder / "haproxy.cfg").write_text(text.replace("log /dev/log local0", watching))
         self.process = subprocess.Popen([HAPROXY, "-db", "-f", folder / "haproxy.cfg"])
 
     def column(self, name):
