@@ -11,7 +11,7 @@ import urllib.request
 from typing import Any
 from urllib.parse import urlsplit
 
-from quoll_measure.errors import ServerFailure, UsageError
+from quoll_measure.errors import ServerFailure, Unavailable, UsageError
 from quoll_measure.reply import Reply, read_stream, server_failure
 
 Message = dict[str, str]
@@ -54,6 +54,7 @@ class Endpoint:
         self, url: str, *, model: str | None, api_key: str | None, timeout: float, fields: dict[str, Any]
     ) -> None:
         self.url = base_url(url)
+        self._root = self.url.removesuffix("/v1")
         parts = urlsplit(self.url)
         self.host = parts.hostname or ""
         self.port = parts.port or (443 if parts.scheme == "https" else 80)
@@ -85,7 +86,7 @@ class Endpoint:
             if 300 <= error.code < 400:
                 target = error.headers.get("Location")
                 raise UsageError(f"{url} redirects to {target}. Give the final address instead.") from None
-            raise failure from None
+            raise (Unavailable(failure) if error.code == 503 else failure) from None
         except urllib.error.URLError as error:
             raise ServerFailure(
                 f"Cannot reach {self.url} ({error.reason}). Start the server, or give its address."
@@ -116,7 +117,7 @@ class Endpoint:
     def default_sampling(self) -> dict[str, Any]:
         """From /props, which Quoll and llama-server have. Empty for other servers."""
         try:
-            properties = self._get(f"{self.url.removesuffix('/v1')}/props")
+            properties = self._get(f"{self._root}/props")
             return dict(properties["default_generation_settings"]["params"])
         except (ServerFailure, UsageError, LookupError, TypeError, ValueError):
             return {}
@@ -140,15 +141,24 @@ class Endpoint:
                 ) from None
             raise ServerFailure(f"The connection to {self.url} broke ({error}).") from None
 
-    def diagnose(self) -> str:
-        """After a failure, what is left of the server."""
+    def lists_models(self) -> bool:
         try:
             self.models()
         except ServerFailure:
-            return "The server no longer answers."
+            return False
+        return True
+
+    def is_loading(self) -> bool:
+        """A server may list its model before it can use it. One without /health is taken at its word."""
         try:
-            if self.chat([{"role": "user", "content": "Count to ten."}], max_tokens=8).first_token_seconds:
-                return "The server still completes a short request."
+            self._get(f"{self._root}/health")
+        except (ServerFailure, UsageError) as failure:
+            return isinstance(failure, Unavailable)
+        return False
+
+    def can_generate(self) -> bool:
+        try:
+            reply = self.chat([{"role": "user", "content": "Count to ten."}], max_tokens=8)
         except ServerFailure:
-            pass
-        return "The server still lists its model, but generation is dead."
+            return False
+        return reply.first_token_seconds is not None

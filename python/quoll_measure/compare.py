@@ -15,7 +15,7 @@ from quoll_measure import options
 from quoll_measure.agreement import Agreement, agreement_of
 from quoll_measure.blocks import Bars, Block, Excerpts, Note, Scatter, Table, fixed, gib, with_interval
 from quoll_measure.client import Endpoint
-from quoll_measure.errors import ContextFull, UsageError
+from quoll_measure.errors import ServerFailure, UsageError
 from quoll_measure.items import Item, read_items
 from quoll_measure.memory import MemoryWatch
 from quoll_measure.reply import Reply
@@ -32,15 +32,14 @@ EXCERPT = 300  # characters of an item that results keep
 @dataclass
 class Judgement:
     side: str
-    index: int
     name: str
     text: str
     answer: str
     trouble: str | None  # why the answer is not read for a score
+    score: float | None
     seconds: float
     turn: Turn
     resident: int | None
-    score: float | None = None
 
 
 Pair = tuple[Judgement, Judgement]
@@ -98,6 +97,20 @@ def _score(answer: str, args: argparse.Namespace) -> float | None:
     return None if score is not None and args.scale and not args.scale[0] <= score <= args.scale[1] else score
 
 
+def _ask(item: Item, endpoint: Endpoint, args: argparse.Namespace) -> tuple[Reply, str | None]:
+    """The reply, and any trouble. An item that a working server fails twice must not hold up the rest."""
+    messages = [{"role": "user", "content": item.prompt}]
+    for _ in range(2):
+        try:
+            reply = endpoint.chat(messages, max_tokens=args.budget, temperature=args.temperature)
+            return reply, "cut by the budget" if reply.finish_reason == "length" else None
+        except ServerFailure as failure:
+            if not endpoint.can_generate():
+                raise
+            trouble = str(failure)
+    return Reply(), trouble
+
+
 def _judge(
     side: str, items: list[Item], endpoint: Endpoint, args: argparse.Namespace, journal: Journal
 ) -> None:
@@ -105,29 +118,11 @@ def _judge(
     say(f"Model {side.upper()}: {endpoint.model} at {endpoint.url}")
     progress = Progress(len(items), done)
     with MemoryWatch(endpoint, vars(args)[f"pid_{side}"]) as watch:
-        for index, item in enumerate(items[done:], done):
-            try:
-                messages = [{"role": "user", "content": item.prompt}]
-                reply = endpoint.chat(messages, max_tokens=args.budget, temperature=args.temperature)
-                trouble = "cut by the budget" if reply.finish_reason == "length" else None
-            except ContextFull:
-                reply, trouble = Reply(), "too long for the context"
+        for item in items[done:]:
+            reply, trouble = _ask(item, endpoint, args)
             score = None if trouble else _score(reply.answer, args)
-            text, resident = item.text[:EXCERPT], watch.take_peak().resident
-            journal.add(
-                Judgement(
-                    side,
-                    index,
-                    item.name,
-                    text,
-                    reply.answer,
-                    trouble,
-                    reply.seconds,
-                    turn_of(reply),
-                    resident,
-                    score,
-                )
-            )
+            cost = reply.seconds, turn_of(reply), watch.take_peak().resident
+            journal.add(Judgement(side, item.name, item.text[:EXCERPT], reply.answer, trouble, score, *cost))
             progress.step(f"{item.name}: {trouble or _shown(score) or 'no score'}")
 
 
@@ -231,8 +226,8 @@ def _warnings(run: Run, agreement: Agreement) -> list[str]:
         if unscored := [j for j in judgements if j.score is None]:
             texts.append(
                 f"{len(unscored)} answers of {side.upper()} have no clear score and are left out, which "
-                f"may bias the rest. {sum(bool(j.trouble) for j in unscored)} of them met the budget or "
-                "the context; to read the others again, resume with --score-pattern. The report has them."
+                f"may bias the rest. {sum(bool(j.trouble) for j in unscored)} of them were cut or "
+                "refused; to read the others again, resume with --score-pattern. The report has them."
             )
     if _pairs(run) and agreement.items < agreement.items_needed:
         texts.append(

@@ -10,6 +10,7 @@ from typing import Any
 
 from quoll_measure import code_text, options
 from quoll_measure.blocks import Block, Lines, Note, Table, fixed, gib, percent, short_count
+from quoll_measure.client import Endpoint
 from quoll_measure.conversation import Conversation, add_turn_flags, turns_of
 from quoll_measure.errors import ContextFull, ServerFailure
 from quoll_measure.memory import MemoryWatch, Usage
@@ -80,6 +81,23 @@ def _below_floor(run: Run, floor: float) -> str:
     return ""
 
 
+def _end(run: Run, depth: int, failure: ServerFailure, endpoint: Endpoint) -> None:
+    """A full context ends a run well. Anything else is raised again, with what is left of the server."""
+    alive = endpoint.can_generate()
+    if alive and isinstance(failure, ContextFull):
+        reason = f"The context does not hold {short_count(depth)}. {failure}"
+        if not run.records:
+            raise ServerFailure(f"{reason} Give smaller --depths.")
+        run.ending = reason
+        return
+    if alive:
+        state = "still completes a short request"
+    else:
+        state = "still lists its model, but generation is dead" if endpoint.lists_models() else "is gone"
+    run.ending = f"Failed at {short_count(depth)}. {failure} The server {state}."
+    raise ServerFailure(run.ending)
+
+
 def measure(args: argparse.Namespace, journal: Journal) -> None:
     run, endpoint = journal.run, options.endpoint_of(args)
     known = _points(run)
@@ -95,14 +113,9 @@ def measure(args: argparse.Namespace, journal: Journal) -> None:
             say(f"Depth {short_count(depth)}")
             try:
                 turns = conversation.measure_at(depth, turns_of(args))
-            except ContextFull as failure:
-                run.ending = f"The context does not hold {short_count(depth)}. {failure}"
-                if run.records:
-                    return
-                raise ServerFailure(f"{run.ending} Give smaller --depths.") from None
             except ServerFailure as failure:
-                run.ending = f"Failed at {short_count(depth)}. {failure} {endpoint.diagnose()}"
-                raise ServerFailure(run.ending) from None
+                _end(run, depth, failure, endpoint)
+                return
             speed, context = speed_of(turns), round(fmean(turn.prompt_tokens or 0 for turn in turns))
             journal.add(Point(depth, context, speed, watch.take_peak(), conversation.reports_reuse, turns))
             say(f"  prefill {fixed(speed.prefill)}, decode {fixed(speed.decode)} tokens a second")

@@ -17,5 +17,9 @@ class ServerFailure(Failure):
     """A server did not start, or did not complete a request."""
 
 
+class Unavailable(ServerFailure):
+    """Status 503: a server is loading, stopping or overloaded."""
+
+
 class ContextFull(ServerFailure):
     """A server refused a prompt as too long, or cut it."""

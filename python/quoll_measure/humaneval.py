@@ -239,10 +239,11 @@ def _warnings(run: Run) -> list[str]:
         if last.base is None:
             texts.append("The completions are not scored. Resume without --no-score.")
         if last.empty or last.cut:
+            why = f" ({last.empty_at_budget} by the budget or the context)" if last.empty else ""
             texts.append(
-                f"Of {last.problems} completions, {last.empty} are empty ({last.empty_at_budget} of those "
-                f"reached the budget or the context) and {last.cut} were cut, so the score may understate "
-                f"the model. Add --resume --rerun-budget {2 * last.budget} to ask for only those again."
+                f"Of {last.problems} completions, {last.empty} are empty{why} and {last.cut} were cut, "
+                "so the score may understate the model. "
+                f"Add --resume --rerun-budget {2 * last.budget} to ask for only those again."
             )
         if asked and any(attempt.thought for attempt in attempts) != (asked == "on"):
             texts.append(
@@ -251,11 +252,13 @@ def _warnings(run: Run) -> list[str]:
     return texts
 
 
-def _differences(runs: list[Run]) -> Table:
+def _differences(runs: list[Run]) -> Block:
     standings = [_latest(_attempts(run)) for run in runs]
     shared = [task_id for task_id in standings[0] if all(task_id in standing for standing in standings)]
     verdicts = [[task_id, *(_verdict(standing[task_id]) for standing in standings)] for task_id in shared]
     rows = [row for row in verdicts if len(set(row[1:])) > 1]
+    if not rows:
+        return Note(f"The runs agree on each of their {len(shared)} shared problems.")
     title = f"The runs differ on {len(rows)} of {len(shared)} shared problems"
     return Table(title, ["Problem", *(run.label for run in runs)], rows, terminal_rows=20)
 

@@ -72,12 +72,11 @@ def _place(line: LaunchLine, args: argparse.Namespace) -> tuple[LaunchLine, Endp
 def _wait_until_ready(process: subprocess.Popen[bytes], endpoint: Endpoint, seconds: float) -> None:
     deadline = time.monotonic() + seconds
     while process.poll() is None:
-        with suppress(ServerFailure):
-            endpoint.models()
+        if endpoint.lists_models() and not endpoint.is_loading():
             return
         if time.monotonic() > deadline:
             raise ServerFailure(
-                f"The server listed no model at {endpoint.url} within {seconds:g} seconds. "
+                f"The server was not ready at {endpoint.url} within {seconds:g} seconds. "
                 "If it is only slow, raise --start-timeout."
             )
         time.sleep(0.1)

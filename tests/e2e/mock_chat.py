@@ -53,13 +53,16 @@ class Handler(BaseHTTPRequestHandler):
     def do_GET(self):
         if self.path == "/v1/models":
             self.send_json(200, {"data": [{"id": name} for name in self.server.models]})
+        elif self.path == "/health" and self.server.loading:
+            self.server.loading -= 1
+            self.send_json(503, {"error": "Loading model"})
         else:
             self.send_json(404, {"detail": "Not Found"})
 
     def do_POST(self):
         request = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
         self.server.requests.append(request)
-        answer = self.server.answer(request)
+        answer = Answer("Loading model", status=503) if self.server.loading else self.server.answer(request)
         answer = Answer(answer) if isinstance(answer, str) else answer
         if answer.status != 200:
             return self.send_json(answer.status, {"error": {"message": answer.content}})
@@ -92,6 +95,7 @@ class MockChat(ThreadingHTTPServer):
         super().__init__(("127.0.0.1", port), Handler)
         self.answer, self.models, self.requests = answer, ["mock"], []
         self.url = f"http://127.0.0.1:{self.server_port}/v1"
+        self.loading = 0  # health checks to fail, while it lists its model but does not generate
         self.stopping = threading.Event()
 
     def __enter__(self):
@@ -125,7 +129,9 @@ def main():
             os.kill(os.getpid(), signal.SIGKILL)
         return Answer(stalls=args.stalls)
 
-    MockChat(answer, args.port).serve_forever()
+    server = MockChat(answer, args.port)
+    server.loading = 2
+    server.serve_forever()
 
 
 if __name__ == "__main__":

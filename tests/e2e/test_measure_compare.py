@@ -79,7 +79,12 @@ def test_a_file_that_could_be_misread_is_refused(tmp_path, content, words):
 
 def judge(*answers):
     """Gives the answer whose number ends the prompt."""
-    return MockChat(lambda request: answers[int(request["messages"][0]["content"].split()[-1])])
+
+    def answer(request):
+        last_word = request["messages"][0]["content"].split()[-1]
+        return answers[int(last_word)] if last_word.isdigit() else "Hello."
+
+    return MockChat(answer)
 
 
 def compare(folder, texts, a, b, *flags, **options):
@@ -112,6 +117,14 @@ def test_two_models_are_compared_on_the_items_that_both_scored(tmp_path):
     assert "0.500 (-0.684 to 0.959)" in output
     assert "line 2 2 4 Essay 1 line 3 3 1 Essay 2" in output
     assert "Too few items to decide" in output and "4 answers of B have no clear score" in output
+
+
+def test_a_dead_server_stops_the_run_and_its_items_are_asked_on_resuming(tmp_path):
+    with judge("1", "5") as a, MockChat(lambda _: Answer("Oops", status=500)) as b:
+        assert "Oops" in compare(tmp_path, "xy", a, b, status=1)
+        b.answer = a.answer
+        compare(tmp_path, "xy", a, b, "--resume")
+    assert len(a.requests) == 2 and result(tmp_path, "compare")["summary"]["agreed"] == 1
 
 
 def test_enough_items_that_agree_raise_no_warning(tmp_path):

@@ -54,7 +54,7 @@ def test_the_floor_ends_a_run(tmp_path):
 @pytest.mark.parametrize(
     "death",
     [
-        Answer("Metal is out of memory", status=500),
+        Answer("No memory for this context size", status=500),
         Answer(stalls=True),
         Answer(""),
         Answer(finish_reason=None),
