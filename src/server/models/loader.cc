@@ -66,13 +66,13 @@ void ModelPool::bring_in(Slot& slot, Lock& lock) {
   slot.loading = true;
   slot.failure = nullptr;
   announce(slot);
-  if (catalogue_.is_managed) spdlog::info("Loading {}", entry.id);
   const TransferHook hook = [this](const std::string& /*path*/, uint64_t /*done*/) {
     if (stopping_) throw Error(Code::kUnavailable, "The server is stopping.");
   };
   try {
     ModelRecipe recipe = unlocked(lock, [&] { return entry.prepare(hook); });
     if (make_room(slot, recipe, lock)) {
+      if (catalogue_.is_managed) spdlog::info("Loading {}", entry.id);
       auto model = unlocked(lock, [&] { return std::make_unique<LoadedModel>(recipe); });
       slot.facts = std::make_shared<const ModelFacts>(model->engine);
       slot.model = std::move(model);
