@@ -128,13 +128,17 @@ def _judge(
 
 def _mention(what: str, cases: list[str]) -> None:
     if cases:
-        say(f"{what}: {', '.join(cases[:10])}" + (f" and {len(cases) - 10} more." if len(cases) > 10 else "."))
+        say(
+            f"{what}: {', '.join(cases[:10])}" + (f" and {len(cases) - 10} more." if len(cases) > 10 else ".")
+        )
 
 
 def measure(args: argparse.Namespace, journal: Journal) -> None:
     run, (items, blank_lines) = journal.run, _items(args)
     _mention("Rows with nothing in the prompt's columns are passed over", [f"line {n}" for n in blank_lines])
-    _mention("Items are sent with a blank", [f"{item.name} ({item.blank[0]})" for item in items if item.blank])
+    _mention(
+        "Items are sent with a blank", [f"{item.name} ({item.blank[0]})" for item in items if item.blank]
+    )
     # How answers are read may change on resuming, with no need to ask again.
     pattern = args.score_pattern and args.score_pattern.pattern
     run.settings |= {"threshold": args.threshold, "scale": args.scale, "score_pattern": pattern}

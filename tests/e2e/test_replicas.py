@@ -192,7 +192,9 @@ def test_stopping_a_replica_under_load_loses_no_request(replica, balance):
 
     def each_completes_more():
         before = completed.copy()
-        wait_until(lambda: any(c.done() for c in clients) or all(completed[i] > before[i] + 1 for i in range(8)))
+        wait_until(
+            lambda: any(c.done() for c in clients) or all(completed[i] > before[i] + 1 for i in range(8))
+        )
 
     with balance(*replicas) as proxy, ThreadPoolExecutor(8) as pool:
         clients = [pool.submit(converse, client) for client in range(8)]

@@ -11,12 +11,12 @@ import threading
 import pytest
 from PIL import Image
 from playwright.sync_api import expect, sync_playwright
-from web_page import Tab, file
 
 import make_puppet_model
 from command_line import wait_until
 from harness import Server
 from mock_hub import Fault, MockHub
+from web_page import Tab, file
 
 pytestmark = pytest.mark.full
 
@@ -222,7 +222,9 @@ def test_html_from_the_user_and_from_files_is_only_text(visit, server):
 @pytest.mark.parametrize("missing", ["marked", "purify", "highlight"])
 def test_a_missing_library_leaves_plain_text(visit, server, missing):
     def leave_out(page):
-        page.route(f"**/ui/lib/{missing}.js", lambda route: route.fulfill(body="", content_type="text/javascript"))
+        page.route(
+            f"**/ui/lib/{missing}.js", lambda route: route.fulfill(body="", content_type="text/javascript")
+        )
 
     tab = visit(server, prepare=leave_out)
     tab.ask("Markdown")
@@ -385,7 +387,12 @@ def test_conversations_are_searched_renamed_and_deleted_in_every_tab(tab, visit,
     tab.ask("Greetings")
     expect(other.conversations).to_have_text(["Greetings", "Zebra (a+b)"])
     search = tab.page.get_by_role("searchbox")
-    for query, titles in [("BLACK and", ["Zebra"]), ("nowhere", []), ("(a+", ["Zebra"]), ("", ["Gr", "Zebra"])]:
+    for query, titles in [
+        ("BLACK and", ["Zebra"]),
+        ("nowhere", []),
+        ("(a+", ["Zebra"]),
+        ("", ["Gr", "Zebra"]),
+    ]:
         search.fill(query)
         expect(tab.conversations).to_contain_text(titles)
         expect(tab.conversations).to_have_count(len(titles))
@@ -429,7 +436,11 @@ def test_an_export_comes_back_whole_and_an_import_overwrites_nothing(tab, visit,
 def test_a_bad_file_is_explained_and_nothing_of_it_is_imported(tab):
     message = {"id": "m", "parent": None, "role": "user", "created": 1, "content": "Hi"}
     heading = {"id": "c", "title": "Hi", "created": 1, "updated": 1, "system": "", "leaf": "m"}
-    good = {"format": "quoll.conversations", "version": 1, "conversations": [heading | {"messages": [message]}]}
+    good = {
+        "format": "quoll.conversations",
+        "version": 1,
+        "conversations": [heading | {"messages": [message]}],
+    }
 
     def with_message(**fields):
         archive = copy.deepcopy(good)
