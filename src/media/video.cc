@@ -116,8 +116,11 @@ class VideoReader {
   // Its messages start with a part's name and address in brackets, or with the path.
   [[noreturn]] void reject(const Program& program) const {
     std::string reason = program.complaint();
+    if (reason.find("max pixel count") != std::string::npos)
+      throw Error(Code::kInvalidInput,
+                  "has frames of more than {} pixels, which is the limit. Scale it down.", rules_.max_pixels);
     for (const std::string& start : {std::string("] "), path_ + ": "})
-      if (const size_t at = reason.find(start); at != std::string::npos) reason.erase(0, at + start.size());
+      if (const size_t at = reason.rfind(start); at != std::string::npos) reason.erase(0, at + start.size());
     throw Error(Code::kInvalidInput,
                 "has no frame that can be read ({}). Send a whole MP4, MOV, WebM, MKV or AVI file.",
                 reason.empty() ? "there is no video stream" : reason);

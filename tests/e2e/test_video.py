@@ -158,7 +158,7 @@ def test_what_is_no_video_is_refused(server, tmp_path):
 def test_oversized_frames_are_refused(serve, colour_puppet):
     server = serve(*colour_puppet, "-c", 512, "--memory-limit", "384M")
     for options in (MP4, "-c:v png -f mov"):
-        assert "2048 by 2048 pixels" in refusal(server, watching(blue_then_red(1, 1, options, (2048, 2048))))
+        assert "Scale it down" in refusal(server, watching(blue_then_red(1, 1, options, (2048, 2048))))
 
 
 def test_without_ffmpeg_a_video_is_refused_and_images_are_still_seen(serve, colour_puppet, tmp_path):

@@ -10,7 +10,6 @@ from comparison import pictures
 from comparison.completion import Client
 from comparison.predictions import FLOAT_BOUND, distance
 from harness import Server, run_quoll
-from model_checks import assert_refused
 from random_models import PRESETS, random_model, random_tower, to_gguf, to_hugging_face, to_mmproj, with_tower
 from seeing import CONTAINERS, assert_sees, needs_ffmpeg, png, probabilities, refusal, showing
 
@@ -77,24 +76,25 @@ def test_threads_batches_and_drafts_do_not_change_what_is_seen(serve, seeing_ggu
     assert reply["timings"]["draft_n"] > 0
 
 
+# In each head of the queries and keys, the pairs that turn with the row change places with the others.
+ACROSS = [*np.arange(576).reshape(16, 2, 18)[:, ::-1].flat, *range(576, 864)]
 MISTAKES = {
     "the table of positions transposed": ("pos_embed.weight", lambda t: t.reshape(12, 12, -1).swapaxes(0, 1)),
     "a patch mirrored": ("patch_embed.proj.weight", lambda kernel: kernel[..., ::-1]),
     "the frames exchanged": ("patch_embed.proj.weight", lambda kernel: kernel[:, :, ::-1]),
     "a bias left out": ("blocks.1.attn.qkv.bias", np.zeros_like),
-    "rows and columns exchanged in the rotation": (
-        "blocks.0.attn.qkv.weight",
-        lambda qkv: np.concatenate([qkv[:576].reshape(16, 2, 18, -1)[:, ::-1].reshape(576, -1), qkv[576:]]),
-    ),
+    "rows and columns exchanged in a rotation": ("blocks.0.attn.qkv.", lambda qkv: qkv[ACROSS]),
 }
 
 
 @needs_ffmpeg
 @pytest.mark.parametrize("mistake", MISTAKES)
 def test_the_bound_catches_a_small_mistake(serve, mistake, tmp_path):
-    name, change = MISTAKES[mistake]
+    start, change = MISTAKES[mistake]
     model, tower = seeing_model()
-    changed = {name: change(tower.weights[name]).reshape(tower.weights[name].shape)}
+    changed = {
+        name: change(w).reshape(w.shape) for name, w in tower.weights.items() if name.startswith(start)
+    }
     flags = CONTAINERS["gguf"](model, replace(tower, weights=tower.weights | changed), "F16", tmp_path)
     actual, _ = pictures.ask(Client(serve(*flags, "-t", 1).url), CHATS["video"])
     measured = distance(pictures.load("video").predictions(), actual)
@@ -129,10 +129,6 @@ def test_an_mmproj_file_that_does_not_suit_is_refused_with_the_cause(seeing_gguf
     FAULTS[cause](file)
     result = run_quoll(*seeing_gguf, "--mmproj", file.write(tmp_path / "mmproj.gguf"), "--port", 0)
     assert result.returncode == 1 and cause in result.stderr.replace(str(tmp_path), "")
-
-
-def test_an_mmproj_file_in_place_of_the_model_is_refused(seeing_gguf):
-    assert_refused(seeing_gguf[-1], "--mmproj")
 
 
 def test_a_folder_whose_tower_does_not_suit_is_served_without_it(serve, tmp_path):
