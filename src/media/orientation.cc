@@ -23,7 +23,7 @@ int exif_orientation(std::string_view exif) {
 }
 
 ImageSize oriented(ImageSize size, int orientation) {
-  return orientation >= 5 ? ImageSize{size.height, size.width} : size;
+  return is_on_its_side(orientation) ? ImageSize{size.height, size.width} : size;
 }
 
 Image upright(Image stored, int orientation) {
@@ -36,7 +36,7 @@ Image upright(Image stored, int orientation) {
     for (size_t x = 0; x < width; ++x) {
       const size_t from = (from_bottom ? height - 1 - y : y) * width + (from_right ? width - 1 - x : x);
       std::copy_n(&stored.rgb[3 * from], 3,
-                  &turned.rgb[3 * (orientation >= 5 ? x * height + y : y * width + x)]);
+                  &turned.rgb[3 * (is_on_its_side(orientation) ? x * height + y : y * width + x)]);
     }
   }
   return turned;

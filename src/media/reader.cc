@@ -110,7 +110,7 @@ Medium MediaReader::read_image(std::string bytes, const MediaDigest& digest) {
     Raster decoded = decode_image(*file, max_pixels());
     const int turn = decoded.orientation;
     return std::vector{std::make_shared<const Image>(
-        upright(resized(std::move(decoded.image), oriented(size, turn)), turn))};
+        upright(resized(std::move(decoded.image), oriented(size, turn), is_on_its_side(turn)), turn))};
   };
   return {{{size, picture_digest(tower_, text_of(digest), size), 0, frames}}, digest, file->capacity()};
 }

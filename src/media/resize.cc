@@ -110,7 +110,8 @@ ImageSize fitted_size(ImageSize size, size_t frames, size_t least, size_t most) 
   return each_side([&](double side) { return std::ceil(side * grow / kCell); });
 }
 
-Image resized(Image image, ImageSize size) {
+Image resized(Image image, ImageSize size, bool columns_first) {
+  if (columns_first) image = resize_columns(image, size.height);
   if (image.size.width != size.width) resize_rows(image, size.width);
   return resize_columns(image, size.height);
 }

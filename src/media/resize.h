@@ -11,6 +11,7 @@ namespace quoll {
 ImageSize fitted_size(ImageSize size, size_t frames, size_t least, size_t most);
 
 // Bicubic and antialiased, along the rows and then along the columns, as Pillow and torchvision do it.
-Image resized(Image image, ImageSize size);
+// Each pass rounds, so an image that is yet to be turned by a quarter takes them in the other order.
+Image resized(Image image, ImageSize size, bool columns_first = false);
 
 }  // namespace quoll

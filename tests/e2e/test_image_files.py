@@ -118,10 +118,11 @@ def test_the_model_tells_those_pictures_apart(server):
 
 @pytest.mark.parametrize("orientation", range(1, 9))
 def test_a_picture_is_turned_upright(server, orientation):
-    stored = turned(PIXELS, orientation)
+    pixels = scene(110, 75)  # which is resized too
+    stored = turned(pixels, orientation)
     for kind in ("PNG", "WEBP"):
         file = image_file(stored, kind, exif=exif(orientation), lossless=True)
-        assert kl(server, [[file]], [[image_file(RGB)]]) == 0
+        assert kl(server, [[file]], [[image_file(pixels)]]) < 1e-5
     photograph = image_file(stored, "JPEG", exif=exif(orientation))
     upright = ImageOps.exif_transpose(Image.open(io.BytesIO(photograph)))
     assert kl(server, [[photograph]], [[image_file(np.array(upright))]]) < NEAR
