@@ -9,6 +9,7 @@ NUMBER = r"(?<![\w.])[-+−]?(?:\d+(?:\.\d+|,\d{1,2}(?![\d,]))?|\.\d+)(?!\w|\.\d
 OUT_OF = r"\s*(?:/|out of)\s*\d+(?:\.\d+)?"
 # "on a scale of 1 to 10" and "(0-5)" give no score.
 SCALE = re.compile(r"(?:scale (?:of|from) |\()\d+ ?(?:-|–|to) ?\d+\)?", re.IGNORECASE)
+LIST_START = re.compile(r"^1[.)] +(?=\S)", re.MULTILINE)
 # From the most explicit to the least.
 FORMS = [
     re.compile(
@@ -34,7 +35,7 @@ def read_score(answer: str, pattern: re.Pattern[str] | None = None) -> float | N
     if pattern:
         matches = list(pattern.finditer(answer))
         return _value(matches[-1][min(pattern.groups, 1)]) if matches else None
-    answer = SCALE.sub("", answer)
+    answer = LIST_START.sub("", SCALE.sub("", answer))
     for form in FORMS:
         if values := {_value(text) for text in form.findall(answer)}:
             return values.pop() if len(values) == 1 else None

@@ -173,6 +173,7 @@ def test_the_longest_run_without_a_sentence_end(text, longest):
         ("Between 6 and 7", None),
         ("Score: 6-7", None),
         ("Score: 3 for style. Score: 9 for facts.", None),
+        ("1. It names the author.", None),
         ("Quite good", None),
     ],
 )
