@@ -116,7 +116,7 @@ export function activity(status, { samples }) {
         "Generation",
         now ? speed(now) : processing ? "Reading" : "Idle",
         average + drafts,
-        chart(samples),
+        [chart(samples), h("p", { class: "axis" }, h("span", {}, "A minute ago"), h("span", {}, "Now"))],
       ),
       tile(
         "Prompt reading",
@@ -126,7 +126,13 @@ export function activity(status, { samples }) {
       tile(
         "Requests",
         count(counters.requests),
-        `${processing} of ${parallel} running, ${waiting} waiting, ${count(counters.failed_requests)} failed`,
+        [
+          `${processing} of ${parallel} running`,
+          `${waiting} waiting`,
+          `${count(counters.failed_requests)} failed`,
+        ]
+          .map((part) => part.replaceAll(" ", "\u00a0"))
+          .join(", "),
       ),
       tile(
         "Cache hits",
