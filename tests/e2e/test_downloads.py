@@ -94,12 +94,13 @@ def test_a_folder_model_takes_only_the_files_it_needs(cli, hub):
     assert {path.name: path.read_bytes() for path in cli.pull(NAME).iterdir()} == FOLDER
 
 
-def test_a_quant_takes_all_its_parts_and_no_companion(cli, hub):
+@pytest.mark.parametrize(("flags", "tower"), [([], ["Mmproj-Q8_0.gguf"]), (["--no-mmproj"], [])])
+def test_a_quant_takes_all_its_parts_and_the_tower_unless_told_not_to(cli, hub, flags, tower):
     parts = {f"Q8_0/m-Q8_0-0000{i}-of-00003.gguf": DATA[i:] for i in (1, 2, 3)}
     hub.publish(NAME, {FILE: DATA, "Mmproj-Q8_0.gguf": b"x"} | parts)
-    path = cli.pull(f"{NAME}:q8_0")
+    path = cli.pull(f"{NAME}:q8_0", *flags)
     assert path.name == "m-Q8_0-00001-of-00003.gguf"
-    assert hub.downloaded() == list(parts)
+    assert hub.downloaded() == [*tower, *parts]
     assert [part.read_bytes() for part in sorted(path.parent.iterdir())] == list(parts.values())
 
 

@@ -323,8 +323,8 @@ def test_a_client_that_leaves_during_encoding_frees_the_tower(serve, seeing_gguf
 
 
 def test_the_plan_has_room_for_the_tower_and_its_largest_picture(seeing_gguf):
-    def vision(tokens):
-        return size_after("vision", plan(*seeing_gguf, "--image-max-tokens", tokens, "--memory-limit", "4G"))
+    def vision(tokens):  # the limit keeps it under 1 GB, where the plan prints it to 0.1 MB
+        return size_after("vision", plan(*seeing_gguf, "--image-max-tokens", tokens, "--memory-limit", "2G"))
 
     # Four patches a token, each with at least its row of the residual stream, its key and its value.
     assert vision(4096) - vision(96) > 4000 * 4 * 288 * 8

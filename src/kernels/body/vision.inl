@@ -76,8 +76,8 @@ void add_short_product(const ShortMatrix& weights, size_t first_tile, size_t til
     const size_t fetched = round_up(ceil_div(strip_bytes, bands), kVectorBytes);
     const uint8_t *strip = weights.bundle(first_tile, col), *all_bands = in.bundle(first_band, col);
     for (size_t tile = 0; tile < tiles; tile += kStripTiles, strip += strip_bytes) {
-      const auto multiply_strip =
-          tile + kStripTiles <= tiles ? multiply_band<kStripTiles, true> : multiply_band<1, true>;
+      auto multiply_strip = multiply_band<kStripTiles, true>;
+      if (tile + kStripTiles > tiles) multiply_strip = multiply_band<1, true>;
       for (size_t band = 0; band < bands; ++band) {
         for (size_t line = 0; line < fetched; line += kVectorBytes)
           prefetch(strip, strip_bytes + band * fetched + line);
