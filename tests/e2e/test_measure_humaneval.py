@@ -16,7 +16,7 @@ from quoll_measure.evalplus_bridge import read_problems, shortened
 from quoll_measure.humaneval import Attempt, tallies
 
 # What scoring imports. evalplus's other dependencies are for generating, and take gigabytes.
-SCORING = "evalplus==0.3.1 appdirs tempdir termcolor tqdm tree-sitter tree-sitter-python wget"
+SCORING = "appdirs datasets tempdir termcolor tqdm tree-sitter tree-sitter-python wget"
 
 
 def solution(number, body):
@@ -61,9 +61,10 @@ def evalplus():
     if importlib.util.find_spec("evalplus"):
         return {}
     folder = ROOT / "build/evalplus"
-    if not folder.exists():
-        pip = [sys.executable, "-m", "pip", "install", "--quiet", "--no-deps", "--target", folder]
+    if not (folder / "evalplus").exists():
+        pip = [sys.executable, "-m", "pip", "install", "--quiet", "--no-compile", "--target", folder]
         subprocess.run([*pip, *SCORING.split()], check=True)
+        subprocess.run([*pip, "--no-deps", "evalplus==0.3.1"], check=True)
     return {"PYTHONPATH": str(folder)}
 
 

@@ -320,7 +320,7 @@ def test_the_system_prompt_and_sampling_reach_the_server(tab, server):
     tab.dialog.get_by_label("Top-k").fill("3")
     tab.dialog.get_by_label("Start new chats with it too").check()
     tab.button("Save").click()
-    tab.go_to("New chat")
+    tab.start_new_chat()
     tab.page.reload()
     tab.ask("Hi")
     assert tab.chats[-1]["top_k"] == 3 and texts(tab.chats[-1]) == ["Think of a Zebra.", "Hi"]
@@ -383,7 +383,7 @@ def test_text_files_are_sent_as_text_and_others_are_refused(tab):
 def test_conversations_are_searched_renamed_and_deleted_in_every_tab(tab, visit, server):
     other = visit(server, beside=tab)
     tab.ask("Zebra (a+b)")
-    tab.go_to("New chat")
+    tab.start_new_chat()
     tab.ask("Greetings")
     expect(other.conversations).to_have_text(["Greetings", "Zebra (a+b)"])
     search = tab.page.get_by_role("searchbox")

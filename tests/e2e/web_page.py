@@ -56,6 +56,10 @@ class Tab:
     def go_to(self, name):
         self.page.get_by_role("link", name=name, exact=True).click()
 
+    def start_new_chat(self):
+        self.go_to("New chat")
+        expect(self.replies).to_have_count(0)
+
     def send(self, text):
         self.message.fill(text)
         self.button("Send").click()
