@@ -13,7 +13,6 @@ using namespace std::chrono_literals;
 using Clock = std::chrono::steady_clock;
 
 constexpr auto kLookForClient = 100ms;
-constexpr auto kKeepAlive = 5s;
 
 // A token with its log-probability, as JSON.
 constexpr size_t kBytesPerToken = 100;
@@ -22,7 +21,7 @@ constexpr size_t kBytesPerToken = 100;
 
 Choices::Choices(Engine& engine, const GenerationFields& fields,
                  const std::vector<std::vector<Token>>& prompts, Exchange& exchange)
-    : exchange_(exchange), per_prompt_(fields.choices) {
+    : exchange_(exchange), per_prompt_(fields.choices), ping_seconds_(fields.ping_seconds) {
   if (prompts.size() * per_prompt_ > kMaxChoices)
     throw Error(Code::kInvalidInput, "The request asks for {} replies, and the limit is {}. Split it.",
                 prompts.size() * per_prompt_, kMaxChoices);
@@ -48,7 +47,7 @@ void Choices::follow(size_t index, const Listener& listener) {
       if (over || !update->text.empty()) last_heard = Clock::now();
       listener(*update, false);
     }
-    if (Clock::now() - last_heard >= kKeepAlive) {
+    if (ping_seconds_ > 0 && Clock::now() - last_heard >= std::chrono::duration<double>(ping_seconds_)) {
       Update empty{.usage = latest};
       listener(empty, true);
       last_heard = Clock::now();

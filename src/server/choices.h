@@ -20,8 +20,8 @@ class Choices {
 
   size_t size() const { return generations_.size(); }
 
-  // Passes on each update of one reply. After a few seconds without text it passes an empty update with
-  // `keep_alive` set, since clients give up on a silent stream.
+  // Passes on each update of one reply. After `fields.ping_seconds` without text it passes an empty update
+  // with `keep_alive` set, since clients give up on a silent stream.
   using Listener = std::function<void(Update& update, bool keep_alive)>;
   void follow(size_t index, const Listener& listener);
 
@@ -36,6 +36,7 @@ class Choices {
 
   Exchange& exchange_;
   size_t per_prompt_;
+  double ping_seconds_;
   std::vector<Generation> generations_;
   Usage usage_;
 };

@@ -65,7 +65,8 @@ class OpenAiWriter {
     exchange_.respond(200, wrap(list, totals(choices)));
   }
 
-  void send(const std::string& choice) { exchange_.send_event(wrap(choice, Json::object())); }
+  // `choice` waits for the next chunk, since benchmarks take a stream's first chunk for the end of prefill.
+  void open_with(std::string choice) { opening_ = std::move(choice); }
 
   // Streams one reply. `payload` turns an update into the value of `key`; `nothing` is its empty form.
   void stream(Choices& choices, size_t index, const char* key, const Json& nothing,
@@ -79,24 +80,28 @@ class OpenAiWriter {
       if (keep_alive || !extras.empty() || !update.text.empty() || value != nothing ||
           (fields_.request.logprobs && !update.tokens.empty())) {
         if (fields_.timings_per_token) extras["timings"] = timings_json(update.usage);
-        exchange_.send_event(wrap(choice(index, key, std::move(value), update.tokens), extras));
+        send(choice(index, key, std::move(value), update.tokens), extras);
       }
       if (!update.stop) return;
       const bool last_chunk = index + 1 == choices.size() && !fields_.include_usage;
-      exchange_.send_event(
-          wrap(choice(index, key, nothing, {}, finish(*update.stop)),
-               last_chunk ? Json{{"timings", timings_json(choices.usage())}} : Json::object()));
+      send(choice(index, key, nothing, {}, finish(*update.stop)),
+           last_chunk ? Json{{"timings", timings_json(choices.usage())}} : Json::object());
     });
   }
 
   void end_stream(const Choices& choices) {
-    if (fields_.include_usage) exchange_.send_event(wrap("", totals(choices)));
+    if (fields_.include_usage) send("", totals(choices));
     exchange_.send_event("[DONE]");
   }
 
  private:
   static Json totals(const Choices& choices) {
     return {{"usage", usage_json(choices.usage())}, {"timings", timings_json(choices.usage())}};
+  }
+
+  void send(const std::string& choices, const Json& extras) {
+    if (!opening_.empty()) exchange_.send_event(wrap(std::exchange(opening_, {}), Json::object()));
+    exchange_.send_event(wrap(choices, extras));
   }
 
   // Only a stream's first chunk has the warnings.
@@ -111,6 +116,7 @@ class OpenAiWriter {
   const GenerationFields& fields_;
   Exchange& exchange_;
   Json head_;
+  std::string opening_;
 };
 
 // The reply would be in "tool_calls", where a client that sends these does not look.
@@ -258,7 +264,7 @@ void complete_chat(const Api& api, const Fields& body, Exchange& exchange) {
 
   exchange.start_events();
   for (size_t index = 0; index < choices.size(); ++index) {
-    writer.send(writer.choice(index, "delta", {{"role", "assistant"}, {"content", nullptr}}));
+    writer.open_with(writer.choice(index, "delta", {{"role", "assistant"}, {"content", nullptr}}));
     ChatReply reply(turn);
     size_t calls = 0;
     writer.stream(

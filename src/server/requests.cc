@@ -72,6 +72,7 @@ GenerationFields read_generation_fields(const Fields& body, const Engine& engine
     fields.include_usage = options->boolean("include_usage").value_or(false);
   fields.timings_per_token = body.boolean("timings_per_token").value_or(false);
   fields.return_progress = body.boolean("return_progress").value_or(false);
+  fields.ping_seconds = body.number("sse_ping_interval").value_or(fields.ping_seconds);
   return fields;
 }
 

@@ -22,6 +22,7 @@ struct GenerationFields {
   bool include_usage = false;
   bool timings_per_token = false;
   bool return_progress = false;
+  double ping_seconds = 5;  // the longest silence of a stream; any length if this is not positive
 };
 
 // Throws kUnsupported for a field that would change the reply and is not honoured.

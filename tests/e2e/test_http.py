@@ -5,7 +5,9 @@ import json
 import resource
 import socket
 import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
+from functools import partial
 
 import pytest
 
@@ -171,6 +173,21 @@ def test_a_stream_that_waits_in_the_queue_is_kept_alive(serve, puppet_file):
         waiting = server.stream("/v1/chat/completions", messages=[{"role": "user", "content": "Hi"}])
         assert [next(waiting)["choices"][0]["delta"] for _ in range(2)][1] == {}
     assert list(waiting)[-2]["choices"][0]["finish_reason"] == "stop"
+
+
+@pytest.mark.parametrize("interval", [-1, 1000])
+def test_a_chat_stream_that_wants_no_pings_is_silent_until_its_first_token(serve, puppet_file, interval):
+    server = serve("-m", puppet_file, "--parallel", 1, "-t", 1, "--reasoning", "off")
+    ask = partial(server.stream, "/v1/chat/completions", messages=[{"role": "user", "content": "Hi"}])
+    quiet = ask(sse_ping_interval=interval)
+    with ThreadPoolExecutor() as pool, closing(server.stream("/completion", **ENDLESS)) as running:
+        next(running)
+        first = pool.submit(next, quiet)
+        with closing(ask(sse_ping_interval=0.1)) as pinged:
+            assert [next(pinged)["choices"][0]["delta"] for _ in range(6)][1:] == [{}] * 5
+        assert not first.done()
+    assert first.result()["choices"][0]["delta"]["role"] == "assistant"
+    assert next(quiet)["choices"][0]["delta"]["content"]
 
 
 def test_sigterm_ends_streams_with_an_error_and_exits_cleanly(serve, puppet_file):

@@ -257,7 +257,7 @@ def test_a_reply_ends_as_cut_off_when_the_context_is_full(serve, model):
         assert ask(server, api, "x" * 200, max_tokens=32000, ignore_eos=True, seed=1).ending == "length"
 
 
-def test_a_request_that_waits_gets_real_events_at_once_and_while_it_waits(serve, model):
+def test_a_request_that_waits_gets_real_events_meanwhile(serve, model):
     server = serve("-m", model, "-c", 262144, "-np", 1, "-t", 1)
     with ExitStack() as stack:
         blocker = stack.enter_context(
