@@ -24,7 +24,7 @@
 #include "base/available_cores.h"
 #endif
 
-extern char** environ;  // NOLINT(readability-redundant-declaration): macOS declares it nowhere
+extern "C" char** environ;  // NOLINT(readability-redundant-declaration): macOS declares it nowhere
 
 namespace quoll {
 namespace {

@@ -13,7 +13,7 @@
 #include "cli/launch.h"
 #include "cli/memory.h"
 
-extern char** environ;  // NOLINT(readability-redundant-declaration): macOS declares it nowhere
+extern "C" char** environ;  // NOLINT(readability-redundant-declaration): macOS declares it nowhere
 
 namespace quoll {
 namespace {

@@ -15,3 +15,5 @@ quoll_library(server
   PUBLIC quoll_engine quoll_hub
   PRIVATE Boost::headers OpenSSL::SSL spdlog::spdlog)
 target_compile_definitions(quoll_server PRIVATE QUOLL_VERSION="${PROJECT_VERSION}")
+# Otherwise Boost 1.74 uses std::result_of, which libc++ leaves out of C++20.
+target_compile_definitions(quoll_server PRIVATE BOOST_ASIO_HAS_STD_INVOKE_RESULT=1)
