@@ -3,7 +3,7 @@
 //     head_benchmark MODEL TOP STEPS TEXT...
 //
 // Each position of the texts is a step, up to STEPS of them. It fails at one miss in 10,000 steps or more.
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <chrono>

@@ -1,7 +1,7 @@
 // One thread's rate of multiply-adds in each kernel, at the 35B's shapes and with everything in the cache.
 // QUOLL_KERNELS names the set; the default is the best that this CPU runs.
 #include <benchmark/benchmark.h>
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <cstdlib>
 

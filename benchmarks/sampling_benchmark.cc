@@ -1,7 +1,7 @@
 // The time that choosing a token takes, with and without a grammar, at a real vocabulary.
 // Usage: sampling_benchmark TOKENIZER_JSON [Google Benchmark's flags]
 #include <benchmark/benchmark.h>
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <nlohmann/json.hpp>
 #include <random>

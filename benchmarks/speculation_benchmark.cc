@@ -3,7 +3,7 @@
 // Random weights accept no drafts. So the real head runs, and its guess is then replaced: by the model's own
 // output with a set rate of errors, or by a wrong token. The modes take turns, since a machine's speed
 // drifts.
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <array>

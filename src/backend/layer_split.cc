@@ -1,6 +1,6 @@
 #include "backend/layer_split.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 namespace quoll {
 namespace {

@@ -1,6 +1,6 @@
 #include "base/control_groups.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <fstream>
 #include <string>

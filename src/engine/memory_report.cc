@@ -1,5 +1,5 @@
 // A memory plan in words.
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include "base/units.h"
 #include "engine/memory_plan.h"

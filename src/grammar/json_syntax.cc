@@ -1,6 +1,6 @@
 #include "grammar/json_syntax.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <utility>
 #include <vector>

@@ -1,6 +1,6 @@
 #include "backend/vision.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <cmath>
 #include <numbers>

@@ -1,5 +1,5 @@
 // The cheap head beside the full one. Every comparison is exact.
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <gtest/gtest.h>
 
 #include <cmath>

@@ -1,5 +1,5 @@
 // The reference here is Encoding::decode on the file's own layout, so repacking is checked as well.
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <gmock/gmock.h>
 
 #include <cmath>
