@@ -1,9 +1,13 @@
 # What `cmake --install`, CPack and pip install.
 
-set(share share)
+set(prefix .)
 if(SKBUILD)
-  set(share "${SKBUILD_DATA_DIR}/share")
+  set(prefix "${SKBUILD_DATA_DIR}")
 endif()
+if(QUOLL_GGML)
+  install(TARGETS quoll-ggml DESTINATION "${prefix}/lib/quoll")
+endif()
+set(share "${prefix}/share")
 install(FILES completions/quoll.bash DESTINATION "${share}/bash-completion/completions" RENAME quoll)
 install(FILES completions/_quoll DESTINATION "${share}/zsh/site-functions")
 install(FILES completions/quoll.fish DESTINATION "${share}/fish/vendor_completions.d")

@@ -26,6 +26,10 @@ enum class RowsId : uint32_t {};  // activations, [rows of the batch, hidden]
 // one bit of a result, or the layout of a page or of DeltaNet's state.
 constexpr uint32_t kArithmeticVersion = 3;
 
+// Journals grow in steps of this many rows, so that one can be used again for a different number. A prompt
+// has at most so many provisional rows.
+constexpr size_t kJournalRows = 16;
+
 enum class Holds { kPage, kState, kJournal };
 
 // Device memory that holds part of a sequence's state. It may outlive its back end.
@@ -131,6 +135,9 @@ struct StateSizes {
   size_t page_bytes = 0;
   size_t recurrent_bytes = 0;
   size_t journal_bytes_per_row = 0;
+  // Buffers for which the back end has set RAM aside, whether they exist or not. With such pages, no two
+  // sequences of a batch may share one.
+  size_t reserved_pages = 0, reserved_states = 0;
 };
 
 // Of a cache of experts, since the start. An expert counts once in a pass, however many rows chose it.
@@ -197,7 +204,11 @@ class Backend {
   virtual void expect_experts(const RouterWeights& /*router*/, std::span<const MlpWeights> /*routed*/,
                               RowsId /*x*/, VectorId /*norm*/) {}
 
-  // For a pass that moves from one back end to another.
+  // For each row of the last route(): by how much its last expert scored over the best one left out. Empty if
+  // the back end does not know.
+  virtual std::vector<float> routing_margins() const { return {}; }
+
+  // For a pass that moves from one back end to another, or that is probed.
   virtual void read_rows(RowsId rows, std::span<float> out) = 0;
   virtual void write_rows(RowsId rows, std::span<const float> in) = 0;
 

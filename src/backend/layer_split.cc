@@ -86,7 +86,7 @@ class LayerSplit final : public Backend {
     sizes_ = {front().configure(first), back().configure(rest)};
     const auto [a, b] = sizes_;
     return {a.page_bytes + b.page_bytes, a.recurrent_bytes + b.recurrent_bytes,
-            a.journal_bytes_per_row + b.journal_bytes_per_row};
+            a.journal_bytes_per_row + b.journal_bytes_per_row, b.reserved_pages, b.reserved_states};
   }
 
   MatrixId add_matrix(const StoredMatrix& matrix) override { return now().add_matrix(matrix); }

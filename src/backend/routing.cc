@@ -7,16 +7,17 @@
 namespace quoll {
 
 // The softmax over all experts, renormalised over the best few, is the softmax over those few.
-void choose_experts(std::span<float> scores, std::span<Choice> chosen) {
+float choose_experts(std::span<float> scores, std::span<Choice> chosen) {
   for (Choice& choice : chosen) {
     const auto best = std::ranges::max_element(scores);
     choice = {static_cast<size_t>(best - scores.begin()), *best};
     *best = -std::numeric_limits<float>::infinity();
   }
-  const float top = chosen[0].weight;
+  const float top = chosen.front().weight, last = chosen.back().weight;
   float total = 0;
   for (Choice& choice : chosen) total += choice.weight = std::exp(choice.weight - top);
   for (Choice& choice : chosen) choice.weight /= total;
+  return last;
 }
 
 }  // namespace quoll

@@ -10,7 +10,8 @@ struct Choice {
   float weight;
 };
 
-// Fills `chosen` with the experts of the best scores, the best first, and spoils `scores`.
-void choose_experts(std::span<float> scores, std::span<Choice> chosen);
+// Fills `chosen` with the experts of the best scores, the best first, and returns the last one's score.
+// Their `scores` become minus infinity.
+float choose_experts(std::span<float> scores, std::span<Choice> chosen);
 
 }  // namespace quoll

@@ -6,9 +6,10 @@
 namespace quoll {
 
 struct MachineMemory {
-  uint64_t total = 0;         // RAM, or the container's limit if that is lower
-  uint64_t available = 0;     // of that, what other programs leave to this one
-  bool in_container = false;  // the container is what limits `available`
+  uint64_t total = 0;          // RAM, or the container's limit if that is lower
+  uint64_t available = 0;      // of that, what other programs leave to this one
+  bool in_container = false;   // the container is what limits `available`
+  uint64_t idle = UINT64_MAX;  // RAM less what other programs and the system hold right now
 };
 
 MachineMemory machine_memory();

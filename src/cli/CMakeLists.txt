@@ -9,9 +9,9 @@ add_executable(quoll
   flags/sampling.cc flags/server.cc flags/several_models.cc flags/speculation.cc flags/values.cc flags/vision.cc
   flags/foreign.cc flags/llama_server.cc flags/mlx.cc launch.cc)
 target_link_libraries(quoll PRIVATE
-  quoll_server quoll_engine quoll_gpu quoll_hub quoll_model quoll_text nlohmann_json::nlohmann_json spdlog::spdlog
+  quoll_server quoll_engine quoll_hub quoll_model quoll_text nlohmann_json::nlohmann_json spdlog::spdlog
   ${YAML_LIBRARY})
 target_include_directories(quoll SYSTEM PRIVATE ${YAML_INCLUDE_DIR})
 target_compile_definitions(quoll PRIVATE QUOLL_VERSION="${PROJECT_VERSION}")
-set_target_properties(quoll PROPERTIES RUNTIME_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}")
+quoll_loads_ggml(quoll)
 quoll_warnings(quoll)

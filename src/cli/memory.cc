@@ -15,6 +15,8 @@ void settle_memory(Options& options) {
   memory.request_bytes = std::min(memory.request_bytes, std::max(share, kLeastForRequests));
   if (memory.assumed_ram && !options.engine.gpu.assumed) options.engine.gpu.device = "none";
 
+  options.engine.gpu.check_folder = user_cache_folder() / "quoll" / "gpu-checks";
+
   CacheOptions& cache = options.engine.cache;
   if (options.command == kServe && cache.folder.empty())
     cache.folder = user_cache_folder() / "quoll" / "prompts";

@@ -12,11 +12,14 @@ target_sources(quoll_engine PRIVATE candidates.cc chooser.cc penalties.cc reply_
                                     sampling.cc thinking_watch.cc)
 
 # The prompt cache and the memory plan.
-target_sources(quoll_engine PRIVATE gpu_plan.cc loading.cc memory_plan.cc memory_report.cc setup.cc task.cc
+target_sources(quoll_engine PRIVATE loading.cc memory_plan.cc memory_report.cc setup.cc task.cc
                                     cache/disk_cache.cc cache/folder.cc cache/keys.cc cache/landmarks.cc
                                     cache/prompt_cache.cc)
 target_include_directories(quoll_engine SYSTEM PRIVATE "${XXHASH_INCLUDE_DIR}")
 set_source_files_properties(cache/keys.cc PROPERTIES COMPILE_DEFINITIONS QUOLL_VERSION="${PROJECT_VERSION}")
+
+# Choosing, filling and checking a GPU.
+target_sources(quoll_engine PRIVATE gpu/agreement.cc gpu/device_choice.cc gpu/placement.cc gpu/self_check.cc gpu/trial.cc)
 
 # Speculation.
 target_sources(quoll_engine PRIVATE

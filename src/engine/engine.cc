@@ -193,13 +193,21 @@ Engine::Engine(const std::filesystem::path& path, const EngineOptions& options) 
   for (EngineOptions asked = options; !parts_;) {
     try {
       start(asked);
+      continue;
     } catch (const GpuVisionFailure& failure) {
-      spdlog::warn("Images are encoded on the CPU. {}", failure.what());
+      asked.gpu.notes.push_back({fmt::format("Images are encoded on the CPU. {}", failure.what()), true});
       asked.vision.on_gpu = false;
+    } catch (const GpuDraftFailure& failure) {
+      asked.gpu.notes.push_back({fmt::format("Going on without speculation. {}", failure.what()), true});
+      asked.speculation = {.drafts = {}, .lookups = {}};
+      asked.model.rolls_back = false;
     } catch (const GpuFailure& failure) {
-      spdlog::warn("Going on with the CPU alone. {}", failure.what());
+      const GpuNote note = GpuNote::cpu_alone(failure.what());
+      asked = options;
+      asked.gpu.notes = {note};
       asked.gpu.device = "none";
     }
+    spdlog::warn("{}", asked.gpu.notes.back().text);
   }
   keep_heap_small();
 }

@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "backend/layer_split.h"
+#include "engine/gpu/self_check.h"
 
 namespace quoll {
 namespace {
@@ -23,24 +24,17 @@ std::unique_ptr<Backend> make_backend(const Setup& setup) {
   return split_layers(plan.gpu->cpu_layers, make_cpu_backend(cpu), std::move(gpu));
 }
 
-// A prompt, a draft and its replay, and the MTP head: every kind of operation that requests will need.
+// With all layers and the full context, which the self-check does not have.
 void try_passes(Model& model) {
-  const auto require_finite = [](const Outputs& outputs) {
-    if (!std::ranges::all_of(outputs.logits.front(), [](float logit) { return std::isfinite(logit); }))
-      throw Error(Code::kSystem, "Its results are not finite numbers. Update its driver and ggml.");
-  };
   Sequence sequence;
-  for (const size_t drafts : {0, 1}) {
-    std::vector<Row> rows =
-        text_rows(std::vector<Token>(drafts > 0 ? 1 : std::min(kTrialRows, model.options().max_rows)),
-                  sequence.length());
+  for (const size_t count : {std::min(kTrialRows, model.options().max_rows), size_t{1}}) {
+    std::vector<Row> rows = text_rows(std::vector<Token>(count), sequence.length());
     rows.back().wants_logits = true;
-    const Segment batch[] = {{&sequence, rows, drafts}};
-    require_finite(model.forward(batch));
-    model.commit(sequence, drafts);
+    const Segment batch[] = {{&sequence, rows}};
+    if (!std::ranges::all_of(model.forward(batch).logits.front(),
+                             [](float logit) { return std::isfinite(logit); }))
+      throw Error(Code::kSystem, "Its results are not finite numbers. Update its driver and ggml.");
   }
-  const Lookahead ahead[] = {{&sequence, {.wants_logits = true}}};
-  if (model.has_mtp()) require_finite(model.look_ahead(ahead));
 }
 
 }  // namespace
@@ -51,14 +45,25 @@ std::unique_ptr<Model> load_model(const Setup& setup) {
                                    setup.drafter.mtp_head(setup.checkpoint));
   };
   if (!setup.plan.gpu) return load();
+  const std::string& device = setup.plan.gpu->device.name;
+  SelfCheck check;
   try {
-    std::unique_ptr<Model> model = load();
-    try_passes(*model);
-    return model;
+    if (setup.options.gpu.self_check) check = check_gpu_once(setup);
+    if (check.verdict == Verdict::kAgrees) {
+      std::unique_ptr<Model> model = load();
+      try_passes(*model);
+      return model;
+    }
   } catch (const std::exception& error) {
-    throw GpuFailure(Code::kSystem, "The model cannot start on {}. {}", setup.plan.gpu->device.name,
-                     error.what());
+    throw GpuFailure(Code::kSystem, "The model cannot start on {}. {}", device, error.what());
   }
+  const std::string text = fmt::format(
+      "{} differs from the CPU by more than rounding ({}). Update its driver and ggml; `quoll check-gpu` "
+      "tells "
+      "more, and --gpu-check off trusts it.",
+      device, check.reason);
+  if (check.verdict == Verdict::kDraftsDiffer) throw GpuDraftFailure(Code::kSystem, "{}", text);
+  throw GpuFailure(Code::kSystem, "{}", text);
 }
 
 }  // namespace quoll

@@ -19,7 +19,14 @@ class GpuVisionFailure : public Error {
   using Error::Error;
 };
 
-// Reads the weights to where the plan puts them. A GPU must also get through some passes.
+// Only its drafts are wrong there. It may still run without them.
+class GpuDraftFailure : public Error {
+ public:
+  using Error::Error;
+};
+
+// Reads the weights to where the plan puts them. A GPU must first agree with the CPU, and then get through
+// some passes.
 std::unique_ptr<Model> load_model(const Setup& setup);
 
 }  // namespace quoll

@@ -5,6 +5,7 @@
 #include <filesystem>
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "backend/gpu/gpu_backend.h"
 #include "base/available_memory.h"
@@ -24,6 +25,16 @@ struct MemoryOptions {
   uint64_t taken = 0;
 };
 
+// Why a GPU carries less than it could, and what changes that. For the log and the page.
+struct GpuNote {
+  std::string text;
+  bool is_warning = false;
+
+  static GpuNote cpu_alone(const std::string& reason) {
+    return {"Going on with the CPU alone. " + reason, true};
+  }
+};
+
 struct GpuOptions {
   std::string device;            // empty: the best; "none"
   std::optional<size_t> layers;  // at most so many on the GPU
@@ -34,6 +45,9 @@ struct GpuOptions {
   bool fit = true;                // else nothing moves to the CPU unless it is asked to
   size_t least_context = 32768;   // with no context given, weights move to the CPU rather than go below this
   std::optional<Device> assumed;  // of another machine
+  bool self_check = true;
+  std::filesystem::path check_folder;  // of its results; empty: none is kept
+  std::vector<GpuNote> notes;          // on what failed attempts have changed in the options
 };
 
 struct CacheOptions {

@@ -33,7 +33,8 @@ struct MemoryNeeds {
   size_t longest_draft = 0;         // 0 without speculation
   std::optional<ModelCosts> draft;  // of a separate draft model
   uint64_t streamed_bytes = 0;      // of experts that stay on disk; not among the costs' weights
-  std::function<uint64_t(size_t context)> gpu_bytes;  // of a GPU that works in RAM; may be empty
+  // Of a GPU that works in RAM, beside the context that it stores; may be empty.
+  std::function<uint64_t(size_t context)> gpu_bytes;
   uint64_t vision_bytes = 0;
 };
 
@@ -88,6 +89,7 @@ struct MemoryPlan {
 
   uint64_t streamed_bytes = 0;  // of the experts that the cache draws on
   std::optional<GpuPlan> gpu;
+  std::vector<GpuNote> gpu_notes;
 
   uint64_t draft_bytes = 0;  // the part of the context and the cache that is a draft model's
 

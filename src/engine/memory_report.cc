@@ -30,7 +30,8 @@ Lines lines_of(const MemoryPlan& plan) {
                                                  format_bytes(plan.streamed_bytes))});
   if (plan.vision_bytes > 0)
     lines.push_back({"vision", plan.vision_bytes, "the tower, and pictures on their way through it"});
-  if (plan.gpu_bytes > 0) lines.push_back({"GPU", plan.gpu_bytes, "which works in RAM"});
+  if (plan.gpu_bytes > 0)
+    lines.push_back({"GPU", plan.gpu_bytes, "which works in RAM, and also holds the context above"});
   return lines;
 }
 

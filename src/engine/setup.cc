@@ -7,6 +7,7 @@
 
 #include "base/error.h"
 #include "base/units.h"
+#include "engine/gpu/device_choice.h"
 #include "engine/speculation/model_drafter.h"
 
 namespace quoll {
@@ -33,6 +34,11 @@ uint64_t routed_bytes(const ModelCosts& costs) {
   return bytes;
 }
 
+MachineMemory machine_of(const MemoryOptions& options) {
+  if (options.assumed_ram) return usual_memory(*options.assumed_ram);
+  return options.machine ? *options.machine : machine_memory();
+}
+
 }  // namespace
 
 Setup::Setup(const std::filesystem::path& path, EngineOptions asked, size_t least_output_rows)
@@ -43,26 +49,31 @@ Setup::Setup(const std::filesystem::path& path, EngineOptions asked, size_t leas
       context(allowed_context(config, options.context)),
       drafter(find_draft_source(checkpoint, options.speculation, cpu)),
       vision(VisionSource::find(checkpoint, config, options)),
-      least_output_rows_(least_output_rows) {
+      least_output_rows_(least_output_rows),
+      machine_(machine_of(options.memory)) {
   if (options.parallel == 0 || options.model.max_rows == 0)
     throw Error(Code::kInvalidInput, "--parallel and the batch size must be at least 1.");
   options.speculation.draft_model.cheap_head = options.model.cheap_head;
-  const std::optional<Device> device = choose_device(options.gpu);
+  auto [device, notes] = choose_device(options.gpu, Hardware::of_this_machine());
   try {
-    fit(device);
+    fit_on(device);
   } catch (const Error& error) {
     if (!device || !options.gpu.fit) throw;
-    fit(std::nullopt);
-    spdlog::warn("Going on with the CPU alone. {}", error.what());
+    // A dense model would leave the GPU all at once, for the little RAM that the GPU itself needs.
+    if (device->is_in_ram() && config.feed_forward.experts == 0 && context > kAgentContext)
+      throw Error(error.code(), "{} With --device none, a longer one may fit.", error.what());
+    fit_on(std::nullopt);
+    notes.push_back(GpuNote::cpu_alone(error.what()));
   }
   place_vision();
   prefer_f16();
   settle_codebooks();
-  report();
+  report(std::move(notes));
 
   if (!choices_.has_drafter) drafter = {};
   if (!choices_.sees) vision.reset();
   options.model.kv_type = choices_.kv_type;
+  options.model.max_rows = model_options().max_rows;
   options.model.cheap_head = plan.cheap_head_bytes > 0;
   cpu.resolve_codebooks = choices_.fast_codebooks;
 }
@@ -73,6 +84,7 @@ Setup Setup::bare(const std::filesystem::path& path, EngineOptions asked, size_t
   asked.parallel = sequences;
   asked.vision.enabled = false;
   asked.speculation = {.drafts = {}, .lookups = {}};
+  asked.model.rolls_back = false;
   asked.cache.ram_bytes = asked.memory.request_bytes = 0;
   return {path, std::move(asked), output_rows};
 }
@@ -84,6 +96,8 @@ DraftRoom Setup::draft_room(const Choices& choices) const {
 ModelOptions Setup::model_options(const Choices& choices) const {
   ModelOptions model = options.model;
   model.kv_type = choices.kv_type;
+  if (choices.device)
+    model.max_rows = std::min(model.max_rows, gpu_max_rows(context > 0 ? context : config.max_context));
   model.max_output_rows =
       std::min(std::max(options.parallel + draft_room(choices).total, least_output_rows_), model.max_rows);
   return model;
@@ -93,15 +107,23 @@ ModelOptions Setup::draft_model_options() const {
   return ModelDrafter::model_options(options.speculation.draft_model, options.parallel);
 }
 
-MachineMemory Setup::machine() const {
-  if (const std::optional<uint64_t> ram = options.memory.assumed_ram) return usual_memory(*ram);
-  return options.memory.machine ? *options.memory.machine : machine_memory();
+const ModelCosts& Setup::costs_of(const Choices& choices) const {
+  const ModelOptions model = model_options(choices);
+  const std::tuple key(model.kv_type.keys, model.kv_type.values, choices.has_drafter, choices.from_disk,
+                       choices.fast_codebooks, model.max_rows);
+  if (const auto known = costs_.find(key); known != costs_.end()) return known->second;
+  CpuOptions with = cpu;
+  with.resolve_codebooks = choices.fast_codebooks;
+  if (choices.from_disk) with.expert_share = 0;
+  return costs_[key] = measure_model(checkpoint, *make_cpu_backend(with), model,
+                                     choices.has_drafter ? drafter.mtp_head(checkpoint) : nullptr);
 }
 
 MemoryNeeds Setup::needs_of(const Choices& choices) const {
   CpuOptions with = cpu;
   with.resolve_codebooks = choices.fast_codebooks;
-  MemoryNeeds needs{.vocabulary = config.vocabulary,
+  MemoryNeeds needs{.costs = costs_of(choices),
+                    .vocabulary = config.vocabulary,
                     .max_context = config.max_context,
                     .context = context,
                     .parallel = options.parallel,
@@ -112,9 +134,6 @@ MemoryNeeds Setup::needs_of(const Choices& choices) const {
   if (choices.sees) needs.vision_bytes = vision->bytes_in_ram(choices.sees_on_gpu);
   if (drafter.kind == DraftSource::Kind::kModel)
     needs.draft = measure_model(*drafter.apart, *make_cpu_backend(with), draft_model_options());
-  if (choices.from_disk) with.expert_share = 0;
-  needs.costs = measure_model(checkpoint, *make_cpu_backend(with), model_options(choices),
-                              choices.has_drafter ? drafter.mtp_head(checkpoint) : nullptr);
   return needs;
 }
 
@@ -129,10 +148,10 @@ GpuNeeds Setup::gpu_needs_of(const Choices& choices, const Device& device) const
 }
 
 MemoryPlan Setup::make_plan(const Choices& choices) const {
-  if (choices.device) return plan_with_gpu(gpu_needs_of(choices, *choices.device), machine());
+  if (choices.device) return plan_with_gpu(gpu_needs_of(choices, *choices.device), machine_);
   MemoryNeeds needs = needs_of(choices);
   if (choices.from_disk) needs.costs.weight_bytes -= needs.streamed_bytes = routed_bytes(needs.costs);
-  return plan_memory(needs, machine());
+  return plan_memory(needs, machine_);
 }
 
 void Setup::adopt(const Choices& choices) {
@@ -162,11 +181,31 @@ bool Setup::disk_may_help(Choices choices) const {
   if (held.cache.ram_bytes.value_or(0) == 0) return true;
   held.cache.ram_bytes = 0;
   try {
-    return plan_memory(held, machine()).context < std::min(kUsefulContext, config.max_context) &&
-           context == 0;
+    return plan_memory(held, machine_).context < std::min(kUsefulContext, config.max_context) && context == 0;
   } catch (const Error&) {
     return true;
   }
+}
+
+// In the order of what each costs: experts come from disk, the MTP head goes, and whole layers leave the GPU.
+void Setup::fit_in_ram(Choices choices) {
+  std::vector<Choices> all;
+  std::vector<GpuNeeds> variants;
+  const bool may_stream = disk_may_help(choices);
+  const auto add = [&] {
+    for (const bool from_disk : {false, true}) {
+      if (from_disk && !may_stream) continue;
+      choices.from_disk = from_disk;
+      all.push_back(choices);
+      variants.push_back(gpu_needs_of(choices, *choices.device));
+    }
+  };
+  add();
+  choices.has_drafter = false;
+  if (drafter.kind == DraftSource::Kind::kOwnHead && !options.speculation.mtp) add();
+  const auto [index, best] = plan_best_variant(variants, machine_);
+  choices_ = all[index];
+  plan = best;
 }
 
 void Setup::fit(const std::optional<Device>& device) {
@@ -177,6 +216,7 @@ void Setup::fit(const std::optional<Device>& device) {
                   .sees = vision && options.vision.required};
   choices.sees_on_gpu = choices.sees && device && options.vision.on_gpu == true;
   if (!options.memory.expert_cache || config.feed_forward.experts == 0) {
+    if (device && device->is_in_ram() && options.gpu.fit) return fit_in_ram(choices);
     try {
       adopt_with_or_without_head(choices);
       if (context > 0 || device || plan.context >= std::min(kUsefulContext, config.max_context) ||
@@ -190,13 +230,30 @@ void Setup::fit(const std::optional<Device>& device) {
   adopt_with_or_without_head(choices);
 }
 
-// Unless the model would lose a part of the GPU, or context that an agent needs.
+// macOS makes room by compressing and swapping other programs. They give up only as much as they must.
+void Setup::fit_on(const std::optional<Device>& device) {
+  const uint64_t most = machine_.available;
+  for (machine_.available = machine_.idle; machine_.available < most; machine_.available += 512 * kMiB) {
+    try {
+      fit(device);
+      if (context > 0 || plan.context >= std::min(kUsefulContext, config.max_context)) return;
+    } catch (const Error& error) {
+      spdlog::debug("{}", error.what());
+    }
+  }
+  machine_.available = most;
+  fit(device);
+}
+
+// Unless the model would lose a part of the GPU, or context that an agent needs. Where experts come from
+// disk already, a few more may.
 bool Setup::adopt_if_harmless(const Choices& choices) {
   try {
     const MemoryPlan other = make_plan(choices);
-    if (other.context < std::min(plan.context, kAgentContext) ||
-        (plan.gpu && other.gpu->weight_bytes < plan.gpu->weight_bytes))
-      return false;
+    const bool loses_gpu =
+        plan.gpu && (other.gpu->cpu_layers > plan.gpu->cpu_layers ||
+                     (plan.streamed_bytes == 0 && other.gpu->weight_bytes < plan.gpu->weight_bytes));
+    if (other.context < std::min(plan.context, kAgentContext) || loses_gpu) return false;
     plan = other;
     choices_ = choices;
     return true;
@@ -262,24 +319,40 @@ void Setup::settle_codebooks() {
   }
 }
 
-void Setup::report() const {
+void Setup::report(std::vector<GpuNote> notes) {
+  if (!options.memory.limit && plan.total() + options.memory.taken > machine_.idle)
+    spdlog::warn(
+        "Quoll may take {}, and other programs leave {}, so the system will swap. Close some, or use a "
+        "smaller "
+        "-c or quant.",
+        format_bytes(plan.total() + options.memory.taken), format_bytes(machine_.idle));
   if (drafter.kind != DraftSource::Kind::kNone && !choices_.has_drafter)
     spdlog::warn("Going on without the model's MTP head, which does not fit in memory beside the rest.");
-  if (choices_.from_disk && !options.memory.expert_cache)
+  if (plan.streamed_bytes > 0 && !options.memory.expert_cache)
     spdlog::warn(
         "The model does not fit in memory, so its experts are read from disk as they are needed. A smaller "
-        "quant{} "
-        "would be faster.",
+        "quant{} would be faster.",
         context > kUsefulContext ? " or -c" : "");
-  if (!choices_.device) return;
   if (choices_.kv_type != options.model.kv_type)
     spdlog::info("Keys and values are stored as {}, which {}.", name_of(choices_.kv_type.keys),
                  choices_.kv_type == kv_types_on(*choices_.device, options.model.kv_type)
-                     ? "the GPU can compute with, unlike two different types"
+                     ? "the GPU can compute well with, unlike what was asked for"
                      : "fits and is faster on Metal. --fit off keeps the types that were asked for");
-  if (choices_.device->kind != DeviceKind::kMetal) return;
-  const std::string advice = wired_limit_advice(gpu_needs_of(choices_, *choices_.device), plan, machine());
-  if (!advice.empty()) spdlog::info("{}", advice);
+  if (const size_t rows = model_options().max_rows; rows < options.model.max_rows)
+    spdlog::info("A batch has {} rows at most, as the GPU's kernels take no more.", rows);
+
+  if (plan.gpu) {
+    Choices held = choices_;
+    held.from_disk = false;
+    std::ranges::copy(explain_placement(gpu_needs_of(held, *held.device), plan, machine_),
+                      back_inserter(notes));
+    if (choices_.sees && !choices_.sees_on_gpu && options.gpu.notes.empty())
+      notes.push_back({"Images are encoded on the CPU. --mmproj-offload gives them to the GPU."});
+  }
+  for (const GpuNote& note : notes)
+    spdlog::log(note.is_warning ? spdlog::level::warn : spdlog::level::info, "{}", note.text);
+  plan.gpu_notes = options.gpu.notes;
+  std::ranges::copy(notes, back_inserter(plan.gpu_notes));
 }
 
 }  // namespace quoll

@@ -1,9 +1,11 @@
 #pragma once
 
 #include <filesystem>
+#include <map>
+#include <tuple>
 
 #include "engine/engine.h"
-#include "engine/gpu_plan.h"
+#include "engine/gpu/placement.h"
 #include "engine/speculation/draft_source.h"
 #include "engine/speculation/speculator.h"
 #include "engine/vision/vision.h"
@@ -45,7 +47,7 @@ struct Setup {
 
   DraftRoom draft_room(const Choices& choices) const;
   ModelOptions model_options(const Choices& choices) const;
-  MachineMemory machine() const;
+  const ModelCosts& costs_of(const Choices& choices) const;
   MemoryNeeds needs_of(const Choices& choices) const;
   GpuNeeds gpu_needs_of(const Choices& choices, const Device& device) const;
   MemoryPlan make_plan(const Choices& choices) const;
@@ -53,15 +55,19 @@ struct Setup {
   void adopt(const Choices& choices);  // throws, and changes nothing, if they do not fit
   void adopt_with_or_without_head(Choices choices);
   bool disk_may_help(Choices choices) const;
+  void fit_in_ram(Choices choices);
   void fit(const std::optional<Device>& device);
+  void fit_on(const std::optional<Device>& device);
   void prefer_f16();
   bool adopt_if_harmless(const Choices& choices);
   void place_vision();
   void settle_codebooks();
-  void report() const;
+  void report(std::vector<GpuNote> notes);
 
   size_t least_output_rows_;
+  MachineMemory machine_;
   Choices choices_;
+  mutable std::map<std::tuple<KvType, KvType, bool, bool, bool, size_t>, ModelCosts> costs_;
 };
 
 }  // namespace quoll

@@ -74,7 +74,8 @@ Segment Task::next_segment(size_t room) {
   const size_t end = job.computed() + std::min(room, job.pending());
   const auto landmark = landmarks_.upper_bound(job.computed());
   const size_t beyond = landmark == landmarks_.end() ? 0 : end - std::min(end, landmark->first);
-  if (beyond > kJournalRows) return job.next_segment(landmark->first - job.computed());
+  if (beyond > (cache_.model().options().rolls_back ? kJournalRows : 0))
+    return job.next_segment(landmark->first - job.computed());
   Segment segment = job.next_segment(end - job.computed());
   segment.provisional = beyond;
   return segment;

@@ -4,6 +4,7 @@
 #include <chrono>
 #include <condition_variable>
 #include <list>
+#include <map>
 #include <mutex>
 #include <utility>
 
@@ -35,24 +36,38 @@ struct BufferPool::Shelf {
   std::mutex mutex;
   std::condition_variable released;
   Buffers lent, spare;  // the latest spare first
-  uint64_t lent_bytes = 0, spare_bytes = 0;
+  struct Account {
+    uint64_t lent = 0, spare = 0, reserved = 0;  // bytes
+  };
+  std::map<Holds, Account> accounts;
+
+  // What would count against the limit, with `more` bytes of one kind.
+  enum class Spares { kKept, kDropped };
+  uint64_t charge(Spares spares, Holds kind, uint64_t more) {
+    accounts.try_emplace(kind);
+    uint64_t sum = 0;
+    for (const auto& [holds, bytes] : accounts)
+      sum += std::max(bytes.reserved,
+                      bytes.lent + (spares == Spares::kKept ? bytes.spare : 0) + (holds == kind ? more : 0));
+    return sum;
+  }
 
   void put_back(Buffers::iterator buffer) {
     const std::lock_guard lock(mutex);
-    lent_bytes -= footprint(buffer->buffer->size());
-    spare_bytes += footprint(buffer->buffer->size());
+    accounts[buffer->holds].lent -= footprint(buffer->buffer->size());
+    accounts[buffer->holds].spare += footprint(buffer->buffer->size());
     spare.splice(spare.begin(), lent, buffer);
     released.notify_one();
   }
 
   void add_spare(Holds holds, std::unique_ptr<Buffer> buffer) {
     spare.push_front({holds, std::move(buffer)});
-    spare_bytes += footprint(spare.front().buffer->size());
+    accounts[holds].spare += footprint(spare.front().buffer->size());
   }
 
-  void drop_spares_above(uint64_t bytes) {
-    for (; !spare.empty() && lent_bytes + spare_bytes > bytes; spare.pop_back())
-      spare_bytes -= footprint(spare.back().buffer->size());
+  void drop_oldest_spare() {
+    accounts[spare.back().holds].spare -= footprint(spare.back().buffer->size());
+    spare.pop_back();
   }
 };
 
@@ -65,11 +80,19 @@ void BufferPool::set_limit(uint64_t bytes, Reclaim reclaim) {
   reclaim_ = std::move(reclaim);
 }
 
-void BufferPool::make_room(uint64_t bytes) {
-  while (used() + bytes > limit_) {
-    if (reclaim_ && reclaim_()) continue;
-    std::unique_lock lock(shelf_->mutex);
-    if (!shelf_->released.wait_for(lock, kPatience, [&] { return shelf_->lent_bytes + bytes <= limit_; }))
+void BufferPool::reserve(Holds holds, uint64_t bytes) {
+  const std::lock_guard lock(shelf_->mutex);
+  shelf_->accounts[holds].reserved = bytes;
+}
+
+void BufferPool::make_room(Holds holds, uint64_t bytes) {
+  std::unique_lock lock(shelf_->mutex);
+  const auto fits = [&] { return shelf_->charge(Shelf::Spares::kDropped, holds, bytes) <= limit_; };
+  while (!fits()) {
+    lock.unlock();
+    const bool reclaimed = reclaim_ && reclaim_();
+    lock.lock();
+    if (!reclaimed && !shelf_->released.wait_for(lock, kPatience, fits))
       throw Error(Code::kSystem,
                   "The {} planned for the context are in use. Try again, or raise --cache-ram.",
                   format_bytes(limit_));
@@ -78,19 +101,20 @@ void BufferPool::make_room(uint64_t bytes) {
 
 std::shared_ptr<Buffer> BufferPool::take(Holds holds, size_t bytes, Contents contents) {
   const uint64_t cost = footprint(bytes);
-  make_room(cost);
+  make_room(holds, cost);
 
   std::unique_lock lock(shelf_->mutex);
   auto buffer = find_kind(shelf_->spare, holds, bytes);
   const bool fresh = buffer == shelf_->spare.end();
   if (fresh) {
-    shelf_->drop_spares_above(limit_ - cost);
+    while (!shelf_->spare.empty() && shelf_->charge(Shelf::Spares::kKept, holds, cost) > limit_)
+      shelf_->drop_oldest_spare();
     shelf_->add_spare(holds, backend_.allocate(holds, bytes));
     buffer = shelf_->spare.begin();
   }
   shelf_->lent.splice(shelf_->lent.end(), shelf_->spare, buffer);
-  shelf_->spare_bytes -= cost;
-  shelf_->lent_bytes += cost;
+  shelf_->accounts[holds].spare -= cost;
+  shelf_->accounts[holds].lent += cost;
   lock.unlock();
 
   std::shared_ptr<Buffer> loan(buffer->buffer.get(),
@@ -100,8 +124,8 @@ std::shared_ptr<Buffer> BufferPool::take(Holds holds, size_t bytes, Contents con
 }
 
 void BufferPool::prepare_spare(size_t bytes) {
-  if (bytes == 0 || held() + footprint(bytes) > limit_) return;
   std::unique_lock lock(shelf_->mutex);
+  if (bytes == 0 || shelf_->charge(Shelf::Spares::kKept, Holds::kState, footprint(bytes)) > limit_) return;
   if (find_kind(shelf_->spare, Holds::kState, bytes) != shelf_->spare.end()) return;
   lock.unlock();
   std::unique_ptr<Buffer> buffer = backend_.allocate(Holds::kState, bytes);
@@ -112,17 +136,14 @@ void BufferPool::prepare_spare(size_t bytes) {
 
 void BufferPool::drop_spares() {
   const std::lock_guard lock(shelf_->mutex);
-  shelf_->drop_spares_above(0);
+  while (!shelf_->spare.empty()) shelf_->drop_oldest_spare();
 }
 
 uint64_t BufferPool::used() const {
   const std::lock_guard lock(shelf_->mutex);
-  return shelf_->lent_bytes;
-}
-
-uint64_t BufferPool::held() const {
-  const std::lock_guard lock(shelf_->mutex);
-  return shelf_->lent_bytes + shelf_->spare_bytes;
+  uint64_t bytes = 0;
+  for (const auto& entry : shelf_->accounts) bytes += entry.second.lent;
+  return bytes;
 }
 
 }  // namespace quoll

@@ -30,6 +30,9 @@ class BufferPool {
   // Buffers in use and spare ones together stay within `bytes`. There is no limit before this call.
   void set_limit(uint64_t bytes, Reclaim reclaim);
 
+  // So many bytes of this kind of buffer count against the limit, whether they are in use or not.
+  void reserve(Holds holds, uint64_t bytes);
+
   // Throws if the limit would be passed with everything reclaimed.
   std::shared_ptr<Buffer> take(Holds holds, size_t bytes, Contents contents);
 
@@ -41,12 +44,11 @@ class BufferPool {
 
   uint64_t limit() const { return limit_; }
   uint64_t used() const;
-  uint64_t held() const;  // used or spare
 
  private:
   struct Shelf;
 
-  void make_room(uint64_t bytes);
+  void make_room(Holds holds, uint64_t bytes);
 
   Backend& backend_;
   uint64_t limit_ = UINT64_MAX;

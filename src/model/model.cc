@@ -11,14 +11,16 @@ namespace quoll {
 namespace {
 
 // x is the residual stream. Both halves of a layer add their result to it.
-void run_layer(Backend& ops, const Layer& layer, RowsId x, RowsId normed) {
+void add_mixer(Backend& ops, const Layer& layer, RowsId x, RowsId normed) {
   if (!layer.experts.empty()) ops.expect_experts(layer.router, layer.experts, x, layer.ffn_norm);
   ops.rms_norm(x, layer.mixer_norm, normed);
   if (const auto* delta_net = std::get_if<DeltaNetWeights>(&layer.mixer))
     ops.add_delta_net(*delta_net, normed, x);
   else
     ops.add_attention(std::get<AttentionWeights>(layer.mixer), normed, x);
+}
 
+void add_feed_forward(Backend& ops, const Layer& layer, RowsId x, RowsId normed) {
   ops.rms_norm(x, layer.ffn_norm, normed);
   if (layer.experts.empty()) return ops.add_mlp(layer.mlp, normed, x);
   ops.route(layer.router, normed);
@@ -109,11 +111,14 @@ std::vector<Row> text_rows(std::span<const Token> tokens, size_t position) {
 
 Model::Model(const Checkpoint& checkpoint, std::unique_ptr<Backend> backend, const ModelOptions& options,
              const Checkpoint* mtp)
-    : config_(read_config(checkpoint, options.rope)),
+    : config_(with_layers(read_config(checkpoint, options.rope), options.layers)),
       options_(options),
       backend_(std::move(backend)),
       buffers_(*backend_),
       parts_(std::make_unique<Parts>(checkpoint, config_, options_, *backend_, costs_, mtp)) {
+  const StateSizes& sizes = parts_->sizes;
+  buffers_.reserve(Holds::kPage, sizes.reserved_pages * BufferPool::footprint(sizes.page_bytes));
+  buffers_.reserve(Holds::kState, sizes.reserved_states * BufferPool::footprint(sizes.recurrent_bytes));
   backend_->finish_loading();
 }
 
@@ -124,6 +129,7 @@ void Model::check(std::span<const Segment> batch) const {
   size_t outputs = 0;
   for (const Segment& segment : batch) {
     require(!segment.rows.empty() && segment.provisional <= segment.rows.size(), "a segment lacks rows");
+    require(segment.provisional == 0 || options_.rolls_back, "this model takes no provisional rows");
     require(segment.sequence->provisional_ == 0, "a sequence's provisional rows were never settled");
     require(std::ranges::count(batch, segment.sequence, &Segment::sequence) == 1,
             "a batch names a sequence twice");
@@ -178,7 +184,33 @@ void Model::make_room(const Segment& segment) {
         Holds::kJournal, round_up(segment.provisional, kJournalRows) * sizes.journal_bytes_per_row, kAny);
 }
 
+// Sequences that share a page have it at the same index.
+void Model::separate_pages(std::span<const Segment> batch) {
+  for (size_t i = 1; i < batch.size(); ++i) {
+    auto& own = batch[i].sequence->pages_;
+    for (const Segment& earlier : batch.first(i))
+      for (size_t at = 0; at < std::min(own.size(), earlier.sequence->pages_.size()); ++at)
+        if (own[at] == earlier.sequence->pages_[at]) unshare(Holds::kPage, own[at]);
+  }
+}
+
+void Model::show(PassStage stage) {
+  if (!probe_) return;
+  std::vector<float> rows(parts_->batch.tokens.size() * config_.hidden);
+  backend_->read_rows(parts_->x, rows);
+  probe_(stage, rows);
+  backend_->write_rows(parts_->x, rows);
+}
+
+void Model::run_layer(const Layer& layer) {
+  add_mixer(*backend_, layer, parts_->x, parts_->normed);
+  show(PassStage::kMixer);
+  add_feed_forward(*backend_, layer, parts_->x, parts_->normed);
+  show(PassStage::kFeedForward);
+}
+
 void Model::describe(std::span<const Segment> batch) {
+  if (parts_->sizes.reserved_pages > 0) separate_pages(batch);
   Batch& out = parts_->batch;
   out = {};
   for (const Segment& segment : batch) {
@@ -221,12 +253,13 @@ const Outputs& Model::forward(std::span<const Segment> batch, const std::functio
   ops.begin(parts.batch);
   ops.enter_layer(0);
   ops.embed(parts.weights.embedding, parts.x);
+  show(PassStage::kInput);
   for (size_t index = 0; index < parts.weights.layers.size();) {
     if (abandon && abandon()) {
       ops.finish();
       throw PassAbandoned();
     }
-    run_layer(ops, parts.weights.layers[index], parts.x, parts.normed);
+    run_layer(parts.weights.layers[index]);
     ops.enter_layer(++index);
   }
   ops.rms_norm(parts.x, parts.weights.final_norm, parts.normed);
@@ -264,7 +297,8 @@ const Outputs& Model::look_ahead(std::span<const Lookahead> batch) {
   ops.begin(parts.batch);
   ops.enter_layer(parts.weights.layers.size());
   start_mtp(ops, parts.weights.embedding, *parts.mtp, parts.normed, parts.x);
-  run_layer(ops, parts.mtp->layer, parts.x, parts.normed);
+  show(PassStage::kInput);
+  run_layer(parts.mtp->layer);
   ops.rms_norm(parts.x, parts.mtp->final_norm, parts.normed);
   return finish_pass();
 }
@@ -272,14 +306,16 @@ const Outputs& Model::look_ahead(std::span<const Lookahead> batch) {
 void Model::commit(Sequence& sequence, size_t accepted) {
   require(accepted <= sequence.provisional_, "more rows are accepted than were provisional");
   if (accepted > 0 && sequence.recurrent_ != nullptr) {
-    unshare(Holds::kState, sequence.recurrent_);
+    Sequence replayed = std::exchange(sequence, {});  // a failure leaves no half of a state to be saved
+    unshare(Holds::kState, replayed.recurrent_);
     for (size_t index = 0; index < parts_->weights.layers.size(); ++index) {
       backend_->enter_layer(index);
       if (const auto* delta_net = std::get_if<DeltaNetWeights>(&parts_->weights.layers[index].mixer))
-        backend_->replay_delta_net(*delta_net, *sequence.journal_, accepted, *sequence.recurrent_);
+        backend_->replay_delta_net(*delta_net, *replayed.journal_, accepted, *replayed.recurrent_);
     }
-    if (has_mtp()) backend_->replay_hidden(*sequence.journal_, accepted, *sequence.recurrent_);
+    if (has_mtp()) backend_->replay_hidden(*replayed.journal_, accepted, *replayed.recurrent_);
     backend_->finish();
+    sequence = std::move(replayed);
   }
   // Keys and values past the new length are simply written over.
   sequence.length_ += accepted;

@@ -59,6 +59,8 @@ struct ModelOptions {
   size_t max_rows = 1024;      // in one forward pass
   size_t max_output_rows = 8;  // of those, how many may ask for logits
   bool cheap_head = true;      // where it pays
+  bool rolls_back = true;      // else no row may be provisional
+  std::vector<size_t> layers;  // for a trial: only these of the file's; empty: all
 };
 
 struct LayerBytes {
@@ -88,8 +90,11 @@ struct ModelCosts {
   uint64_t embedding_bytes = 0;    // in that last one too, if the table is also the head
 };
 
-// Journals grow in steps of this many rows, so that one can be used again for a different number.
-constexpr size_t kJournalRows = 16;
+// Sees the residual stream, [rows, hidden], after each stage of a pass, and may change it.
+enum class PassStage { kInput, kMixer, kFeedForward };
+using Probe = std::function<void(PassStage stage, std::span<float> rows)>;
+
+struct Layer;
 
 // Thrown by a forward pass that was told to stop. Its sequences are in no known state.
 struct PassAbandoned {};
@@ -120,12 +125,16 @@ class Model {
   // `abandon` is asked before each layer.
   const Outputs& forward(std::span<const Segment> batch, const std::function<bool()>& abandon = {});
 
-  // Keeps the first `accepted` of the sequence's provisional rows and forgets the others.
+  // Keeps the first `accepted` of the sequence's provisional rows and forgets the others. If that fails, the
+  // sequence is left empty.
   void commit(Sequence& sequence, size_t accepted);
 
   // Runs the MTP head. It writes only past the end of each sequence, which must not be empty.
   bool has_mtp() const;
   const Outputs& look_ahead(std::span<const Lookahead> batch);
+
+  // Empty: none. With one, a GPU runs a pass in pieces.
+  void set_probe(Probe probe) { probe_ = std::move(probe); }
 
  private:
   struct Parts;
@@ -134,6 +143,9 @@ class Model {
   void unshare(Holds holds, std::shared_ptr<Buffer>& buffer);
   void add_pages(Sequence& sequence, size_t rows);
   void make_room(const Segment& segment);
+  void separate_pages(std::span<const Segment> batch);
+  void show(PassStage stage);
+  void run_layer(const Layer& layer);
   void describe(std::span<const Segment> batch);
   const Outputs& finish_pass();
 
@@ -144,6 +156,7 @@ class Model {
   BufferPool buffers_;
   std::unique_ptr<Parts> parts_;
   Outputs outputs_;
+  Probe probe_;
 };
 
 }  // namespace quoll

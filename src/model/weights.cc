@@ -66,7 +66,7 @@ class Binder {
     weights.final_norm = norm(root_ + Name{"output_norm", "norm"}, config_.hidden);
     weights.head = tied ? weights.embedding
                         : matrix(has(head + kWeight) ? head : Name{"output", "lm_head"}, shape, {1, 0});
-    if (checkpoint_.is_gguf()) refuse_leftovers();
+    if (checkpoint_.is_gguf() && config_.file_layers.empty()) refuse_leftovers();
     return weights;
   }
 
@@ -92,7 +92,8 @@ class Binder {
  private:
   const std::string& spell(const Name& name) const { return gguf_names_ ? name.gguf : name.folder; }
   bool has(const Name& name) const { return checkpoint_.find(spell(name)) != nullptr; }
-  Name layer_name(size_t index) const {
+  Name layer_name(size_t layer) const {
+    const size_t index = config_.file_layer(layer);
     return root_ + Name{fmt::format("blk.{}.", index), fmt::format("layers.{}.", index)};
   }
 

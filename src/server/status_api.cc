@@ -23,12 +23,15 @@ Json plan_json(const MemoryPlan& plan) {
            {"total", plan.gpu->total()},
            {"available", plan.gpu->available},
            {"parts", parts_json(plan.gpu->parts())}};
+  Json notes = Json::array();
+  for (const GpuNote& note : plan.gpu_notes) notes.push_back(note.text);
   return {{"total", plan.total()},
           {"available", plan.available},
           {"available_from", plan.available_from},
           {"parts", parts_json(plan.parts())},
           {"others", Json::array()},
-          {"gpu", gpu}};
+          {"gpu", gpu},
+          {"gpu_notes", notes}};
 }
 
 Json work_json(const EngineStatus& status) {

@@ -9,6 +9,7 @@ import pytest
 from caching import complete, metric, tokens, write_model
 from command_line import wait_until
 from harness import run_quoll
+from plans import process_bytes, size_after
 from random_models import PRESETS, MlxMode, random_model, small_vocabulary, to_gguf, to_hugging_face, to_mlx
 
 ON_GGML = ["--device", "ggml-cpu", "-t", 1]
@@ -24,6 +25,11 @@ PLACEMENTS = {
 def ggml():
     if "ggml-cpu" not in run_quoll("--list-devices").stdout:
         pytest.skip("this build has no ggml")
+
+
+@pytest.fixture(autouse=True)
+def own_cache(monkeypatch, tmp_path):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
 
 
 def hybrid(**changes):
@@ -123,7 +129,7 @@ def test_caches_drafts_and_neighbours_work_in_each_placement(serve, model, tmp_p
 @pytest.mark.parametrize("placement", ["whole", "split"])
 def test_decoding_reuses_its_graphs(serve, model, placement):
     server = serve(
-        "-m", model, "-c", 1024, "-v", "--spec-type", "none", *ON_GGML, *PLACEMENTS[placement].split()
+        "-m", model, "-c", 1024, "-v", "--spec-type", "none", "--gpu-check", "off", *ON_GGML, *PLACEMENTS[placement].split()
     )
     complete(server, tokens(10, 1), n_predict=20)
     built = server.log.count("is built")
@@ -150,6 +156,17 @@ def test_a_gpu_that_cannot_run_the_model_gives_way_to_the_cpu(serve, tmp_path):
 
 
 def test_a_device_that_is_not_there_is_named(serve, model):
-    assert "CPU alone, as there is no device CUDA7" in serve("-m", model, "-c", 512, "--device", "CUDA7").log
+    assert "CPU alone. There is no device CUDA7" in serve("-m", model, "-c", 512, "--device", "CUDA7").log
     result = run_quoll("check-gpu", "-m", model)
     assert result.returncode == 1 and "No GPU is in use" in result.stderr
+
+
+def test_the_context_in_ram_is_stored_once(serve, tmp_path):
+    """Nearly all of this model's memory is its context, which one prompt fills."""
+    file = write_model(tmp_path / "model.gguf", heads=8, kv_heads=8, head_dim=256, attention_interval=1, layers=4)
+    server = serve("-m", file, "-c", 2048, "-np", 1, "-ub", 64, "-ctk", "f32", "-ctv", "f32", *ON_GGML)
+    context = size_after(r"GPU: .* context", server.log)
+    before = process_bytes(server, "RssAnon")
+    for seed in (1, 2):
+        complete(server, tokens(1500, 1) + tokens(200, seed), n_predict=1)
+    assert context > 100e6 and process_bytes(server, "RssAnon") - before < context / 3

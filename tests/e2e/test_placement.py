@@ -115,6 +115,13 @@ def test_a_mac_prefers_f16_where_that_fits(q4):
     assert "keys as q8_0" in tables(*flags, "32G")[0]
 
 
+def test_a_32_gb_mac_keeps_most_of_the_model_on_the_gpu_at_a_long_context(q4):
+    ram, gpu = tables("-m", q4, "--device", "auto", "-c", 131072, "--assume-mac", "32G")
+    assert size_after("weights", gpu) > 17e9 and "from disk" not in ram
+    ram, gpu = tables("-m", q4, "--device", "auto", "-c", 262144, "--assume-mac", "32G")
+    assert size_after("weights", gpu) > 12e9 and "from disk" in ram
+
+
 def test_a_mac_is_told_the_wired_limit_that_would_help(q4):
     flags = ["plan", "-m", q4, "--device", "auto", "-np", 1, "-c", 65536, "--assume-mac"]
     tight = run_quoll(*flags, "32G")

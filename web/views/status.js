@@ -36,7 +36,7 @@ import { section, unavailable } from "./panel.js";
  * @property {number} processing
  * @property {number} waiting
  * @property {string} fault
- * @property {Plan & {available_from: string, gpu: null | Plan & {device: string, placement: string}}} memory
+ * @property {Plan & {available_from: string, gpu_notes: string[], gpu: null | Plan & {device: string, placement: string}}} memory
  * @property {Slot[]} slots
  * @property {Record<string, number>} counters
  * @property {Record<string, number>} cache
@@ -70,6 +70,7 @@ const memorySection = (memory) =>
     "The most that each part will take. Quoll keeps to it, so a long request cannot run out.",
     memoryPlan("RAM", `available ${memory.available_from}`, memory),
     memory.gpu && memoryPlan(memory.gpu.device, `available, for ${memory.gpu.placement}`, memory.gpu),
+    ...memory.gpu_notes.map((note) => h("p", { class: "card gpu-note" }, note)),
   );
 
 export class StatusView {

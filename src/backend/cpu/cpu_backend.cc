@@ -143,6 +143,8 @@ class CpuBackend final : public Backend {
     feed_forward_->expect(router, routed, row_count(), *early_);
   }
 
+  std::vector<float> routing_margins() const override { return feed_forward_->routing_margins(); }
+
   void read_rows(RowsId rows, std::span<float> out) override { at(rows).copy_to(out); }
   void write_rows(RowsId rows, std::span<const float> in) override { at(rows).copy_from(in); }
 

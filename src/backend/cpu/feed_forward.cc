@@ -37,12 +37,21 @@ void FeedForward::route(const RouterWeights& weights, size_t rows, const Activat
   cpu_.project(in, rows, {{weights.experts}, {weights.shared_gate, shared_gate_col_}}, scores_);
   choices_.resize(rows * shape_.experts_used);
   common_uses_.resize(rows);
+  last_scores_.resize(rows);
   cpu_.for_each_row(rows, [&](size_t row) {
-    choose_experts({scores_.row(row), shape_.experts},
-                   std::span(choices_).subspan(row * shape_.experts_used, shape_.experts_used));
+    last_scores_[row] =
+        choose_experts({scores_.row(row), shape_.experts},
+                       std::span(choices_).subspan(row * shape_.experts_used, shape_.experts_used));
     common_uses_[row] = {row, 1 / (1 + std::exp(-scores_.row(row)[shared_gate_col_]))};
   });
   sort_by_expert();
+}
+
+std::vector<float> FeedForward::routing_margins() const {
+  std::vector<float> margins = last_scores_;
+  for (size_t row = 0; row < margins.size(); ++row)
+    margins[row] -= *std::max_element(scores_.row(row), scores_.row(row) + shape_.experts);
+  return margins;
 }
 
 void FeedForward::assign(std::span<const Choice> choices) {

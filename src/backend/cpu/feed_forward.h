@@ -20,6 +20,8 @@ class FeedForward {
   void add_experts(std::span<const MlpWeights> routed, const MlpWeights* shared_or_null,
                    const Activations& in, const Activations& sum);
 
+  std::vector<float> routing_margins() const;  // as in Backend
+
   // In place of route(): [row][experts_used]. A choice that names the number of experts is left out.
   void assign(std::span<const Choice> choices);
 
@@ -69,8 +71,9 @@ class FeedForward {
   size_t shared_gate_col_;
   Activations scores_;
   Activations common_inner_, routed_inner_;
-  Activations ups_;              // one task's worth for each thread
-  std::vector<Choice> choices_;  // [row][experts_used]
+  Activations ups_;                 // one task's worth for each thread
+  std::vector<Choice> choices_;     // [row][experts_used]
+  std::vector<float> last_scores_;  // of each row's last choice
   std::vector<Use> common_uses_, routed_uses_;
   std::vector<size_t> starts_;      // of each expert's uses, and their end
   std::vector<MlpWeights> wanted_;  // those with uses

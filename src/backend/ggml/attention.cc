@@ -25,15 +25,12 @@ std::vector<float> hadamard_matrix(size_t size) {
 
 }  // namespace
 
-template <class Move>
-void Attention::move_page(size_t slot, uint8_t* bytes, Move move) const {
-  for (size_t layer = 0; layer < keys_.size(); ++layer) {
-    for (Tensor tensor : {keys_[layer], values_[layer]}) {
-      const size_t size = kPageTokens * tensor->nb[1];
-      move(tensor, std::span(bytes, size), slot * size);
-      bytes += size;
-    }
-  }
+std::vector<Gpu::Extent> Attention::extents_of(size_t slot) const {
+  std::vector<Gpu::Extent> extents;
+  for (size_t layer = 0; layer < keys_.size(); ++layer)
+    for (Tensor tensor : {keys_[layer], values_[layer]})
+      extents.push_back({tensor, slot * kPageTokens * tensor->nb[1], kPageTokens * tensor->nb[1]});
+  return extents;
 }
 
 Attention::Attention(Gpu& gpu)
@@ -42,9 +39,7 @@ Attention::Attention(Gpu& gpu)
       turns_(gpu.memory.floats({shape_.head_dim, 2 * gpu.plan.max_rows})),
       places_(gpu.memory.add(GGML_TYPE_I64, {gpu.plan.max_rows})),
       mask_(gpu.memory.add(GGML_TYPE_F16, {gpu.room.pages * kPageTokens, gpu.plan.max_rows})),
-      pages_(
-          gpu.room.pages, [this](size_t slot, uint8_t* bytes) { move_page(slot, bytes, upload<uint8_t>); },
-          [this](size_t slot, uint8_t* bytes) { move_page(slot, bytes, download<uint8_t>); }, gpu.mutex) {
+      pages_(gpu.make_slots(gpu.room.pages, [this](size_t slot) { return extents_of(slot); })) {
   const KvTypes types = gpu.plan.kv_type;
   if (is_quantised(types.keys) || is_quantised(types.values)) {
     if (shape_.head_dim % 32 != 0)
@@ -63,18 +58,18 @@ Attention::Attention(Gpu& gpu)
 
 void Attention::begin(Runner::Key& shape) {
   const std::vector<Run>& runs = gpu_.batch->runs;
-  std::vector<Mirror::List> lists(runs.size());
+  std::vector<Slots::List> lists(runs.size());
   for (size_t i = 0; i < runs.size(); ++i)
     for (const auto& page : runs[i].pages.first(ceil_div(runs[i].past + runs[i].rows, kPageTokens)))
       lists[i].push_back(page.get());
-  const std::vector<size_t> firsts = pages_.place_lists(lists);
+  const std::vector<size_t> firsts = pages_->place_lists(lists);
 
   windows_.clear();
   std::vector<int64_t> places;
   size_t in_mask = 0;
   for (size_t i = 0; i < runs.size(); ++i) {
     for (size_t page = runs[i].past / kPageTokens; page < lists[i].size(); ++page)
-      pages_.will_write(firsts[i] + page, *lists[i][page]);
+      pages_->will_write(firsts[i] + page, *lists[i][page]);
     const Window window = {firsts[i] * kPageTokens, lists[i].size() * kPageTokens, in_mask};
     for (size_t row = 0; row < runs[i].rows; ++row)
       places.push_back(static_cast<int64_t>(window.first_token + runs[i].past + row));

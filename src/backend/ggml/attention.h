@@ -4,7 +4,6 @@
 #include <vector>
 
 #include "backend/ggml/gpu.h"
-#include "backend/gpu/mirror.h"
 
 namespace quoll::ggml {
 
@@ -13,6 +12,8 @@ namespace quoll::ggml {
 class Attention {
  public:
   explicit Attention(Gpu& gpu);
+
+  Slots& pages() const { return *pages_; }
 
   // Brings the batch's pages to the device, and adds their places to `shape`.
   void begin(Runner::Key& shape);
@@ -26,8 +27,7 @@ class Attention {
     size_t first_in_mask;
   };
 
-  template <class Move>
-  void move_page(size_t slot, uint8_t* bytes, Move move) const;
+  std::vector<Gpu::Extent> extents_of(size_t slot) const;
   void set_turns() const;
   void set_mask(size_t skipped);
   Tensor rotate(const Graph& graph, Tensor heads) const;
@@ -40,7 +40,7 @@ class Attention {
   std::vector<Tensor> keys_, values_;  // for each layer: [kv_heads * head_dim, tokens]
   Tensor turns_, places_, mask_;
   VectorId hadamard_{};
-  Mirror pages_;
+  std::unique_ptr<Slots> pages_;
   std::vector<Window> windows_;  // for each run
   std::optional<size_t> mask_skips_;
 };

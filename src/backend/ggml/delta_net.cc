@@ -5,20 +5,6 @@
 #include "base/error.h"
 
 namespace quoll::ggml {
-namespace {
-
-// ggml 0.12 takes the state flat. Later versions take it by heads, with the number of states to return.
-template <class Rule>
-Tensor call_rule(Rule rule, const Graph& graph, const std::array<Tensor, 5>& terms, Tensor state) {
-  const auto [q, k, v, decay, beta] = terms;
-  const size_t dim = extent(v, 0), heads = extent(v, 1);
-  if constexpr (std::is_invocable_v<Rule, ggml_context*, Tensor, Tensor, Tensor, Tensor, Tensor, Tensor>)
-    return rule(graph, q, k, v, decay, beta, state);
-  else
-    return rule(graph, q, k, v, decay, beta, graph.reshape(state, {dim, dim, heads}), 1);
-}
-
-}  // namespace
 
 DeltaNet::DeltaNet(Gpu& gpu, States& states) : gpu_(gpu), states_(states), shape_(gpu.plan.delta_net) {
   if (shape_.key_dim != shape_.value_dim || shape_.taps < 2)
@@ -73,7 +59,7 @@ Tensor DeltaNet::apply_rule(const Graph& graph, const Terms& terms, size_t first
                             Tensor& state) const {
   Terms own = terms;
   for (Tensor& term : own) term = graph.slice(term, 3, first, count);
-  Tensor result = call_rule(ggml_gated_delta_net, graph, own, state);
+  Tensor result = graph.delta_rule(own, state);
   state = graph.view(result, count * shape_.value_width() * sizeof(float),
                      {shape_.value_width() * shape_.key_dim});
   return graph.first(result, {shape_.value_dim, shape_.value_heads, count});
@@ -89,7 +75,7 @@ Tensor DeltaNet::advance(const Graph& graph, const DeltaNetWeights& weights, con
   Tensor out = nullptr;
   if (settled > 0) {
     out = apply_rule(graph, terms, 0, settled, state);
-    graph.store(state, home);
+    state = graph.store(state, home);  // a GPU may fuse the two, and leave the rule's own copy unwritten
   }
   const size_t drafts = extent(inputs[0], 1) - settled;
   return drafts == 0 ? out : graph.join(out, apply_rule(graph, terms, settled, drafts, state), 2);

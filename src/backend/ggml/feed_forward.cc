@@ -1,5 +1,7 @@
 #include "backend/ggml/feed_forward.h"
 
+#include <cmath>
+
 namespace quoll::ggml {
 
 Tensor dense_network(const Graph& graph, const Gpu& gpu, const MlpWeights& weights, Tensor in) {
@@ -34,16 +36,18 @@ Tensor weighted_sum(const Graph& graph, Tensor parts, Tensor weights) {
   return sum;
 }
 
-// The softmax over all experts, renormalised over the best few, is the softmax over those few.
+// CUDA, Metal and Vulkan fuse the router into one kernel if it has exactly these nodes.
 Tensor routed_experts(const Graph& graph, const Gpu& gpu, const Stack& stack, const RouterWeights& router,
                       Tensor in) {
   const FeedForwardShape& shape = gpu.plan.feed_forward;
   const size_t rows = extent(in, 1);
-  Tensor scores = gpu.times(graph, router.experts, in);
-  Tensor ids = ggml_argsort_top_k(graph, scores, static_cast<int>(shape.experts_used));
-  Tensor best = ggml_get_rows(graph, graph.reshape(scores, {1, shape.experts, rows}), ids);
-  Tensor weights = graph.reshape(ggml_soft_max(graph, graph.reshape(best, {shape.experts_used, rows})),
-                                 {1, shape.experts_used, rows});
+  Tensor all = ggml_soft_max(graph, gpu.times(graph, router.experts, in));
+  Tensor ids = ggml_argsort_top_k(graph, all, static_cast<int>(shape.experts_used));
+  Tensor best = graph.reshape(ggml_get_rows(graph, graph.reshape(all, {1, shape.experts, rows}), ids),
+                              {shape.experts_used, rows});
+  constexpr float kLeastHalf = 0x1p-14F;  // far below the sum of the best
+  Tensor sum = ggml_clamp(graph, ggml_sum_rows(graph, best), kLeastHalf, INFINITY);
+  Tensor weights = graph.reshape(ggml_div(graph, best, sum), {1, shape.experts_used, rows});
   graph.emit(weights);
   return weighted_sum(graph, through_experts(graph, stack, in, ids), weights);
 }

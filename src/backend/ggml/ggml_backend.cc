@@ -3,11 +3,13 @@
 #include <optional>
 
 #include "backend/ggml/attention.h"
+#include "backend/ggml/backends.h"
 #include "backend/ggml/delta_net.h"
 #include "backend/ggml/feed_forward.h"
 #include "backend/ggml/mtp_input.h"
 #include "backend/ggml/split_experts.h"
 #include "backend/gpu/conversion.h"
+#include "backend/gpu/mirror.h"
 
 namespace quoll::ggml {
 namespace {
@@ -16,7 +18,7 @@ namespace {
 class GgmlBackend final : public Backend {
  public:
   GgmlBackend(Device device, const GpuRoom& room, const CpuOptions& cpu)
-      : device_(std::move(device)), room_(room), cpu_(with_shared_threads(cpu)) {}
+      : device_(std::move(device)), room_(room), cpu_(cpu) {}
 
   std::string description() const override {
     return fmt::format("{} ({}), ggml {}{}", device_.name, device_.description, ggml_version(),
@@ -32,9 +34,12 @@ class GgmlBackend final : public Backend {
   void enter_layer(size_t index) override { layer_ = index; }
 
   StateSizes configure(const Plan& plan) override {
-    open_library();
     gpu_ = std::make_unique<Gpu>(device_, room_, plan, cpu_.pool->size());
-    const StateSizes sizes = gpu_state_sizes(plan);
+    StateSizes sizes = gpu_state_sizes(plan);
+    if (device_.is_in_ram()) {
+      sizes.reserved_pages = room_.pages;
+      sizes.reserved_states = room_.sequences;
+    }
     if (plan.attention_layers() > 0) attention_ = std::make_unique<Attention>(*gpu_);
     if (sizes.recurrent_bytes > 0) states_ = std::make_unique<States>(*gpu_);
     if (plan.delta_net_layers() > 0) delta_net_ = std::make_unique<DeltaNet>(*gpu_, *states_);
@@ -84,11 +89,11 @@ class GgmlBackend final : public Backend {
     return static_cast<RowsId>(homes_.size() - 1);
   }
 
-  uint64_t reserve_scratch() override { return GpuScratch(plan(), room_).on_device(); }
+  uint64_t reserve_scratch() override { return GpuScratch(plan(), room_, device_).on_device(); }
 
   void finish_loading() override {
     gpu_->memory.allocate(runner().backend(), GGML_BACKEND_BUFFER_USAGE_ANY, "the context");
-    const GpuScratch scratch(plan(), room_);
+    const GpuScratch scratch(plan(), room_, device_);
     runner().reserve(scratch.graph, scratch.driver, homes_);
     gpu_->weights.load(runner().backend(), *cpu_.pool);
     if (split_) split_->finish_loading();
@@ -98,8 +103,11 @@ class GgmlBackend final : public Backend {
     return matrix == unread_table_ ? 0 : gpu_bytes(gpu_->weights.source(matrix));
   }
 
-  std::unique_ptr<Buffer> allocate(Holds /*holds*/, size_t bytes) override {
-    return std::make_unique<MirroredBuffer>(bytes, gpu_->mutex);
+  std::unique_ptr<Buffer> allocate(Holds holds, size_t bytes) override {
+    if (attention_) attention_->pages().compact();
+    if (states_) states_->slots().compact();
+    if (holds == Holds::kJournal) return std::make_unique<MirroredBuffer>(bytes, gpu_->mutex);
+    return (holds == Holds::kPage ? attention_->pages() : states_->slots()).allocate(bytes);
   }
 
   void begin(const Batch& batch) override {
@@ -270,9 +278,9 @@ class GgmlBackend final : public Backend {
 };
 
 }  // namespace
-}  // namespace quoll::ggml
 
-std::unique_ptr<quoll::Backend> quoll::make_gpu_backend(const Device& device, const GpuRoom& room,
-                                                        const CpuOptions& cpu) {
-  return std::make_unique<ggml::GgmlBackend>(device, room, cpu);
+std::unique_ptr<Backend> make_backend(const Device& device, const GpuRoom& room, const CpuOptions& cpu) {
+  return std::make_unique<GgmlBackend>(device, room, cpu);
 }
+
+}  // namespace quoll::ggml

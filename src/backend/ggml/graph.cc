@@ -27,6 +27,17 @@ Tensor strided_view(ggml_context* context, Tensor of, size_t offset, const std::
                       strides[2], offset);
 }
 
+// ggml 0.12 takes the state flat. Later versions take it by heads, with the number of states to return.
+template <class Rule>
+Tensor call_rule(Rule rule, const Graph& graph, const std::array<Tensor, 5>& terms, Tensor state) {
+  const auto [q, k, v, decay, beta] = terms;
+  const size_t dim = extent(v, 0), heads = extent(v, 1);
+  if constexpr (std::is_invocable_v<Rule, ggml_context*, Tensor, Tensor, Tensor, Tensor, Tensor, Tensor>)
+    return rule(graph, q, k, v, decay, beta, state);
+  else
+    return rule(graph, q, k, v, decay, beta, graph.reshape(state, {dim, dim, heads}), 1);
+}
+
 }  // namespace
 
 Tensor Graph::get(RowsId id) const {
@@ -70,6 +81,10 @@ Tensor Graph::slice(Tensor of, size_t dimensions, size_t first, size_t count) co
 
 Tensor Graph::join(Tensor before_or_null, Tensor after, int dimension) const {
   return before_or_null == nullptr ? after : ggml_concat(context_, before_or_null, after, dimension);
+}
+
+Tensor Graph::delta_rule(const std::array<Tensor, 5>& terms, Tensor state) const {
+  return call_rule(ggml_gated_delta_net, *this, terms, state);
 }
 
 Tensor Graph::attend(Tensor queries, Tensor keys, Tensor values, Tensor mask_or_null) const {

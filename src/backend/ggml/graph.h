@@ -16,9 +16,15 @@ class Graph {
 
   operator ggml_context*() const { return context_; }  // NOLINT(*-explicit-*): each of ggml's calls takes it
 
-  // Nodes run in the order in which they are emitted.
+  // A device may reorder the nodes, within what graph_rules.h allows.
   void emit(Tensor node) const { ggml_build_forward_expand(nodes_, node); }
-  void store(Tensor from, Tensor to) const { emit(ggml_cpy(context_, from, to)); }
+
+  // The result stands for `to` after the store.
+  Tensor store(Tensor from, Tensor to) const {
+    Tensor stored = ggml_cpy(context_, from, to);
+    emit(stored);
+    return stored;
+  }
 
   Tensor get(RowsId id) const;  // [hidden, rows]
   void set(RowsId id, Tensor value);
@@ -34,6 +40,9 @@ class Graph {
   // Part of the last of `dimensions`, contiguous and aligned.
   Tensor slice(Tensor of, size_t dimensions, size_t first, size_t count) const;
   Tensor join(Tensor before_or_null, Tensor after, int dimension) const;
+
+  // Of queries, keys, values, the logarithm of the decay, and beta. Gives the outputs and then the new state.
+  Tensor delta_rule(const std::array<Tensor, 5>& terms, Tensor state) const;
 
   // Each is [head_dim, positions, heads]. Gives [head_dim, heads, queries].
   Tensor attend(Tensor queries, Tensor keys, Tensor values, Tensor mask_or_null) const;

@@ -15,11 +15,11 @@ void MtpInput::join(const MtpInputWeights& weights, RowsId embedded, RowsId hidd
   for (size_t i = 0; i < runs.size(); ++i) upload(given_[i], runs[i].hidden_before);
   const auto build = [=, this, &runs](Graph& graph) {
     Tensor before = nullptr;
+    lines_.clear();
     for (size_t i = 0; i < runs.size(); ++i) {
-      before = graph.join(before, runs[i].hidden_before.empty() ? kept(graph, i) : given_[i], 1);
-      if (runs[i].rows > 1)
-        before =
-            graph.join(before, graph.slice(graph.get(hidden), 2, runs[i].first_row, runs[i].rows - 1), 1);
+      lines_.push_back(graph.join(runs[i].hidden_before.empty() ? kept(graph, i) : given_[i],
+                                  graph.slice(graph.get(hidden), 2, runs[i].first_row, runs[i].rows), 1));
+      before = graph.join(before, graph.slice(lines_[i], 2, 0, runs[i].rows), 1);
     }
     Tensor joined = graph.join(gpu_.norm(graph, graph.get(embedded), weights.embedding_norm),
                                gpu_.norm(graph, before, weights.hidden_norm), 0);
@@ -33,10 +33,10 @@ void MtpInput::keep(RowsId hidden) {
   const auto build = [=, this](Graph& graph) {
     for (size_t i = 0; i < gpu_.batch->runs.size(); ++i) {
       const Run& run = gpu_.batch->runs[i];
-      const size_t end = run.first_row + run.rows - run.provisional;
-      if (end > run.first_row) graph.store(graph.slice(graph.get(hidden), 2, end - 1, 1), kept(graph, i));
+      const size_t settled = run.rows - run.provisional;
+      if (settled > 0) graph.store(graph.slice(lines_[i], 2, settled, 1), kept(graph, i));
       if (run.provisional > 0)
-        graph.store(graph.slice(graph.get(hidden), 2, end, run.provisional),
+        graph.store(graph.slice(lines_[i], 2, settled + 1, run.provisional),
                     states_.journal(graph, i, states_.layout.journal_hidden_at, width_, run.provisional));
     }
   };

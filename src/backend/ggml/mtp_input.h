@@ -21,6 +21,10 @@ class MtpInput {
   States& states_;
   size_t width_;
   std::vector<Tensor> given_;  // each run's hidden_before
+
+  // For each run, the kept hidden state and then those of its rows. keep() follows join() in one graph and
+  // stores from these, so that it cannot overtake the reading of what it overwrites.
+  std::vector<Tensor> lines_;
 };
 
 }  // namespace quoll::ggml

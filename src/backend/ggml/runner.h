@@ -5,6 +5,7 @@
 #include <mutex>
 #include <vector>
 
+#include "backend/ggml/allocator.h"
 #include "backend/ggml/graph.h"
 #include "backend/gpu/sizes.h"
 
@@ -18,7 +19,7 @@ class Runner {
   using Build = std::function<void(Graph& graph)>;
 
   // `mutex` is held while work is handed to the device.
-  Runner(const std::string& device, size_t threads, std::shared_ptr<std::mutex> mutex);
+  Runner(const Device& device, size_t threads, std::shared_ptr<std::mutex> mutex);
   Runner(const Runner&) = delete;
   Runner& operator=(const Runner&) = delete;
   ~Runner();
@@ -40,21 +41,22 @@ class Runner {
 
   enum class Then { kMore, kEnd };  // of the pass
   void start(Then then);            // returns at once, where the device allows
-  void wait();
+  void wait();                      // throws if the work failed
 
  private:
   struct Built {
     Owned<ggml_context> context;
     ggml_cgraph* nodes = nullptr;
+    uint64_t generation = 0;  // of its memory
     uint64_t last_used = 0;
   };
 
-  Built build(Then then) const;
-  void allocate(ggml_cgraph* nodes);
+  Built build(Then then);
   void make_room();
 
   Owned<ggml_backend> backend_;
-  Owned<ggml_gallocr> allocator_;
+  DeviceKind kind_;
+  Allocator allocator_;
   std::shared_ptr<std::mutex> mutex_;
   uint64_t planned_bytes_ = 0;
   std::vector<Tensor> homes_;

@@ -3,6 +3,7 @@
 #include <bit>
 
 #include "backend/ggml/feed_forward.h"
+#include "backend/ggml/graph_rules.h"
 #include "backend/gpu/conversion.h"
 
 namespace quoll::ggml {
@@ -65,11 +66,20 @@ void SplitExperts::send(Layer& layer, size_t expert) {
   traffic_.bytes += gpu_bytes(source.gate) + gpu_bytes(source.up) + gpu_bytes(source.down);
 }
 
-// Gives the GPU every open choice of an expert that it has now.
-void SplitExperts::record_cached(const Layer& layer, RowsId in, RowsId sum) {
+// Gives the GPU every open choice of an expert that it has now, and starts it.
+void SplitExperts::run_cached(const Layer& layer, RowsId in, RowsId sum) {
+  while (record_cached(layer, in, sum) == kMaxExpertRows) {
+    gpu_.runner.start(Runner::Then::kMore);
+    gpu_.runner.wait();
+  }
+  gpu_.runner.start(Runner::Then::kMore);
+}
+
+// As many of those as one product takes. Returns their number.
+size_t SplitExperts::record_cached(const Layer& layer, RowsId in, RowsId sum) {
   std::vector<int32_t> rows, slots, uses(choices_.size());
   std::vector<float> weights(choices_.size());
-  for (size_t i = 0; i < choices_.size(); ++i) {
+  for (size_t i = 0; i < choices_.size() && rows.size() < kMaxExpertRows; ++i) {
     Choice& choice = choices_[i];
     const std::optional<size_t> slot =
         choice.expert < shape_.experts ? layer.slots.slot_of(choice.expert) : std::nullopt;
@@ -80,8 +90,9 @@ void SplitExperts::record_cached(const Layer& layer, RowsId in, RowsId sum) {
     slots.push_back(static_cast<int32_t>(*slot));
     choice.expert = shape_.experts;
   }
-  if (rows.empty()) return;
-  const size_t count = std::min(rounded_uses(rows.size()), choices_.size());
+  const size_t taken = rows.size();
+  if (taken == 0) return 0;
+  const size_t count = std::min({rounded_uses(taken), choices_.size(), kMaxExpertRows});
   rows.resize(count, rows.back());
   slots.resize(count, slots.back());
   upload(use_rows_, std::span(rows));
@@ -98,6 +109,7 @@ void SplitExperts::record_cached(const Layer& layer, RowsId in, RowsId sum) {
                                    graph.first(choice_weights_, {1, used, all})));
   };
   gpu_.runner.record("cached experts", build, reinterpret_cast<size_t>(&layer), count, in, sum);
+  return taken;
 }
 
 void SplitExperts::add(std::span<const MlpWeights> routed, const RouterWeights& router,
@@ -119,13 +131,11 @@ void SplitExperts::add(std::span<const MlpWeights> routed, const RouterWeights& 
         graph.add_to(sum, shared_expert(graph, gpu_, shared, router, graph.get(in)));
       },
       shared.gate, in, sum);
-  record_cached(layer, in, sum);
-  runner.start(Runner::Then::kMore);
+  run_cached(layer, in, sum);
   for (size_t first = 0; first < busy.size(); first += layer.slots.size()) {
     runner.wait();
     for (size_t i = first; i < std::min(busy.size(), first + layer.slots.size()); ++i) send(layer, busy[i]);
-    record_cached(layer, in, sum);
-    runner.start(Runner::Then::kMore);
+    run_cached(layer, in, sum);
   }
 
   if (std::ranges::all_of(choices_, [&](const Choice& choice) { return choice.expert == shape_.experts; }))

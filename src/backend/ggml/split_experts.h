@@ -34,7 +34,8 @@ class SplitExperts {
 
   void choose(const RouterWeights& router, RowsId in);
   void send(Layer& layer, size_t expert);
-  void record_cached(const Layer& layer, RowsId in, RowsId sum);
+  void run_cached(const Layer& layer, RowsId in, RowsId sum);
+  size_t record_cached(const Layer& layer, RowsId in, RowsId sum);
 
   Gpu& gpu_;
   const FeedForwardShape& shape_;

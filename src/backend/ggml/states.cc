@@ -2,6 +2,8 @@
 
 #include <stdexcept>
 
+#include "backend/gpu/mirror.h"
+
 namespace quoll::ggml {
 namespace {
 
@@ -14,24 +16,18 @@ std::span<uint8_t> bytes_of(const Buffer& journal, size_t rows, Tensor like) {
 States::States(Gpu& gpu)
     : layout(gpu.plan),
       gpu_(gpu),
-      journal_(gpu.memory.floats({layout.journal_row, gpu.plan.max_output_rows})),
-      mirror_(
-          gpu.room.sequences,
-          [this](size_t slot, uint8_t* bytes) {
-            upload(slots_[slot], std::span(bytes, slots_[slot]->nb[1]));
-          },
-          [this](size_t slot, uint8_t* bytes) {
-            download(slots_[slot], std::span(bytes, slots_[slot]->nb[1]));
-          },
-          gpu.mutex) {
-  for (size_t i = 0; i < gpu.room.sequences; ++i) slots_.push_back(gpu.memory.floats({layout.state}));
+      journal_(gpu.memory.floats({layout.journal_row, gpu_journal_rows(gpu.plan, gpu.room)})),
+      slots_(gpu.make_slots(gpu.room.sequences, [this](size_t slot) {
+        return std::vector<Gpu::Extent>{{tensors_[slot], 0, tensors_[slot]->nb[1]}};
+      })) {
+  for (size_t i = 0; i < gpu.room.sequences; ++i) tensors_.push_back(gpu.memory.floats({layout.state}));
 }
 
 void States::begin(Runner::Key& shape) {
   const std::vector<Run>& runs = gpu_.batch->runs;
   std::vector<Buffer*> states(runs.size());
   std::ranges::transform(runs, states.begin(), &Run::recurrent);
-  const std::vector<size_t> slots = mirror_.place_each(states);
+  const std::vector<size_t> slots = slots_->place_each(states);
   places_.clear();
   size_t drafts = 0;
   for (size_t i = 0; i < runs.size(); ++i) {
@@ -46,15 +42,15 @@ void States::begin(Runner::Key& shape) {
 
 void States::will_write() {
   if (std::exchange(is_written_, true)) return;
-  for (const Place& place : places_) mirror_.will_write(place.slot, *place.state);
+  for (const Place& place : places_) slots_->will_write(place.slot, *place.state);
 }
 
 void States::begin_replay(const Buffer& journal, size_t rows, Buffer& recurrent) {
   if (is_replay_ && places_.front().state == &recurrent) return;
   gpu_.runner.wait();
   Buffer* const states[] = {&recurrent};
-  places_ = {{&recurrent, mirror_.place_each(states).front()}};
-  mirror_.will_write(places_.front().slot, recurrent);
+  places_ = {{&recurrent, slots_->place_each(states).front()}};
+  slots_->will_write(places_.front().slot, recurrent);
   upload(journal_, bytes_of(journal, rows, journal_));
   gpu_.runner.begin({places_.front().slot, rows}, rows);
   is_replay_ = true;
@@ -69,7 +65,7 @@ void States::finish() {
 }
 
 Tensor States::state(const Graph& graph, size_t run, size_t first, Shape shape) const {
-  return graph.view(slots_[places_[run].slot], first * sizeof(float), shape);
+  return graph.view(tensors_[places_[run].slot], first * sizeof(float), shape);
 }
 
 Tensor States::journal(const Graph& graph, size_t run, size_t first, size_t floats, size_t rows) const {

@@ -3,7 +3,6 @@
 #include <vector>
 
 #include "backend/ggml/gpu.h"
-#include "backend/gpu/mirror.h"
 
 namespace quoll::ggml {
 
@@ -13,6 +12,8 @@ class States {
   explicit States(Gpu& gpu);
 
   const GpuStateLayout layout;
+
+  Slots& slots() const { return *slots_; }
 
   // Brings the batch's states to the device, and adds their places to `shape`.
   void begin(Runner::Key& shape);
@@ -37,9 +38,9 @@ class States {
   };
 
   Gpu& gpu_;
-  std::vector<Tensor> slots_;
+  std::vector<Tensor> tensors_;  // for each slot
   Tensor journal_;
-  Mirror mirror_;
+  std::unique_ptr<Slots> slots_;
   std::vector<Place> places_;  // for each run
   bool is_written_ = false;
   bool is_replay_ = false;

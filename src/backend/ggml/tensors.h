@@ -21,8 +21,8 @@ struct Release {
   void operator()(ggml_backend_t backend) const {
     if (!is_broken()) ggml_backend_free(backend);
   }
-  void operator()(ggml_gallocr_t allocator) const {
-    if (!is_broken()) ggml_gallocr_free(allocator);
+  void operator()(ggml_backend_sched_t scheduler) const {
+    if (!is_broken()) ggml_backend_sched_free(scheduler);
   }
 };
 

@@ -4,6 +4,7 @@
 
 #include <cmath>
 
+#include "backend/ggml/backends.h"
 #include "backend/ggml/runner.h"
 #include "backend/ggml/weights.h"
 
@@ -16,7 +17,7 @@ class GgmlVision final : public VisionBackend {
   GgmlVision(const VisionLayout& layout, const std::string& device, const CpuOptions& cpu)
       : shape_(layout.shape),
         device_(device),
-        runner_(device, cpu.pool->size(), std::make_shared<std::mutex>()),
+        runner_(describe(find_device(device)), cpu.pool->size(), std::make_shared<std::mutex>()),
         parts_(layout.weights.held_as<HeldVision>(
             [&](const StoredMatrix& matrix) { return weights_.add(matrix); },
             [&](const StoredMatrix& vector) { return weights_.add(vector.values(), {vector.cols}); })),
@@ -161,11 +162,10 @@ class GgmlVision final : public VisionBackend {
 };
 
 }  // namespace
-}  // namespace quoll::ggml
 
-std::unique_ptr<quoll::VisionBackend> quoll::make_gpu_vision(const VisionLayout& layout,
-                                                             const std::string& device,
-                                                             const CpuOptions& cpu) {
-  ggml::open_library();
-  return std::make_unique<ggml::GgmlVision>(layout, device, with_shared_threads(cpu));
+std::unique_ptr<VisionBackend> make_vision(const VisionLayout& layout, const std::string& device,
+                                           const CpuOptions& cpu) {
+  return std::make_unique<GgmlVision>(layout, device, cpu);
 }
+
+}  // namespace quoll::ggml

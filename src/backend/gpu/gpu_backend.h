@@ -1,6 +1,8 @@
-// The back end for GPUs. backend/ggml/ implements it; in a build without ggml there are no devices.
+// The back end for GPUs. backend/ggml/ implements it as a module that is loaded at run time. A build without
+// ggml has no devices.
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 #include <memory>
@@ -19,18 +21,35 @@ enum class DeviceKind {
   kEmulated,    // ggml's CPU code, or a driver that computes on the CPU
 };
 
+// Attention over many rows may first copy one layer's keys and values as f16.
+struct AttentionCopy {
+  bool of_f16_too = true;
+  bool in_graph = false;  // among the graph's intermediate results, else in memory of the driver's
+};
+
 struct Device {
   std::string name;  // "CUDA0"
   std::string description;
   DeviceKind kind = DeviceKind::kDiscrete;
   uint64_t free_bytes = 0;
   uint64_t total_bytes = 0;
+  AttentionCopy attention_copy;
+  std::string api;       // ggml's back end: "CUDA", "ROCm", "Vulkan"
+  std::string bus_id;    // the same under each API that reaches this card; empty if unknown
+  std::string software;  // changes with the system, the driver and the builds of ggml and Quoll
 
   bool is_in_ram() const { return kind != DeviceKind::kDiscrete; }
 };
 
+bool is_built_with_ggml();
+
 // Throws if ggml is there but cannot be loaded.
 std::vector<Device> list_devices();
+
+// The largest batch that every device's kernels can index, over a context of this many tokens.
+constexpr size_t gpu_max_rows(size_t context) {
+  return std::min<size_t>(4096, INT32_MAX / (context + 2 * kPageTokens));
+}
 
 // What a GPU holds beside the weights of its layers.
 struct GpuRoom {

@@ -1,26 +1,17 @@
 #include "backend/gpu/mirror.h"
 
-#include <algorithm>
-#include <atomic>
 #include <cstring>
-#include <numeric>
-#include <stdexcept>
 #include <utility>
 
 namespace quoll {
 namespace {
-
-Version new_version() {
-  static std::atomic<Version> last = 0;
-  return ++last;
-}
 
 const MirroredBuffer& mirrored(const Buffer& buffer) { return static_cast<const MirroredBuffer&>(buffer); }
 
 }  // namespace
 
 MirroredBuffer::MirroredBuffer(size_t bytes, std::shared_ptr<std::mutex> mutex)
-    : memory_(bytes, Memory::Pages::kHuge), mutex_(std::move(mutex)), version_(new_version()) {}
+    : memory_(bytes, Memory::Pages::kHuge), mutex_(std::move(mutex)) {}
 
 MirroredBuffer::~MirroredBuffer() {
   const std::lock_guard lock(*mutex_);
@@ -32,14 +23,14 @@ void MirroredBuffer::disown() const {
 }
 
 void MirroredBuffer::bring_home() const {
-  if (newer_in_ != nullptr) newer_in_->download_(slot_, memory_.data());
+  if (newer_in_ != nullptr) newer_in_->transfers_.download(slot_, 0, {data(), size()});
   disown();
 }
 
 void MirroredBuffer::clear() {
   const std::lock_guard lock(*mutex_);
   disown();
-  version_ = new_version();
+  version = new_version();
   std::memset(memory_.data(), 0, size());
 }
 
@@ -47,7 +38,7 @@ void MirroredBuffer::copy_from(const Buffer& other) {
   const std::lock_guard lock(*mutex_);
   disown();
   mirrored(other).bring_home();
-  version_ = mirrored(other).version_;
+  version = mirrored(other).version;
   std::memcpy(memory_.data(), mirrored(other).memory_.data(), size());
 }
 
@@ -63,135 +54,45 @@ void MirroredBuffer::write(size_t offset, std::span<const uint8_t> in) {
   {
     const std::lock_guard lock(*mutex_);
     bring_home();
-    version_ = new_version();
+    version = new_version();
   }
   std::memcpy(memory_.data() + offset, in.data(), in.size());
 }
 
-Mirror::Mirror(size_t slots, Transfer upload, Transfer download, std::shared_ptr<std::mutex> mutex)
-    : slots_(slots), upload_(std::move(upload)), download_(std::move(download)), mutex_(std::move(mutex)) {}
-
-// A buffer may outlive its back end. If the device has failed, there is nothing left to save.
+// If the device has failed, there is nothing left to save.
 Mirror::~Mirror() {
   const std::lock_guard lock(*mutex_);
   for (const Slot& slot : slots_) {
     try {
-      if (slot.owner != nullptr) slot.owner->bring_home();
+      if (slot.owner != nullptr) mirrored(*slot.owner).bring_home();
     } catch (const std::exception&) {
-      slot.owner->disown();
+      mirrored(*slot.owner).disown();
     }
   }
 }
 
-void Mirror::fill(size_t index, const Buffer& buffer) {
+std::unique_ptr<Buffer> Mirror::allocate(size_t bytes) {
+  return std::make_unique<MirroredBuffer>(bytes, mutex_);
+}
+
+void Mirror::fill(size_t index, Buffer& buffer) {
   Slot& slot = slots_[index];
   const MirroredBuffer& wanted = mirrored(buffer);
-  slot.last_used = ++clock_;
-  if (slot.version == wanted.version_) return;
-  if (slot.owner != nullptr) slot.owner->bring_home();
+  if (slot.version == wanted.version) return;
+  if (slot.owner != nullptr) mirrored(*slot.owner).bring_home();
   wanted.bring_home();
   slot.version = 0;
-  upload_(index, wanted.memory_.data());
-  slot.version = wanted.version_;
+  transfers_.upload(index, 0, {wanted.data(), wanted.size()});
+  slot.version = wanted.version;
 }
 
 void Mirror::will_write(size_t slot, Buffer& buffer) {
   const std::lock_guard lock(*mutex_);
   auto& written = static_cast<MirroredBuffer&>(buffer);
-  slots_[slot].version = written.version_ = new_version();
+  slots_[slot].version = written.version = new_version();
   slots_[slot].owner = &written;
   written.newer_in_ = this;
   written.slot_ = slot;
-}
-
-size_t Mirror::matching(const List& list, size_t first) const {
-  size_t count = 0;
-  while (count < list.size() && slots_[first + count].version == mirrored(*list[count]).version_) ++count;
-  return count;
-}
-
-bool Mirror::keep_in_place(const List& list, std::span<const Span> taken, Span& span) const {
-  size_t most = 0;
-  for (size_t first = 0; first + list.size() <= slots_.size(); ++first) {
-    const size_t count = matching(list, first);
-    const size_t end = first + list.size();
-    if (count <= most ||
-        std::ranges::any_of(taken, [&](Span other) { return other.first < end && first < other.end; }))
-      continue;
-    most = count;
-    span = {first, end};
-  }
-  return most > 0;
-}
-
-// In the widest gap, whose spare slots it shares with the list before.
-bool Mirror::find_gap(size_t length, std::vector<Span> taken, Span& span) const {
-  std::erase_if(taken, [](Span other) { return other.end == 0; });
-  std::ranges::sort(taken, {}, &Span::first);
-  taken.push_back({slots_.size()});
-  Span widest;
-  size_t start = 0;
-  for (const Span other : taken) {
-    if (other.first - start > widest.end - widest.first) widest = {start, other.first};
-    start = other.end;
-  }
-  if (widest.end - widest.first < length) return false;
-  const size_t first = widest.first == 0 ? 0 : (widest.first + widest.end - length) / 2;
-  span = {first, first + length};
-  return true;
-}
-
-std::vector<size_t> Mirror::place_lists(std::span<const List> lists) {
-  const std::lock_guard lock(*mutex_);
-  size_t total = 0;
-  for (const List& list : lists) total += list.size();
-  if (total > slots_.size()) throw std::logic_error("a batch has more pages than the GPU was planned for");
-
-  std::vector<size_t> order(lists.size());  // where two collide, the shorter moves
-  std::iota(order.begin(), order.end(), 0);
-  std::ranges::sort(order, std::greater(), [&](size_t i) { return lists[i].size(); });
-  std::vector<Span> spans(lists.size());
-  std::vector<size_t> moving;
-  for (const size_t i : order)
-    if (Span span; keep_in_place(lists[i], spans, span))
-      spans[i] = span;
-    else
-      moving.push_back(i);
-  if (!std::ranges::all_of(moving, [&](size_t i) { return find_gap(lists[i].size(), spans, spans[i]); })) {
-    size_t next = 0;
-    for (const size_t i : order) {
-      spans[i].first = next;
-      next += lists[i].size() + (slots_.size() - total) / lists.size();
-    }
-  }
-
-  std::vector<size_t> firsts;
-  for (size_t i = 0; i < lists.size(); ++i) {
-    firsts.push_back(spans[i].first);
-    for (size_t at = 0; at < lists[i].size(); ++at) fill(spans[i].first + at, *lists[i][at]);
-  }
-  return firsts;
-}
-
-std::vector<size_t> Mirror::place_each(std::span<Buffer* const> buffers) {
-  const std::lock_guard lock(*mutex_);
-  if (buffers.size() > slots_.size())
-    throw std::logic_error("a batch has more sequences than the GPU was planned for");
-  const uint64_t start = clock_;
-  std::vector<size_t> places(buffers.size(), slots_.size());
-  for (const bool evicts : {false, true}) {
-    for (size_t i = 0; i < buffers.size(); ++i) {
-      if (places[i] < slots_.size()) continue;
-      const auto is_there = [&](const Slot& slot) {
-        return slot.last_used <= start && slot.version == mirrored(*buffers[i]).version_;
-      };
-      const auto slot = evicts ? std::ranges::min_element(slots_, {}, &Slot::last_used)
-                               : std::ranges::find_if(slots_, is_there);
-      places[i] = static_cast<size_t>(slot - slots_.begin());
-      if (slot != slots_.end()) fill(places[i], *buffers[i]);
-    }
-  }
-  return places;
 }
 
 }  // namespace quoll

@@ -54,7 +54,20 @@ StateSizes gpu_state_sizes(const Plan& plan) {
           layout.journal_row * sizeof(float)};
 }
 
-GpuScratch::GpuScratch(const Plan& plan, const GpuRoom& room) {
+size_t gpu_journal_rows(const Plan& plan, const GpuRoom& room) {
+  return std::min(plan.max_rows, plan.max_output_rows + room.sequences * kJournalRows);
+}
+
+uint64_t attention_copy_bytes(size_t tokens, size_t kv_width) {
+  return uint64_t{2} * tokens * kv_width * sizeof(uint16_t);
+}
+
+// For up to 32 rows, each split among 32 groups of threads; and an allowance for padding and the mask's map.
+uint64_t attention_sums_bytes(size_t heads, size_t head_dim) {
+  return 2 * (uint64_t{32} * 32 * heads * (head_dim + 2) * sizeof(float) + 2 * kMiB);
+}
+
+GpuScratch::GpuScratch(const Plan& plan, const GpuRoom& room, const Device& device) {
   const GpuStateLayout layout(plan);
   const uint64_t tokens = room.pages * kPageTokens;
   const uint64_t outputs = plan.max_output_rows * plan.vocabulary + plan.max_rows * plan.hidden;
@@ -62,15 +75,18 @@ GpuScratch::GpuScratch(const Plan& plan, const GpuRoom& room) {
                        8 * plan.feed_forward.experts_used + 4;
   const uint64_t mask = plan.max_rows * tokens * sizeof(uint16_t);
   fixed = kMiB + mask +
-          sizeof(float) * (plan.max_rows * row + outputs + plan.max_output_rows * layout.journal_row +
+          sizeof(float) * (plan.max_rows * row + outputs + gpu_journal_rows(plan, room) * layout.journal_row +
                            room.sequences * plan.hidden);
   graph = kMiB + sizeof(float) *
                      (plan.max_rows * floats_per_row(plan) + outputs + 3 * room.sequences * layout.matrices);
 
-  // Attention over many rows first turns one layer's keys and values into f16, and products round their rows.
-  const bool converts = plan.kv_type.keys != KvType::kF16 || plan.kv_type.values != KvType::kF16;
-  driver = graph / 4 +
-           (converts ? 2 * tokens * plan.attention.kv_heads * plan.attention.head_dim * sizeof(uint16_t) : 0);
+  driver = graph / 4;  // products round their rows
+
+  const AttentionShape& attention = plan.attention;
+  const AttentionCopy copy = device.attention_copy;
+  if (copy.of_f16_too || plan.kv_type != KvType::kF16)
+    (copy.in_graph ? graph : driver) += attention_copy_bytes(tokens, attention.kv_heads * attention.head_dim);
+  if (device.kind == DeviceKind::kMetal) graph += attention_sums_bytes(attention.heads, attention.head_dim);
 
   constexpr uint64_t kGraphsAndBuffers = 96 * kMiB;
   on_host = kGraphsAndBuffers + sizeof(float) * (plan.max_rows * row + outputs);

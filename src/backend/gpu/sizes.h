@@ -27,8 +27,16 @@ struct GpuStateLayout {
 
 StateSizes gpu_state_sizes(const Plan& plan);
 
+// The provisional rows of one pass: drafts, and the ends of prompts.
+size_t gpu_journal_rows(const Plan& plan, const GpuRoom& room);
+
+// What attention takes beside its result, in two nodes: the copy of keys and values, and Metal's partial
+// sums.
+uint64_t attention_copy_bytes(size_t tokens, size_t kv_width);
+uint64_t attention_sums_bytes(size_t heads, size_t head_dim);
+
 struct GpuScratch {
-  GpuScratch(const Plan& plan, const GpuRoom& room);
+  GpuScratch(const Plan& plan, const GpuRoom& room, const Device& device);
 
   uint64_t fixed;    // inputs and outputs
   uint64_t graph;    // the intermediate results of the largest graph

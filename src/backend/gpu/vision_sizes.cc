@@ -1,6 +1,7 @@
 #include <algorithm>
 
 #include "backend/gpu/conversion.h"
+#include "backend/gpu/sizes.h"
 #include "backend/vision.h"
 #include "base/units.h"
 
@@ -8,7 +9,9 @@ namespace quoll {
 
 uint64_t gpu_vision_graph_bytes(const VisionLayout& layout) {
   const VisionShape& shape = layout.shape;
-  return kMiB + sizeof(float) * kPatchRows * (8 * shape.width + 2 * shape.feed_forward + shape.patch_values);
+  return kMiB + sizeof(float) * kPatchRows * (8 * shape.width + 2 * shape.feed_forward + shape.patch_values) +
+         attention_copy_bytes(layout.max_patches, shape.width) +
+         attention_sums_bytes(shape.heads, shape.head_dim());
 }
 
 uint64_t gpu_vision_bytes(const VisionLayout& layout) {

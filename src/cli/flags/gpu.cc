@@ -33,11 +33,12 @@ void assume_mac(Options& options, const Value& value) {
   const uint64_t ram = size(value);
   const uint64_t share = ram > uint64_t{36} << 30 ? ram / 4 * 3 : ram / 3 * 2;
   options.engine.memory.assumed_ram = ram;
-  options.engine.gpu.assumed = {"Metal", "a Mac's GPU", DeviceKind::kMetal, share, share};
+  options.engine.gpu.assumed = {"Metal", "a Mac's GPU", DeviceKind::kMetal, share, share, {.in_graph = true}};
 }
 
 void assume_card(Options& options, const Value& value) {
-  options.engine.gpu.assumed = {"The card", "that card", DeviceKind::kDiscrete, size(value), size(value)};
+  options.engine.gpu.assumed = {"The card",  "that card", DeviceKind::kDiscrete,
+                                size(value), size(value), {.of_f16_too = false, .in_graph = true}};
 }
 
 }  // namespace
@@ -76,6 +77,9 @@ Groups gpu_flags() {
       {{"-ncmoe", "--n-cpu-moe"}, "N", "LLAMA_ARG_N_CPU_MOE",
        "Leave those of the first N layers to the CPU.",
        [](O o, V v) { o.engine.gpu.cpu_expert_layers = std::max(o.engine.gpu.cpu_expert_layers, count(v, 0, INT32_MAX)); }},
+      {{"--gpu-check"}, "[MODE]", "QUOLL_GPU_CHECK",
+       "on (the default): compare the GPU with the CPU at its first start with a model. off: trust it.",
+       [](O o, V v) { o.engine.gpu.self_check = v.boolean(); }},
       {{"--moe-cache-mib"}, "SIZE", "LLAMA_ARG_MOE_CACHE_MIB",
        "The GPU's cache of the experts that the CPU holds. Default: what a card has to spare, and none in RAM.",
        [](O o, V v) { o.engine.gpu.expert_cache = size(v); }},

@@ -68,8 +68,10 @@ Key model_key(const Checkpoint& checkpoint, const Model& model, const Checkpoint
 }
 
 Key files_key(const Checkpoint& checkpoint, std::string_view arithmetic) {
-  return link_tensors(HashInput().add(arithmetic).hash(), checkpoint);
+  return link_tensors(text_key(arithmetic), checkpoint);
 }
+
+Key text_key(std::string_view text) { return HashInput().add(text).hash(); }
 
 KeyChain::KeyChain(const Key& model, std::span<const Token> tokens) : tokens_(tokens), links_{model} {
   for (; tokens.size() >= kPageTokens; tokens = tokens.subspan(kPageTokens))

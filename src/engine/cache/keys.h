@@ -24,6 +24,8 @@ Key model_key(const Checkpoint& checkpoint, const Model& model, const Checkpoint
 // Of other weights, such as a vision tower's, and the back end that computes with them.
 Key files_key(const Checkpoint& checkpoint, std::string_view arithmetic);
 
+Key text_key(std::string_view text);
+
 // The keys of every start of `tokens`, which must outlive this.
 class KeyChain {
  public:

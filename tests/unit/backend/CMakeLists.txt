@@ -1,1 +1,1 @@
-quoll_test(backend SOURCES expert_slots_test.cc mirror_test.cc LIBRARIES quoll_backend)
+quoll_test(backend SOURCES expert_slots_test.cc slots_test.cc LIBRARIES quoll_backend)

@@ -9,3 +9,5 @@ quoll_test(scheduler
   LIBRARIES quoll_engine quoll_backend quoll_test_support)
 
 quoll_test(cheap_head SOURCES cheap_head_test.cc LIBRARIES quoll_engine quoll_backend quoll_test_support)
+
+quoll_test(gpu_plan SOURCES device_choice_test.cc gpu_placement_test.cc LIBRARIES quoll_engine)

@@ -4,8 +4,11 @@
 #include <unistd.h>
 
 #include <fstream>
+#include <list>
 
 #include "base/error.h"
+#include "engine/engine.h"
+#include "support/tiny_model.h"
 
 namespace quoll {
 namespace {
@@ -96,6 +99,35 @@ TEST(MemoryPlan, ALimitOverridesWhatIsFreeButNotWhatExists) {
   EXPECT_EQ(refusal(needs, crowded), "accepted");
   needs.memory.limit = 1000 * kGiB;
   EXPECT_EQ(plan_memory(needs, crowded).available, 32 * kGiB);
+}
+
+TEST(MemoryPlan, OtherProgramsGiveUpOnlyWhatTheyMust) {
+  const test::TinyFile file(test::TinyKind::kDense);
+  const auto plan = [&](uint64_t idle, size_t context = 0) {
+    EngineOptions options{.context = context, .gpu = {.device = "none"}};
+    options.memory.machine = {.total = 64 * kGiB, .available = 60 * kGiB, .idle = idle};
+    options.cache.fills_memory = true;
+    return Engine::plan(file.path, options);
+  };
+  EXPECT_GT(plan(UINT64_MAX).total(), 50 * kGiB);
+  EXPECT_LE(plan(5 * kGiB).total(), 5 * kGiB);
+  EXPECT_LE(plan(5 * kGiB, 8192).total(), 5 * kGiB);
+  EXPECT_LT(plan(kGiB / 64).total(), 3 * kGiB / 2);
+  EXPECT_GE(plan(kGiB / 64).context, kUsefulContext);
+}
+
+TEST(BufferPool, MemoryThatIsSetAsideForPagesIsNotLentToStates) {
+  constexpr size_t kBytes = 16 << 10;
+  const std::unique_ptr<Backend> backend = make_cpu_backend({.threads = 1});
+  BufferPool pool(*backend);
+  std::list<std::shared_ptr<Buffer>> pages, states;
+  pool.reserve(Holds::kPage, 6 * kBytes);
+  pool.set_limit(8 * kBytes, [&] { return states.pop_front(), true; });
+  for (size_t i = 0; i < 5; ++i)
+    states.push_back(pool.take(Holds::kState, kBytes, BufferPool::Contents::kAny));
+  EXPECT_EQ(states.size(), 2);
+  for (size_t i = 0; i < 7; ++i) pages.push_back(pool.take(Holds::kPage, kBytes, BufferPool::Contents::kAny));
+  EXPECT_EQ(states.size(), 1);
 }
 
 TEST(MachineMemory, TheTightestControlGroupCountsLessWhatOthersUseOfIt) {

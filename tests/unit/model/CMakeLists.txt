@@ -1,5 +1,6 @@
 quoll_test(model SOURCES model_test.cc LIBRARIES quoll_model quoll_test_support)
-quoll_test(placement SOURCES placement_test.cc LIBRARIES quoll_model quoll_gpu quoll_test_support)
+quoll_test(placement SOURCES placement_test.cc LIBRARIES quoll_model quoll_test_support)
+quoll_loads_ggml(placement_test)
 
 add_executable(print_mtp_logits print_mtp_logits.cc)
 target_link_libraries(print_mtp_logits PRIVATE quoll_model quoll_backend quoll_formats)

@@ -39,6 +39,10 @@ class Scenario {
       model_.commit(second, round % 2);
       if (model_.has_mtp()) look_ahead(first, second);
       if (round % 3 == 1) pass({{&copy, rows(copy, 5)}});
+      if (round % 6 == 5) {  // two that share their pages
+        Sequence twin = first;
+        pass({{&first, rows(first, 1)}, {&twin, rows(twin, 3)}});
+      }
       if (round % 4 == 2) first = restored(first);
     }
     return results_;
@@ -124,12 +128,13 @@ struct Placement {
   size_t cpu_layers = 0, host_expert_layers = 0, expert_slots = 0;
   KvTypes kv_type;
   std::optional<double> expert_share;
+  std::optional<DeviceKind> treated_as;  // decides whether the context is stored once or mirrored
 };
 
 std::ostream& operator<<(std::ostream& out, const Placement& placement) { return out << placement.name; }
 
 // On ggml's CPU code, or on the device that $QUOLL_TEST_DEVICE names.
-class OnGgml : public testing::TestWithParam<Placement> {
+class WithGgml : public testing::Test {
  protected:
   void SetUp() override {
     const std::vector<Device> devices = list_devices();
@@ -140,14 +145,18 @@ class OnGgml : public testing::TestWithParam<Placement> {
     device = *found;
   }
 
-  std::unique_ptr<Backend> backend() const {
+  Device device;
+};
+
+class OnGgml : public WithGgml, public testing::WithParamInterface<Placement> {
+ protected:
+  std::unique_ptr<Backend> backend() {
     const Placement& at = GetParam();
+    if (device.kind == DeviceKind::kEmulated) device.kind = at.treated_as.value_or(device.kind);
     auto gpu = make_gpu_backend(device, {4, 2, at.host_expert_layers, at.expert_slots},
                                 {.threads = 1, .expert_share = at.expert_share});
     return at.cpu_layers == 0 ? std::move(gpu) : split_layers(at.cpu_layers, cpu({}, 1), std::move(gpu));
   }
-
-  Device device;
 };
 
 double distance(const std::vector<float>& expected, const std::vector<float>& got) {
@@ -183,10 +192,32 @@ TEST_P(OnGgml, ResultsDifferByRoundingAlone) {
   EXPECT_EQ(disk.misses > 0, at.expert_share.has_value());
 }
 
+// More uses of cached experts than one product takes, and as many provisional rows as prompts may end in.
+TEST_F(WithGgml, TheLargestBatchFitsEveryLimitOfTheKernels) {
+  const size_t count = gpu_max_rows(4096);
+  const Checkpoint checkpoint = test::tiny_checkpoint(TinyKind::kExactMoe);
+  const auto last_logits = [&](std::unique_ptr<Backend> on) {
+    Model model(checkpoint, std::move(on), {.max_rows = count, .max_output_rows = 2});
+    std::vector<Token> tokens(count / 2);
+    for (size_t i = 0; i < tokens.size(); ++i) tokens[i] = static_cast<Token>(i * i % 97);
+    std::vector<Row> rows = text_rows(tokens, 0);
+    rows.back().wants_logits = true;
+    Sequence first, second;
+    const Segment batch[] = {{&first, rows, kJournalRows}, {&second, rows, kJournalRows}};
+    const Logits logits = model.forward(batch).logits.back();
+    return std::vector<float>(logits.begin(), logits.end());
+  };
+  EXPECT_LT(
+      distance(last_logits(cpu()), last_logits(make_gpu_backend(device, {16, 2, 4, 6}, {.threads = 2}))),
+      0.02);
+}
+
 using enum TinyKind;
 const Placement kPlacements[] = {
     {"whole", kExactMoe},
     {"split", kExactMoe, 0, 5, 2},
+    {"card", kExactMoe, 0, 0, 0, {}, {}, DeviceKind::kDiscrete},
+    {"small_card", kExactMoe, 1, 4, 2, {}, {}, DeviceKind::kDiscrete},
     {"dense", kDense},
     {"plain", kPlain},
     {"quantised", kPlain, 0, 0, 0, {KvType::kQ8, KvType::kQ4}},

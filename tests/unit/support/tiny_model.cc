@@ -92,7 +92,7 @@ struct Recipe {
   std::string architecture;
   size_t hidden, width, layers;
   Type wide, narrow;  // for rows of `hidden` weights, and for the others
-  size_t state_dim = 16;
+  size_t state_dim = 16, experts_used = 3;
 };
 
 void write_keys(Writer& out, const Recipe& recipe, size_t mtp_layers) {
@@ -115,7 +115,7 @@ void write_keys(Writer& out, const Recipe& recipe, size_t mtp_layers) {
                                                   {"ssm.inner_size", kValueHeads * recipe.state_dim},
                                                   {"ssm.conv_kernel", kTaps},
                                                   {"expert_count", kExperts},
-                                                  {"expert_used_count", 3},
+                                                  {"expert_used_count", recipe.experts_used},
                                                   {"expert_feed_forward_length", kExpertWidth},
                                                   {"expert_shared_feed_forward_length", recipe.width}};
   for (const auto& [name, value] : sizes) out.key(prefix + name, value);
@@ -159,11 +159,12 @@ void write_feed_forward(Writer& out, const Recipe& recipe, const std::string& in
 
 }  // namespace
 
-Checkpoint tiny_checkpoint(TinyKind kind, size_t vocabulary, bool mtp) {
+TinyFile::TinyFile(TinyKind kind, size_t vocabulary, bool mtp)
+    : path(std::filesystem::temp_directory_path() / fmt::format("quoll-tiny-{}.gguf", ::getpid())) {
   const Recipe recipes[] = {{"qwen35moe", 256, 96, 4, kQ6_K, kQ8_0},
                             {"qwen35", 48, 70, 4, kBF16, kF16},
                             {"llama", 64, 96, 2, kQ8_0, kF32},
-                            {"qwen35moe", 64, 96, 4, kF32, kF32, 32}};
+                            {"qwen35moe", 64, 96, 4, kF32, kF32, 32, 4}};
   const Recipe& recipe = recipes[static_cast<size_t>(kind)];
   const bool hybrid = kind != TinyKind::kPlain;
   Writer out;
@@ -187,11 +188,11 @@ Checkpoint tiny_checkpoint(TinyKind kind, size_t vocabulary, bool mtp) {
     for (const char* name : {"enorm", "hnorm", "shared_head_norm"})
       out.vector(in + "nextn." + name + ".weight", recipe.hidden, 1);
   }
-  const auto path = std::filesystem::temp_directory_path() / fmt::format("quoll-tiny-{}.gguf", ::getpid());
   out.save(path);
-  Checkpoint checkpoint(path);
-  std::filesystem::remove(path);
-  return checkpoint;
+}
+
+Checkpoint tiny_checkpoint(TinyKind kind, size_t vocabulary, bool mtp) {
+  return Checkpoint(TinyFile(kind, vocabulary, mtp).path);
 }
 
 }  // namespace quoll::test

@@ -21,8 +21,18 @@ inline std::ostream& operator<<(std::ostream& out, TinyKind kind) {
 
 constexpr size_t kTinyVocabulary = 100;
 
-// A seeded random GGUF model without a tokenizer. Its file is already deleted, but stays open. An MTP
-// head, which only a hybrid can have, leaves the other weights as they are.
+// A seeded random GGUF model without a tokenizer. An MTP head, which only a hybrid can have, leaves the other
+// weights as they are.
+struct TinyFile {
+  explicit TinyFile(TinyKind kind, size_t vocabulary = kTinyVocabulary, bool mtp = false);
+  TinyFile(const TinyFile&) = delete;
+  TinyFile& operator=(const TinyFile&) = delete;
+  ~TinyFile() { remove(path); }
+
+  const std::filesystem::path path;
+};
+
+// Its file is already deleted, but stays open.
 Checkpoint tiny_checkpoint(TinyKind kind, size_t vocabulary = kTinyVocabulary, bool mtp = false);
 
 }  // namespace quoll::test

@@ -1,15 +1,14 @@
-#include "engine/gpu_plan.h"
+#include "engine/gpu/placement.h"
 
-#include <spdlog/spdlog.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 #include <bit>
-#include <exception>
+#include <functional>
 
 #include "backend/gpu/sizes.h"
 #include "backend/layer_split.h"
 #include "base/error.h"
-#include "base/strings.h"
 #include "base/units.h"
 
 namespace quoll {
@@ -17,6 +16,10 @@ namespace {
 
 // An allowance for a driver's libraries and buffers in RAM.
 constexpr uint64_t kDriverBytes = 512 * kMiB;
+
+// Where RAM cannot hold all experts, so many layers read theirs from disk that the cache holds one in this
+// many. Fewer layers would miss more often than that saves, and more would give the CPU work for little gain.
+constexpr uint64_t kStreamedPerCached = 3;
 
 // Counted from the model's first layer. The second may count the MTP head's too.
 struct Placement {
@@ -33,13 +36,19 @@ class GpuPlanner {
         available_(std::min(options_.limit.value_or(UINT64_MAX),
                             needs.device.free_bytes - std::min(needs.device.free_bytes, options_.margin))) {}
 
+  bool streams_gradually() const {
+    return needs_.from_disk && needs_.device.is_in_ram() && options_.fit &&
+           !needs_.on_cpu.memory.expert_cache;
+  }
+
   // The fastest first. Memory that a card has to spare does more as a cache than by holding whole layers of
   // experts. In RAM a cache would hold its experts twice, so there layers move one by one.
   std::vector<Placement> placements() const {
     const bool routes = needs_.shape.feed_forward.experts > 0;
     const size_t all = routes ? layers_ + 1 : 0;
     const size_t first = layers_ - std::min(layers_, options_.layers.value_or(layers_));
-    const size_t asked = needs_.from_disk ? all : std::min(all, options_.cpu_expert_layers);
+    const size_t asked =
+        needs_.from_disk && !streams_gradually() ? all : std::min(all, options_.cpu_expert_layers);
     std::vector<Placement> list = {{first, asked}};
     if (!options_.fit) return list;
     for (size_t experts = asked + 1; experts <= all; ++experts)
@@ -67,7 +76,7 @@ class GpuPlanner {
     plan.weight_bytes += plan.weight_bytes / 1000 + kMiB;  // with their alignment
     const StateSizes sizes = gpu_state_sizes(shape);
     plan.context_bytes = plan.room.pages * sizes.page_bytes + parallel * sizes.recurrent_bytes;
-    plan.scratch_bytes = GpuScratch(shape, plan.room).on_device();
+    plan.scratch_bytes = GpuScratch(shape, plan.room, needs_.device).on_device();
     if (needs_.device.is_in_ram()) add_cache(plan, options_.expert_cache.value_or(0));
     return plan;
   }
@@ -146,9 +155,12 @@ class GpuPlanner {
     costs.recurrent_bytes = a.recurrent_bytes + b.recurrent_bytes;
     costs.journal_bytes = kJournalRows * (a.journal_bytes_per_row + b.journal_bytes_per_row);
     costs.scratch_bytes *= (placement.cpu_layers > 0 ? 1 : 0) + (gpu.room.host_expert_layers > 0 ? 1 : 0);
-    costs.scratch_bytes += GpuScratch(rest, gpu.room).on_host + kDriverBytes;
+    costs.scratch_bytes += GpuScratch(rest, gpu.room, needs_.device).on_host + kDriverBytes;
     if (needs_.device.is_in_ram())
-      needs.gpu_bytes = [this, placement](size_t context) { return at(placement, context).total(); };
+      needs.gpu_bytes = [this, placement](size_t context) {
+        const GpuPlan plan = at(placement, context);
+        return plan.total() - plan.context_bytes;
+      };
     return needs;
   }
 
@@ -159,75 +171,131 @@ class GpuPlanner {
   uint64_t available_;
 };
 
-std::optional<Device> named_device(const std::vector<Device>& devices, const std::string& name) {
-  const std::string wanted = ascii_lowercase(name);
-  for (const Device& device : devices)
-    if (ascii_lowercase(device.name) == wanted || (wanted == "metal" && device.kind == DeviceKind::kMetal))
-      return device;
-  spdlog::warn("Going on with the CPU alone, as there is no device {}. See --list-devices.", name);
-  return std::nullopt;
+std::optional<MemoryPlan> try_to_plan(const GpuNeeds& needs, const MachineMemory& machine) {
+  try {
+    return plan_with_gpu(needs, machine);
+  } catch (const Error&) {
+    return std::nullopt;
+  }
+}
+
+// The longest, in whole pages and below that of `plan`, whose placement is `good`; 0 if there is none.
+template <class Good>
+size_t longest_context(GpuNeeds needs, const MemoryPlan& plan, const MachineMemory& machine,
+                       const Good& good) {
+  size_t pages = 0;
+  for (size_t step = std::bit_floor(ceil_div(plan.context, kPageTokens)); step > 0; step /= 2) {
+    needs.on_cpu.context = (pages + step) * kPageTokens;
+    if (needs.on_cpu.context >= plan.context) continue;
+    if (const auto other = try_to_plan(needs, machine); other && good(*other->gpu)) pages += step;
+  }
+  return pages * kPageTokens;
+}
+
+// The flags that alone give this placement; empty if memory has decided it.
+std::string deciding_flags(const GpuNeeds& needs, const GpuPlan& plan) {
+  GpuNeeds asked = needs;
+  asked.from_disk = needs.on_cpu.memory.expert_cache.has_value();
+  const GpuPlanner planner(asked);
+  const GpuPlan first = planner.at(planner.placements().front(), plan.context);
+  if (first.cpu_layers != plan.cpu_layers || first.room.host_expert_layers != plan.room.host_expert_layers)
+    return "";
+  std::vector<std::string_view> flags;
+  if (plan.cpu_layers > 0) flags.emplace_back("-ngl");
+  if (plan.room.host_expert_layers > 0)
+    flags.emplace_back(asked.from_disk ? "--expert-cache" : "--cpu-moe or --n-cpu-moe");
+  return fmt::format("{}", fmt::join(flags, " and "));
+}
+
+std::string shortage_of(const GpuNeeds& needs, const MemoryPlan& plan, const MachineMemory& machine) {
+  const GpuPlan& gpu = *plan.gpu;
+  if (plan.streamed_bytes > 0 && !needs.on_cpu.memory.expert_cache)
+    return fmt::format("RAM is short: {} are available {}{}", format_bytes(plan.available),
+                       plan.available_from,
+                       machine.idle < machine.total && !needs.on_cpu.memory.limit
+                           ? " beside other programs, which --memory-limit would disregard"
+                           : "");
+  return fmt::format("the whole would take {} of it, and {} are available {}",
+                     format_bytes(GpuPlanner(needs).at({}, gpu.context).total()), format_bytes(gpu.available),
+                     needs.options.limit == gpu.available ? "under --gpu-memory" : "beside --fit-target");
+}
+
+std::string remedy_for(const GpuNeeds& needs, const MemoryPlan& plan, const MachineMemory& machine) {
+  if (const size_t context = longest_context(needs, plan, machine, std::mem_fn(&GpuPlan::is_whole));
+      context >= kUsefulContext)
+    return fmt::format("With -c {} it holds the whole model.", context);
+  if (plan.gpu->cpu_layers > 0)
+    if (const size_t context =
+            longest_context(needs, plan, machine, [](const GpuPlan& gpu) { return gpu.cpu_layers == 0; });
+        context >= kUsefulContext)
+      return fmt::format("With -c {} it holds all layers.", context);
+  return fmt::format("It holds more with a smaller quant{}, or a smaller -c.",
+                     is_quantised(plan.kv_type.keys) ? "" : ", with -ctk q8_0 -ctv q8_0");
+}
+
+// What raising macOS's limit on the GPU's memory would gain; empty if nothing.
+std::string wired_limit_advice(const GpuNeeds& needs, const MemoryPlan& plan, const MachineMemory& machine) {
+  if (plan.gpu->device.kind != DeviceKind::kMetal || needs.options.limit) return "";
+  GpuNeeds raised = needs;
+  raised.device.free_bytes = machine.total;
+  if (plan.gpu->is_whole()) raised.on_cpu.context = 0;
+  const std::optional<MemoryPlan> better = try_to_plan(raised, machine);
+  if (!better || better->gpu->total() <= plan.gpu->available) return "";
+  return fmt::format(
+      "macOS limits the GPU's memory. After `sudo sysctl iogpu.wired_limit_mb={}` it would hold {}, with a "
+      "context of {} tokens.",
+      round_up(ceil_div(better->gpu->total() + needs.options.margin, kMiB), 256), better->gpu->placement(),
+      better->context);
 }
 
 }  // namespace
 
-// Another GPU in RAM reads it no faster than the CPU does, so it is used only when it is named.
-std::optional<Device> choose_device(const GpuOptions& options) {
-  if (options.device == "none" || options.layers == 0) return std::nullopt;
-  if (options.assumed) return options.assumed;
-  std::vector<Device> devices;
-  try {
-    devices = list_devices();
-  } catch (const std::exception& error) {
-    spdlog::warn("Going on with the CPU alone. {}", error.what());
-    return std::nullopt;
-  }
-  if (!options.device.empty()) return named_device(devices, options.device);
-  std::erase_if(devices, [](const Device& device) {
-    return device.kind != DeviceKind::kDiscrete && device.kind != DeviceKind::kMetal;
-  });
-  if (!devices.empty()) return std::ranges::max(devices, {}, &Device::free_bytes);
-  if (options.layers || options.cpu_expert_layers > 0)
-    spdlog::warn(
-        "Going on with the CPU alone, as this build finds no GPU. See --list-devices and docs/gpus.md.");
-  return std::nullopt;
-}
-
-// ggml is usually built with attention kernels only for keys and values of one type.
-KvTypes kv_types_on(const Device& device, KvTypes asked) {
-  if (asked.keys == asked.values || device.kind == DeviceKind::kEmulated) return asked;
-  return is_quantised(asked.keys) && is_quantised(asked.values) ? KvType::kQ8 : KvType::kF16;
-}
-
+// Moving more than the GPU's own memory demands frees no RAM, unless it goes to the disk.
 MemoryPlan plan_with_gpu(const GpuNeeds& needs, const MachineMemory& machine) {
   const GpuPlanner planner(needs);
-  std::exception_ptr first_refusal;
   for (const Placement placement : planner.placements()) {
+    if (!planner.fits(placement)) continue;
+    if (!planner.streams_gradually() || placement.cpu_expert_layers > needs.shape.recurrent.size())
+      return planner.plan(placement, machine);
     try {
-      if (planner.fits(placement)) return planner.plan(placement, machine);
-    } catch (const Error&) {
-      if (!first_refusal) first_refusal = std::current_exception();
+      MemoryPlan plan = planner.plan(placement, machine);
+      if (plan.expert_cache_bytes * kStreamedPerCached >= plan.streamed_bytes &&
+          plan.context >= std::min(planner.least_context(), kAgentContext))
+        return plan;
+    } catch (const Error&) {  // NOLINT(bugprone-empty-catch): another layer's experts go to the disk
     }
   }
-  if (first_refusal) std::rethrow_exception(first_refusal);
   planner.refuse();
 }
 
-std::string wired_limit_advice(const GpuNeeds& needs, const MemoryPlan& plan, const MachineMemory& machine) {
-  if (!plan.gpu || plan.gpu->device.kind != DeviceKind::kMetal || needs.options.limit) return "";
-  GpuNeeds raised = needs;
-  raised.device.free_bytes = machine.total;
-  if (plan.gpu->is_whole()) raised.on_cpu.context = 0;
-  try {
-    const GpuPlan better = plan_with_gpu(raised, machine).gpu.value_or(*plan.gpu);
-    if (better.total() <= plan.gpu->available) return "";
-    return fmt::format(
-        "macOS limits the GPU's memory. After `sudo sysctl iogpu.wired_limit_mb={}` it would hold {}, with a "
-        "context of {} tokens.",
-        round_up(ceil_div(better.total() + needs.options.margin, kMiB), 256), better.placement(),
-        better.context);
-  } catch (const Error&) {
-    return "";
+std::pair<size_t, MemoryPlan> plan_best_variant(std::span<const GpuNeeds> variants,
+                                                const MachineMemory& machine) {
+  std::optional<std::pair<size_t, MemoryPlan>> best;
+  const auto rank = [&](const MemoryPlan& plan) {
+    return std::pair(plan.context < std::min(GpuPlanner(variants[0]).least_context(), kAgentContext) &&
+                         plan.streamed_bytes == 0,
+                     plan.gpu->cpu_layers);
+  };
+  for (size_t i = 0; i < variants.size(); ++i)
+    if (auto plan = try_to_plan(variants[i], machine); plan && (!best || rank(*plan) < rank(best->second)))
+      best = {i, std::move(*plan)};
+  return best ? *best : std::pair(variants.size() - 1, plan_with_gpu(variants.back(), machine));
+}
+
+std::vector<GpuNote> explain_placement(const GpuNeeds& needs, const MemoryPlan& plan,
+                                       const MachineMemory& machine) {
+  const GpuPlan& gpu = *plan.gpu;
+  std::vector<GpuNote> notes;
+  if (!gpu.is_whole()) {
+    const std::string flags = deciding_flags(needs, gpu);
+    notes.push_back({flags.empty()
+                         ? fmt::format("The GPU holds {}, as {}. {}", gpu.placement(),
+                                       shortage_of(needs, plan, machine), remedy_for(needs, plan, machine))
+                         : fmt::format("The GPU holds {}, because of {}.", gpu.placement(), flags)});
   }
+  if (std::string advice = wired_limit_advice(needs, plan, machine); !advice.empty())
+    notes.push_back({std::move(advice)});
+  return notes;
 }
 
 }  // namespace quoll
