@@ -19,13 +19,20 @@ struct Name {
 
 const Name kWeight = {".weight", ".weight"};
 
+// One of the matrices that read the same input.
+struct Projection {
+  Name module;
+  size_t rows;
+};
+
 // The part of a matrix's bytes that each token reads.
 struct Share {
   double decode = 1;
   double prefill = 1;
 };
 
-// What precedes the names of an MTP head that has Hugging Face's, in a folder or in a GGUF file of Ollama's.
+// What precedes the names of an MTP head that is no numbered block, in a folder or in a GGUF file of
+// Ollama's.
 std::optional<std::string> mtp_prefix(const Checkpoint& checkpoint) {
   for (const std::string prefix :
        {"mtp.", "model.mtp.", "language_model.mtp.", "model.language_model.mtp.", ""})
@@ -79,12 +86,20 @@ class Binder {
     }
     const std::string block = layer_name(config_.recurrent.size()).gguf;
     const Name in = {block + "nextn.", prefix.value_or("")};
-    attention_layers_ = static_cast<size_t>(std::ranges::count(config_.recurrent, false));
     MtpWeights weights{{norm(in + Name{"enorm", "pre_fc_norm_embedding"}, config_.hidden),
                         norm(in + Name{"hnorm", "pre_fc_norm_hidden"}, config_.hidden),
-                        matrix(in + Name{"eh_proj", "fc"}, {config_.hidden, 2 * config_.hidden})},
-                       layer({block, in.folder + "layers.0."}, false),
-                       norm(in + Name{"shared_head_norm", "norm"}, config_.hidden)};
+                        matrix(in + Name{"eh_proj", "fc"}, {config_.hidden, 2 * config_.hidden})}};
+    weights.final_norm = norm(in + Name{"shared_head_norm", "norm"}, config_.hidden);
+
+    // Before 0.30, Ollama's converter kept the layer's prefix, and converted what follows it as in a block.
+    const std::string inner = in.folder + "layers.0.";
+    const bool converted = checkpoint_.find(inner + "attn_norm.weight") != nullptr;
+    if (converted) {
+      gguf_names_ = true;
+      norms_lack_one_ = false;
+    }
+    attention_layers_ = static_cast<size_t>(std::ranges::count(config_.recurrent, false));
+    weights.layer = layer({converted ? inner : block, inner}, false);
     std::get<AttentionWeights>(weights.layer.mixer).skipped = 1;
     return weights;
   }
@@ -137,7 +152,34 @@ class Binder {
             "{} holds the tensor {}{}, which Quoll cannot apply. Use a GGUF, MLX or BF16 release of a "
             "Qwen3.5 or Qwen3.6 model.",
             checkpoint_.path().string(), spell(module), extra);
-    return take(spell(module + kWeight), shape);
+    return take(spell(has(module) ? module : module + kWeight), shape);  // a folder's experts have no suffix
+  }
+
+  // The matrix of each of `count` experts, which one tensor holds; or with a count of 1, a plain matrix.
+  std::vector<StoredMatrix> stored_for_each(size_t count, const Name& module, size_t rows, size_t cols) {
+    const StoredMatrix all =
+        stored(module, count == 1 ? std::vector{rows, cols} : std::vector{count, rows, cols});
+    std::vector<StoredMatrix> each;
+    for (size_t i = 0; i < count; ++i) each.push_back(all.slice(i * rows, rows));
+    return each;
+  }
+
+  // Projections of one input are tensors of their own, or else ranges of the rows of `stack`, in the order
+  // given. The result is [count][parts], as each expert has a stack of its own.
+  std::vector<std::vector<StoredMatrix>> projections(const Name& stack, const std::vector<Projection>& parts,
+                                                     size_t count = 1) {
+    size_t rows = 0;
+    for (const Projection& part : parts) rows += part.rows;
+    const bool is_stacked = has(stack) || has(stack + kWeight);
+    std::vector<std::vector<StoredMatrix>> result(count);
+    size_t first_row = 0;
+    for (const Projection& part : parts) {
+      const std::vector<StoredMatrix> sources = stored_for_each(
+          count, is_stacked ? stack : part.module, is_stacked ? rows : part.rows, config_.hidden);
+      for (size_t i = 0; i < count; ++i) result[i].push_back(sources[i].slice(first_row, part.rows));
+      if (is_stacked) first_row += part.rows;
+    }
+    return result;
   }
 
   void enter_layer(size_t index) {
@@ -169,11 +211,14 @@ class Binder {
     return backend_.add_vector(std::move(values));
   }
 
-  MatrixId matrix(const Name& module, const std::vector<size_t>& shape, Share share = {}) {
-    const StoredMatrix source = stored(module, shape);
+  MatrixId add(const StoredMatrix& source, Share share = {}) {
     const MatrixId id = backend_.add_matrix(source);
     count(source, id, share, &LayerBytes::dense);
     return id;
+  }
+
+  MatrixId matrix(const Name& module, const std::vector<size_t>& shape, Share share = {}) {
+    return add(stored(module, shape), share);
   }
 
   std::vector<float> values(const Name& name, const std::vector<size_t>& shape) {
@@ -192,9 +237,14 @@ class Binder {
     const Name in = layer + Name{"attn_", "self_attn."};
     const size_t kv_rows = shape.kv_heads * shape.head_dim;
     AttentionWeights weights{attention_layers_++};
-    weights.query = matrix(in + Name{"q", "q_proj"}, {shape.query_rows(), config_.hidden});
-    weights.key = matrix(in + Name{"k", "k_proj"}, {kv_rows, config_.hidden});
-    weights.value = matrix(in + Name{"v", "v_proj"}, {kv_rows, config_.hidden});
+    const std::vector<StoredMatrix> qkv =
+        projections(in + Name{"qkv", "qkv_proj"}, {{in + Name{"q", "q_proj"}, shape.query_rows()},
+                                                   {in + Name{"k", "k_proj"}, kv_rows},
+                                                   {in + Name{"v", "v_proj"}, kv_rows}})
+            .front();
+    weights.query = add(qkv[0]);
+    weights.key = add(qkv[1]);
+    weights.value = add(qkv[2]);
     weights.output = matrix(in + Name{"output", "o_proj"}, {config_.hidden, shape.heads * shape.head_dim});
     if (shape.gated) {
       weights.query_norm = norm(in + Name{"q_norm", "q_norm"}, shape.head_dim);
@@ -207,10 +257,21 @@ class Binder {
     const DeltaNetShape& shape = config_.delta_net;
     const Name in = layer + Name{"", "linear_attn."};
     DeltaNetWeights weights{delta_net_layers_++};
-    weights.qkv = matrix(in + Name{"attn_qkv", "in_proj_qkv"}, {shape.channels(), config_.hidden});
-    weights.gate = matrix(in + Name{"attn_gate", "in_proj_z"}, {shape.value_width(), config_.hidden});
-    weights.alpha = matrix(in + Name{"ssm_alpha", "in_proj_a"}, {shape.value_heads, config_.hidden});
-    weights.beta = matrix(in + Name{"ssm_beta", "in_proj_b"}, {shape.value_heads, config_.hidden});
+    // Not a folder's in_proj_qkvz and in_proj_ba: those interleave their parts head by head.
+    const std::vector<StoredMatrix> qkv_gate =
+        projections(in + Name{"attn_qkv_gate", ""},
+                    {{in + Name{"attn_qkv", "in_proj_qkv"}, shape.channels()},
+                     {in + Name{"attn_gate", "in_proj_z"}, shape.value_width()}})
+            .front();
+    const std::vector<StoredMatrix> beta_alpha =
+        projections(in + Name{"ssm_beta_alpha", ""},
+                    {{in + Name{"ssm_beta", "in_proj_b"}, shape.value_heads},
+                     {in + Name{"ssm_alpha", "in_proj_a"}, shape.value_heads}})
+            .front();
+    weights.qkv = add(qkv_gate[0]);
+    weights.gate = add(qkv_gate[1]);
+    weights.alpha = add(beta_alpha[1]);
+    weights.beta = add(beta_alpha[0]);
     weights.output = matrix(in + Name{"ssm_out", "out_proj"}, {config_.hidden, shape.value_width()});
 
     std::vector<float> taps =
@@ -229,43 +290,33 @@ class Binder {
     return weights;
   }
 
-  MlpWeights mlp(const Name& prefix, const Name& suffix, size_t width) {
-    return {matrix(prefix + Name{"gate", "gate_proj"} + suffix, {width, config_.hidden}),
-            matrix(prefix + Name{"up", "up_proj"} + suffix, {width, config_.hidden}),
-            matrix(prefix + Name{"down", "down_proj"} + suffix, {config_.hidden, width})};
+  std::vector<StoredMlp> stored_mlps(const Name& prefix, const Name& suffix, size_t width, size_t count = 1) {
+    const auto module = [&](const std::string& part) { return prefix + Name{part, part + "_proj"} + suffix; };
+    const auto gate_up =
+        projections(module("gate_up"), {{module("gate"), width}, {module("up"), width}}, count);
+    const std::vector<StoredMatrix> down = stored_for_each(count, module("down"), config_.hidden, width);
+    std::vector<StoredMlp> all;
+    for (size_t i = 0; i < count; ++i) all.push_back({gate_up[i][0], gate_up[i][1], down[i]});
+    return all;
   }
 
-  // Experts come one tensor each, in three stacks, or in two with each expert's gate and up rows joined.
+  MlpWeights mlp(const Name& prefix, const Name& suffix, size_t width) {
+    const StoredMlp source = stored_mlps(prefix, suffix, width).front();
+    return {add(source.gate), add(source.up), add(source.down)};
+  }
+
+  // Experts share their tensors, or each has its own, which bear Hugging Face's names in any container.
   std::vector<StoredMlp> stored_experts(const Name& layer) {
-    const size_t count = config_.feed_forward.experts;
-    const size_t width = config_.feed_forward.expert_width;
-    const size_t hidden = config_.hidden;
-    std::vector<StoredMlp> all;
-    if (has(layer + Name{"", "mlp.experts.0.gate_proj.weight"}) && !gguf_names_) {
-      for (size_t i = 0; i < count; ++i) {
-        const auto part = [&](std::string_view name, size_t rows, size_t cols) {
-          return stored(layer + Name{"", fmt::format("mlp.experts.{}.{}_proj", i, name)}, {rows, cols});
-        };
-        all.push_back({part("gate", width, hidden), part("up", width, hidden), part("down", hidden, width)});
-      }
-      return all;
+    const FeedForwardShape& shape = config_.feed_forward;
+    const auto expert = [&](size_t index) { return fmt::format("{}mlp.experts.{}.", spell(layer), index); };
+    if (checkpoint_.find(expert(0) + "down_proj.weight") == nullptr) {
+      const bool by_mlx = has(layer + Name{"", "mlp.switch_mlp.down_proj.weight"});
+      return stored_mlps(layer + Name{"ffn_", by_mlx ? "mlp.switch_mlp." : "mlp.experts."}, {"_exps", ""},
+                         shape.expert_width, shape.experts);
     }
-    const Name joined_name = layer + Name{"ffn_gate_up_exps.weight", "mlp.experts.gate_up_proj"};
-    const bool joined = has(joined_name);
-    const auto stack = [&](const std::string& part, size_t rows, size_t cols) {
-      return stored(layer + Name{"ffn_" + part + "_exps", "mlp.switch_mlp." + part + "_proj"},
-                    {count, rows, cols});
-    };
-    const StoredMatrix gates =
-        joined ? take(spell(joined_name), {count, 2 * width, hidden}) : stack("gate", width, hidden);
-    const StoredMatrix ups = joined ? gates.slice(width, gates.rows - width) : stack("up", width, hidden);
-    const StoredMatrix downs = joined && !gguf_names_
-                                   ? take(layer.folder + "mlp.experts.down_proj", {count, hidden, width})
-                                   : stack("down", hidden, width);
-    const size_t stride = joined ? 2 * width : width;
-    for (size_t i = 0; i < count; ++i)
-      all.push_back(
-          {gates.slice(i * stride, width), ups.slice(i * stride, width), downs.slice(i * hidden, hidden)});
+    std::vector<StoredMlp> all;
+    for (size_t i = 0; i < shape.experts; ++i)
+      all.push_back(stored_mlps({expert(i), expert(i)}, {"_proj", ""}, shape.expert_width).front());
     return all;
   }
 

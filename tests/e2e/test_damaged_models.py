@@ -132,6 +132,19 @@ def test_a_gguf_tensor_of_the_wrong_shape(name, model, file):
     assert_refused(model.write(file), file, name, "shape")
 
 
+@pytest.mark.parametrize("name", ["blk.3.attn_qkv.weight", "blk.0.ssm_beta_alpha.weight"])
+def test_a_stack_that_lacks_a_row(name, model, file):
+    stacked = model.stacked()
+    stacked.tensors[name] = replace(stacked.tensors[name], data=stacked.tensors[name].data[:-1])
+    assert_refused(stacked.write(file), file, name, "shape")
+
+
+def test_a_matrix_that_is_stored_both_in_a_stack_and_apart(model, file):
+    stacked, name = model.stacked(), "blk.3.attn_k.weight"
+    stacked.tensors[name] = model.tensors[name]
+    assert_refused(stacked.write(file), file, name, "no place")
+
+
 def test_a_gguf_tensor_of_an_unsupported_type(file):
     model = to_gguf(preset("wide"), types={"blk.0.ssm_out.weight": "TQ2_0"})
     assert_refused(model.write(file), file, "blk.0.ssm_out.weight", "type")

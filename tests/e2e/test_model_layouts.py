@@ -57,10 +57,6 @@ def trailing_mtp_block(file):
     vars(file).update(vars(to_gguf(WITH_MTP, "Q8_0")))
 
 
-def fused_gate_and_up(file):
-    vars(file).update(vars(to_gguf(preset("moe"), "Q8_0", fused_gate_up=True)))
-
-
 def ollama_dialect(file):
     for change in (
         three_rope_sections,
@@ -100,7 +96,6 @@ def merged_from_parts(file):
         bundled_vision_tensors,
         bundled_mtp_tensors,
         trailing_mtp_block,
-        fused_gate_and_up,
         ollama_dialect,
         wide_alignment,
         tensors_in_reverse,
@@ -112,6 +107,26 @@ def test_a_variant_gguf_gives_the_very_same_probabilities(change, plain_gguf, tm
     file = to_gguf(preset("moe"), "Q8_0")
     change(file)
     assert predict(file.write(tmp_path / "model.gguf"), PROBE).logprobs.tolist() == plain_gguf
+
+
+@pytest.mark.parametrize(
+    ("name", "kind", "stacks"),
+    [
+        ("dense", "Q8_0", {"attn_qkv_gate", "ssm_beta_alpha", "ffn_gate_up"}),
+        ("moe", "F16", {"attn_qkv_gate", "ssm_beta_alpha", "ffn_gate_up_exps", "ffn_gate_up_shexp"}),
+        ("wide", "Q4_K", {"attn_qkv_gate", "ssm_beta_alpha", "ffn_gate_up_exps", "ffn_gate_up_shexp"}),
+        ("llama", "Q4_0", {"ffn_gate_up"}),
+    ],
+)
+def test_stacked_matrices_give_the_very_same_probabilities(name, kind, stacks, tmp_path):
+    apart = to_gguf(preset(name), kind)
+    stacked = apart.stacked()
+    assert {tensor.split(".")[2] for tensor in stacked.tensors.keys() - apart.tensors.keys()} == {
+        "attn_qkv",
+        *stacks,
+    }
+    expected = predict(apart.write(tmp_path / "apart.gguf"), PROBE).logprobs.tolist()
+    assert predict(stacked.write(tmp_path / "stacked.gguf"), PROBE).logprobs.tolist() == expected
 
 
 @pytest.mark.parametrize("empty_first", [True, False])

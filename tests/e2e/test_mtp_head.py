@@ -54,6 +54,31 @@ def in_ollama_gguf(model, folder):
     return [file.write(folder / "m.gguf")] * 2
 
 
+def in_stacked_gguf(model, folder):
+    return [to_gguf(model).stacked().write(folder / "m.gguf")] * 2
+
+
+def in_older_ollama_gguf(model, folder, separate_experts=False):
+    """The layer is converted as a block is, but keeps its prefix. The rest of the head is unchanged."""
+    file = to_gguf(random_model(replace(model.spec, mtp=False)))
+    block = f"blk.{model.spec.layers}."
+    for name, tensor in to_gguf(model).tensors.items():
+        if separate_experts and name.startswith(block) and "_exps" in name:
+            for i, rows in enumerate(tensor.data):
+                file.tensors[f"mtp.layers.0.mlp.experts.{i}.{name.split('_')[1]}_proj.weight"] = GgufTensor(
+                    "F32", rows
+                )
+        elif name.startswith(block) and "nextn" not in name:
+            file.tensors[name.replace(block, "mtp.layers.0.")] = tensor
+    outer = [name for name in model.weights if name.startswith("mtp.") and "layers" not in name]
+    file.tensors |= {name: GgufTensor("F32", model.weights[name]) for name in outer}
+    return [file.write(folder / "m.gguf")] * 2
+
+
+def in_older_ollama_gguf_with_separate_experts(model, folder):
+    return in_older_ollama_gguf(model, folder, separate_experts=True)
+
+
 def gguf_apart(model, folder):
     trunk = to_gguf(random_model(replace(model.spec, mtp=False)))
     return [trunk.write(folder / "m.gguf"), to_gguf_head(model).write(folder / "mtp-m.gguf")]
@@ -69,6 +94,12 @@ def mlx_apart(model, folder):
         *[("moe3", write) for write in (in_gguf, in_hugging_face, with_separate_experts, in_ollama_gguf)],
         *[("moe3", write) for write in (gguf_apart, mlx_apart)],
         *[("dense-tied", write) for write in (in_gguf, in_hugging_face, mlx_apart)],
+        *[
+            (preset, write)
+            for preset in ("moe3", "dense-tied")
+            for write in (in_stacked_gguf, in_older_ollama_gguf)
+        ],
+        ("moe3", in_older_ollama_gguf_with_separate_experts),
     ],
 )
 def test_logits_agree_with_numpy_three_tokens_deep(tmp_path, preset, write):

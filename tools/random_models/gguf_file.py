@@ -29,12 +29,20 @@ MODULES = {
     "mlp.gate_proj": "ffn_gate", "mlp.up_proj": "ffn_up", "mlp.down_proj": "ffn_down",
     "mlp.gate": "ffn_gate_inp", "mlp.shared_expert_gate": "ffn_gate_inp_shexp",
     "mlp.experts.gate_proj": "ffn_gate_exps", "mlp.experts.up_proj": "ffn_up_exps",
-    "mlp.experts.gate_up_proj": "ffn_gate_up_exps", "mlp.experts.down_proj": "ffn_down_exps",
+    "mlp.experts.down_proj": "ffn_down_exps",
     "mlp.shared_expert.gate_proj": "ffn_gate_shexp", "mlp.shared_expert.up_proj": "ffn_up_shexp",
     "mlp.shared_expert.down_proj": "ffn_down_shexp",
     "mtp.fc": "nextn.eh_proj", "mtp.norm": "nextn.shared_head_norm",
     "mtp.pre_fc_norm_embedding": "nextn.enorm", "mtp.pre_fc_norm_hidden": "nextn.hnorm",
 }  # fmt: skip
+STACKS = {
+    "attn_qkv": ("attn_q", "attn_k", "attn_v"),
+    "attn_qkv_gate": ("attn_qkv", "attn_gate"),
+    "ssm_beta_alpha": ("ssm_beta", "ssm_alpha"),
+    "ffn_gate_up": ("ffn_gate", "ffn_up"),
+    "ffn_gate_up_exps": ("ffn_gate_exps", "ffn_up_exps"),
+    "ffn_gate_up_shexp": ("ffn_gate_shexp", "ffn_up_shexp"),
+}
 VALUE_TYPES = {
     bool: GGUFValueType.BOOL, int: GGUFValueType.UINT32, float: GGUFValueType.FLOAT32,
     str: GGUFValueType.STRING, list: GGUFValueType.ARRAY,
@@ -61,6 +69,18 @@ class GgufFile:
         return replace(
             self, tensors={name: GgufTensor("F32", t.floats()) for name, t in self.tensors.items()}
         )
+
+    def stacked(self) -> "GgufFile":
+        """The same model, with the rows of each of STACKS joined in every block that has its parts."""
+        tensors = dict(self.tensors)
+        for block in sorted({".".join(name.split(".")[:2]) for name in tensors}):
+            for stack, modules in STACKS.items():
+                names = [f"{block}.{module}.weight" for module in modules]
+                if all(name in tensors for name in names):
+                    parts = [tensors.pop(name) for name in names]
+                    rows = np.concatenate([part.data for part in parts], axis=-2)
+                    tensors[f"{block}.{stack}.weight"] = GgufTensor(parts[0].type, rows)
+        return replace(self, tensors=tensors)
 
     def write(self, path: Path) -> Path:
         writer = gguf.GGUFWriter(path, arch="")
@@ -134,9 +154,9 @@ def _convert(s: Spec, name: str, values: Floats) -> Floats:
     return values[0] if "shared_expert_gate" in name else values
 
 
-def _converted(model: Model, fused_gate_up: bool) -> Iterator[tuple[str, Floats]]:
+def _converted(model: Model) -> Iterator[tuple[str, Floats]]:
     for stack_name, stack in model.weights.items():
-        for name, values in ({stack_name: stack} if fused_gate_up else unfused(stack_name, stack)).items():
+        for name, values in unfused(stack_name, stack).items():
             yield _gguf_name(model.spec, name), _convert(model.spec, name, values)
 
 
@@ -213,7 +233,6 @@ def to_gguf(
     matrices: str = "F32",
     *,
     types: Mapping[str, str] | None = None,
-    fused_gate_up: bool = False,
 ) -> GgufFile:
     """Vectors, routers and convolutions are F32, and the other tensors of type `matrices`.
 
@@ -222,7 +241,7 @@ def to_gguf(
     """
     spec = model.spec
     tensors = {}
-    for name, values in _converted(model, fused_gate_up):
+    for name, values in _converted(model):
         usual = "F32" if values.ndim == 1 or "conv1d" in name or "gate_inp" in name else matrices
         kind = next((kind for pattern, kind in (types or {}).items() if fnmatch(name, pattern)), usual)
         if values.shape[-1] % (block := gguf.GGML_QUANT_SIZES[Type[kind]][0]):
