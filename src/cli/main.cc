@@ -5,6 +5,7 @@
 #include <string_view>
 #include <vector>
 
+#include "base/descriptor_limit.h"
 #include "base/error.h"
 #include "cli/arguments.h"
 #include "cli/bench.h"
@@ -69,6 +70,7 @@ void run(Options options) {
 int main(int argc, char** argv) {
   using namespace quoll;
   exit_on_signals();
+  raise_descriptor_limit();
   start_log({.timestamps = false});
   try {
     run(parse_arguments(std::vector<std::string_view>(argv + 1, argv + argc)));

@@ -9,6 +9,7 @@
 #include <boost/beast/http/status.hpp>
 #include <boost/beast/http/string_body.hpp>
 #include <list>
+#include <mutex>
 #include <thread>
 #include <utility>
 
@@ -24,7 +25,7 @@ namespace http = beast::http;
 
 constexpr size_t kMaxHeaderBytes = 32 << 10;
 constexpr size_t kReadBytes = 64 << 10;
-constexpr size_t kMaxRefusals = 64;  // threads that tell clients beyond the limit why they are refused
+constexpr size_t kConnectionsPerRefusal = 8;  // a refusal holds a thread and a descriptor too
 
 constexpr size_t kMaxLoggedBytes = 1000;
 
@@ -66,8 +67,8 @@ struct Shared {
 
 class Connection final : public Exchange {
  public:
-  Connection(Socket socket, Shared& shared)
-      : socket_(std::move(socket)), service_(shared.service), held_bytes_(shared.held_bytes) {}
+  Connection(Socket& socket, Shared& shared)
+      : socket_(socket), service_(shared.service), held_bytes_(shared.held_bytes) {}
 
   void serve(bool admitted) {
     try {
@@ -244,7 +245,7 @@ class Connection final : public Exchange {
     input_.commit(socket_.read({static_cast<char*>(input_.prepare(kReadBytes).data()), kReadBytes}));
   }
 
-  Socket socket_;
+  Socket& socket_;
   const HttpService& service_;
   std::atomic<size_t>& held_bytes_;
   BodyShare* share_ = nullptr;  // of the request being handled
@@ -265,18 +266,27 @@ class Connection final : public Exchange {
 class Worker {
  public:
   Worker(Socket socket, Shared& shared, bool admitted)
-      : thread_([this, &shared, admitted, own = std::move(socket)]() mutable {
-          run(std::move(own), shared, admitted);
-          done_ = true;
+      : socket_(std::move(socket)), thread_([this, &shared, admitted] {
+          run(*socket_, shared, admitted);
+          const std::lock_guard lock(mutex_);
+          socket_.reset();
         }) {}
   ~Worker() { thread_.join(); }
 
-  bool done() const { return done_; }
+  bool done() const {
+    const std::lock_guard lock(mutex_);
+    return !socket_;
+  }
+
+  void stop_reading() const {
+    const std::lock_guard lock(mutex_);
+    if (socket_) socket_->stop_reading();
+  }
 
  private:
-  static void run(Socket socket, Shared& shared, bool admitted) {
+  static void run(Socket& socket, Shared& shared, bool admitted) {
     try {
-      Connection(std::move(socket), shared).serve(admitted);
+      Connection(socket, shared).serve(admitted);
     } catch (const ConnectionLost&) {
       // Nobody is left to answer.
     } catch (const std::exception&) {
@@ -284,7 +294,8 @@ class Worker {
     }
   }
 
-  std::atomic<bool> done_ = false;
+  mutable std::mutex mutex_;  // over closing the socket
+  std::optional<Socket> socket_;
   std::thread thread_;
 };
 
@@ -319,7 +330,10 @@ void serve_http(Listener& listener, const StopSignal& stop, const HttpService& s
     served.remove_if(std::mem_fn(&Worker::done));
     refused.remove_if(std::mem_fn(&Worker::done));
     const bool admitted = served.size() < service.max_connections;
-    if (!admitted && refused.size() >= kMaxRefusals) continue;
+    if (!admitted && refused.size() > service.max_connections / kConnectionsPerRefusal) {
+      refused.front().stop_reading();  // or idle clients would keep the newest from learning why
+      refused.pop_front();
+    }
     try {
       (admitted ? served : refused)
           .emplace_back(Socket(std::move(*descriptor), stop, service.timeout), shared, admitted);

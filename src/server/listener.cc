@@ -3,6 +3,7 @@
 #include <netdb.h>
 #include <netinet/in.h>
 #include <poll.h>
+#include <spdlog/spdlog.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
 #include <sys/un.h>
@@ -12,6 +13,7 @@
 #include <memory>
 #include <system_error>
 #include <thread>
+#include <utility>
 
 #include "base/error.h"
 
@@ -126,14 +128,18 @@ std::string Listener::urls(std::string_view scheme) const {
 std::optional<Descriptor> Listener::accept(const StopSignal& stop) {
   std::vector<pollfd> entries{{stop.descriptor(), POLLIN, 0}};
   for (const Descriptor& socket : sockets_) entries.push_back({socket.get(), POLLIN, 0});
-  for (;;) {
+  for (bool warned = false;;) {
     if (::poll(entries.data(), entries.size(), -1) <= 0) continue;
     if (entries[0].revents != 0) return std::nullopt;
     for (const pollfd& entry : std::span(entries).subspan(1)) {
       if (entry.revents == 0) continue;
       Descriptor connection(::accept(entry.fd, nullptr, nullptr));
       if (connection.get() >= 0) return connection;
-      if (errno != EAGAIN) std::this_thread::sleep_for(50ms);  // out of descriptors until another closes
+      const int failure = errno;
+      if ((failure == EMFILE || failure == ENFILE) && !std::exchange(warned, true))
+        spdlog::warn("New connections must wait until others close: {}. Raise `ulimit -n`.",
+                     describe(failure));
+      if (failure != EAGAIN) std::this_thread::sleep_for(50ms);
     }
   }
 }

@@ -7,6 +7,7 @@
 #include <nlohmann/json.hpp>
 #include <thread>
 
+#include "base/descriptor_limit.h"
 #include "server/access.h"
 #include "server/activity.h"
 #include "server/http.h"
@@ -20,6 +21,17 @@ namespace {
 std::optional<TlsIdentity> read_identity(const ServerOptions& options) {
   if (options.tls_certificate.empty()) return std::nullopt;
   return TlsIdentity(options.tls_certificate, options.tls_key);
+}
+
+// Half of the descriptors stay for files, and for telling further clients that the server is full.
+size_t connection_limit(size_t wanted) {
+  const size_t possible = descriptor_limit() / 2;
+  if (possible < wanted)
+    spdlog::warn(
+        "The server takes {} connections, not {}, because the system lets it open only {} files. Raise the "
+        "hard limit of `ulimit -n` to {}.",
+        possible, wanted, descriptor_limit(), 2 * wanted);
+  return std::min(possible, wanted);
 }
 
 // A body is held as it came, parsed, as a prompt and as tokens.
@@ -66,7 +78,7 @@ struct Server::Parts {
                 .tls = identity ? &*identity : nullptr,
                 .max_body_bytes = std::min(options.max_body_bytes, max_held_bytes),
                 .max_held_bytes = max_held_bytes,
-                .max_connections = options.max_connections,
+                .max_connections = max_connections,
                 .timeout = options.timeout});
   }
 
@@ -111,6 +123,7 @@ struct Server::Parts {
   const std::optional<TlsIdentity> identity;
   Listener listener;
   const Access access;
+  const size_t max_connections = connection_limit(options.max_connections);
   StopSignal signalled, stop;
   Activity activity;
   std::optional<Models> models;

@@ -166,6 +166,8 @@ bool Socket::peer_has_left() const {
   return progress.bytes == 0 && progress.awaited == 0;
 }
 
+void Socket::stop_reading() const { ::shutdown(descriptor_.get(), SHUT_RD); }
+
 void Socket::linger() {
   if (tls_) SSL_shutdown(tls_.get());
   ::shutdown(descriptor_.get(), SHUT_WR);

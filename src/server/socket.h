@@ -74,6 +74,9 @@ class Socket {
   // see our answer. So this ends our side, and discards input for a few seconds.
   void linger();
 
+  // From any thread: ends every wait for input, now and later.
+  void stop_reading() const;
+
  private:
   // What one attempt at a transfer gave: some bytes, or an event to wait for. Neither means the end.
   struct Progress {

@@ -7,7 +7,7 @@ import re
 import subprocess
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
@@ -73,7 +73,9 @@ class Server:
 
     host = "127.0.0.1"
 
-    def __init__(self, *flags: object, env: Environment | None = None) -> None:
+    def __init__(
+        self, *flags: object, env: Environment | None = None, before_start: Callable[[], None] | None = None
+    ) -> None:
         descriptor, name = tempfile.mkstemp(prefix="quoll-", suffix=".log")
         self._log_path = Path(name)
         self._final_log: str | None = None
@@ -84,6 +86,7 @@ class Server:
                 stdin=subprocess.DEVNULL,
                 stdout=log,
                 stderr=log,
+                preexec_fn=before_start,
             )
         try:
             self.port = int(self.wait_for_log(r"Listening on http://\S+:(\d+)\n")[1])

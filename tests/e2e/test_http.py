@@ -11,7 +11,7 @@ from functools import partial
 
 import pytest
 
-from harness import PATIENCE, run_quoll
+from harness import PATIENCE, Server, run_quoll
 
 ENDLESS = {"prompt": "a", "ignore_eos": True}  # far longer than any test, with the puppet's whole context
 
@@ -141,18 +141,22 @@ def test_a_silent_client_is_dropped(serve, puppet_file):
         assert read_to_end(idle) == read_to_end(halfway) == b""
 
 
-def test_connections_beyond_the_limit_are_told_so_until_others_close(serve, puppet_file):
+@pytest.mark.parametrize(("hard_limit", "connections"), [(1024, 512), (256, 128)])
+def test_connections_beyond_the_limit_are_told_so_until_others_close(puppet_file, hard_limit, connections):
     if 0 < resource.getrlimit(resource.RLIMIT_NOFILE)[0] < 1024:
         pytest.skip("this needs `ulimit -n 1024`")
-    server = serve("-m", puppet_file)
-    with ExitStack() as stack:
-        for _ in range(512):
-            stack.enter_context(connect(server))
-        reply = server.send("GET", "/health")
-        assert reply.status == 503 and "512 connections" in reply.json()["error"]["message"]
-    deadline = time.monotonic() + PATIENCE
-    while server.send("GET", "/health").status != 200:
-        assert time.monotonic() < deadline
+    as_on_a_mac = partial(resource.setrlimit, resource.RLIMIT_NOFILE, (256, hard_limit))
+    with Server("-m", puppet_file, before_start=as_on_a_mac) as server:
+        assert ("ulimit -n" in server.log) == (connections < 512)
+        with ExitStack() as stack:
+            for _ in range(connections + 200):
+                stack.enter_context(connect(server))
+            reply = server.send("GET", "/health")
+            assert reply.status == 503 and f"{connections} connections" in reply.json()["error"]["message"]
+        deadline = time.monotonic() + PATIENCE
+        while server.send("GET", "/health").status != 200:
+            assert time.monotonic() < deadline
+        assert "must wait" not in server.log  # descriptors never ran out
 
 
 @pytest.mark.parametrize("stream", [False, True])
