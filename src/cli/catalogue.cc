@@ -20,11 +20,6 @@ namespace {
 
 namespace fs = std::filesystem;
 
-std::string last_name(const fs::path& given) {
-  const fs::path path = fs::absolute(given).lexically_normal();
-  return (path.has_filename() ? path : path.parent_path()).filename().string();
-}
-
 bool is_same_model(const fs::path& a, const fs::path& b) {
   std::error_code ignored;
   return fs::equivalent(a, b, ignored);
@@ -55,17 +50,17 @@ ModelEntry entry_for(std::string id, const char* source, const Options& options,
       .prepare = [options, model](const TransferHook& hook) {
         Options own = options;
         own.source.on_transfer = hook;
-        const LocatedModel found = model.path.empty() ? locate_model(own.source) : model;
+        const LocatedModel found = model.path.empty() ? locate_model(own) : model;
         return ModelRecipe{found.path, with_companions(own, found), own.server};
       }};
 }
 
 ModelEntry default_entry(const Options& options) {
-  const LocatedModel model = locate_model(options.source);
+  const LocatedModel model = locate_model(options);
   const std::string& alias = options.server.alias;
   ModelEntry entry = entry_for(!alias.empty()        ? alias
                                : !model.name.empty() ? model.name
-                                                     : last_name(model.path),
+                                                     : name_of_model(model.path),
                                "flags", options, model);
   entry.bytes = bytes_of_model(model.path);
   entry.is_default = true;
@@ -121,8 +116,8 @@ class Scan {
   void add_named(const std::string& id, const Options& options, bool load_at_start = false) {
     ModelEntry entry = entry_for(id, "preset", options, {});
     entry.load_at_start = load_at_start;
-    ModelSource at_hand = options.source;
-    at_hand.offline = true;
+    Options at_hand = options;
+    at_hand.source.offline = true;
     try {
       const LocatedModel model = locate_model(at_hand);
       entry.path = model.path;

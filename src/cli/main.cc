@@ -30,7 +30,7 @@ void serve(const Options& options) {
 
 void chat(Options options) {
   options.engine.parallel = 1;
-  const LocatedModel model = locate_model(options.source);
+  const LocatedModel model = locate_model(options);
   Engine engine(model.path, with_companions(options, model));
   run_chat(engine, options.system_prompt);
 }
@@ -38,7 +38,7 @@ void chat(Options options) {
 void plan(const Options& options) {
   if (options.models.are_listed() && !options.source.is_named())
     throw Error(Code::kInvalidInput, "These flags list several models. Add -m or -hf for the one to plan.");
-  const LocatedModel model = locate_model(options.source);
+  const LocatedModel model = locate_model(options);
   print(Engine::plan(model.path, with_companions(options, model)).table());
 }
 
@@ -54,10 +54,10 @@ void run(Options options) {
   switch (options.command) {
     case kServe: return serve(options);
     case kChat: return chat(options);
-    case kBench: return run_bench(locate_model(options.source).path, options);
+    case kBench: return run_bench(locate_model(options).path, options);
     case kPerplexity: return run_perplexity(options);
     case kPlan: return plan(options);
-    case kCheckGpu: return run_check_gpu(locate_model(options.source).path, options.engine);
+    case kCheckGpu: return run_check_gpu(locate_model(options).path, options.engine);
     case kPull: return run_pull(options.source, options.engine.vision.enabled);
     case kList: return run_list();
     case kFlags: return print(reference_page());

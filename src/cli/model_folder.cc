@@ -20,6 +20,14 @@ std::vector<fs::path> folders_in(const fs::path& folder) {
   return folders;
 }
 
+// A snapshot is called by its repository, and if that has several, by the start of its commit too.
+std::string name_below(const std::string& outer_name, const fs::path& folder, bool is_alone) {
+  const std::string own = folder.filename().string();
+  if (const auto repository = repository_at(fs::absolute(folder).lexically_normal()))
+    return is_alone ? *repository : *repository + "@" + own.substr(0, 7);
+  return outer_name.empty() ? own : outer_name + "/" + own;
+}
+
 // At the top, unrelated models lie side by side, so a projector there counts only beside a single one.
 void collect_models(const fs::path& folder, const std::string& name, size_t depth,
                     std::vector<FolderModel>& found) {
@@ -31,7 +39,7 @@ void collect_models(const fs::path& folder, const std::string& name, size_t dept
   for (const ModelFiles& model : models) {
     FolderModel& entry = found.emplace_back(FolderModel{name, folder / model.entry, {}, model.bytes()});
     if (model.entry.empty()) {
-      if (name.empty()) entry.name = fs::canonical(folder).filename().string();
+      if (name.empty()) entry.name = name_of_model(fs::canonical(folder));
       continue;
     }
     if (name.empty() || models.size() > 1)
@@ -40,8 +48,9 @@ void collect_models(const fs::path& folder, const std::string& name, size_t dept
     if (projector != nullptr && (depth > 0 || models.size() == 1)) entry.projector = folder / projector->path;
   }
   if (depth == kDeepest) return;
-  for (const fs::path& inner : folders_in(folder))
-    collect_models(inner, (name.empty() ? "" : name + "/") + inner.filename().string(), depth + 1, found);
+  const std::vector<fs::path> folders = folders_in(folder);
+  for (const fs::path& inner : folders)
+    collect_models(inner, name_below(name, inner, folders.size() == 1), depth + 1, found);
 }
 
 }  // namespace
@@ -53,6 +62,13 @@ std::vector<FolderModel> models_in_folder(const fs::path& root) {
   std::vector<FolderModel> found;
   collect_models(root, "", 0, found);
   return found;
+}
+
+std::string name_of_model(const fs::path& given) {
+  fs::path path = fs::absolute(given).lexically_normal();
+  if (!path.has_filename()) path = path.parent_path();
+  const bool stands_for_folder = path.extension() == ".safetensors" || path.filename() == "config.json";
+  return repository_at(stands_for_folder ? path.parent_path() : path).value_or(path.filename().string());
 }
 
 uint64_t bytes_of_model(const fs::path& path) {

@@ -2,10 +2,14 @@
 
 #include <spdlog/spdlog.h>
 
+#include <algorithm>
+
 #include "base/error.h"
+#include "base/quiet.h"
 #include "base/system.h"
 #include "base/units.h"
 #include "cli/terminal.h"
+#include "engine/engine.h"
 #include "formats/checkpoint.h"
 #include "hub/default_model.h"
 #include "hub/hub.h"
@@ -31,16 +35,52 @@ bool names_repository(const std::string& path) {
          !std::filesystem::exists(path, ignored);
 }
 
-CachedModel default_model(const HubSettings& settings) {
-  Surroundings surroundings{.memory = total_memory()};
+// A flag that spoils the plan, such as a -c that is too large, is no reason to take another model: loading
+// will name it. So the user's own settings are tried only in case they help, as a GPU may.
+void require_plan(const fs::path& path, const EngineOptions& asked) {
+  read_config(Checkpoint(path));
+  const Quiet quiet;
+  EngineOptions plain;
+  plain.memory = asked.memory;
+  plain.memory.expert_cache.reset();
+  plain.gpu.device = "none";
+  try {
+    Engine::plan(path, plain);
+  } catch (const Error&) {
+    Engine::plan(path, asked);
+  }
+}
+
+LocatedModel default_model(const Options& options) {
+  const MemoryOptions& memory = options.engine.memory;
+  Surroundings surroundings{
+      .memory = std::min(memory.limit.value_or(UINT64_MAX), memory.assumed_ram.value_or(total_memory())),
+      .check = [&](const fs::path& path) { require_plan(path, options.engine); }};
   if (is_interactive()) surroundings.ask = ask_yes_or_no;
-  surroundings.check = [](const std::filesystem::path& path) { read_config(Checkpoint(path)); };
-  return choose_default_model(settings, surroundings);
+  const CachedModel model = choose_default_model(hub_settings(options.source), surroundings);
+  return {model.path, model.name.text(), model.is_new};
+}
+
+LocatedModel named_model(ModelSource source) {
+  if (!source.path.empty()) {
+    if (!names_repository(source.path)) return {source.path};
+    if (!source.path_may_be_repository)
+      throw Error(Code::kNotFound,
+                  "There is no file or folder {0}. For a repository of that name, write -hf {0}.",
+                  source.path);
+    source.repository = source.path;
+  }
+  const ModelName name = model_name(source);
+  const CachedModel model = get_model(hub_settings(source), name);
+  return {model.path, name.text(), model.is_new};
 }
 
 fs::path companion_of(const LocatedModel& model, Companion kind, const ModelSource& source) {
   if (model.name.empty()) return find_companion(kind, Checkpoint(model.path).path());
-  return get_companion(kind, hub_settings(source), ModelName::parse(model.name).repository, model.path);
+  // A model in the cache is not kept waiting for a projector that nobody asked for, and that may not exist.
+  const bool may_wait = model.is_new || kind != Companion::kProjector;
+  return get_companion(kind, hub_settings(source), ModelName::parse(model.name).repository, model.path,
+                       may_wait ? Patience::kWait : Patience::kNone);
 }
 
 // The mtp-*.gguf file that goes with a model which has no head of its own; or nothing.
@@ -65,28 +105,14 @@ fs::path companion_projector(const ModelSource& source, const LocatedModel& mode
 
 HubSettings hub_settings(const ModelSource& source) {
   HubSettings settings = HubSettings::from_environment();
-  if (!source.token.empty()) settings.token = source.token;
+  if (!source.token.text.empty()) settings.token = source.token;
   if (source.offline) settings.offline = true;
   settings.on_transfer = source.on_transfer;
   return settings;
 }
 
-LocatedModel locate_model(ModelSource source) {
-  if (!source.path.empty()) {
-    if (!names_repository(source.path)) return {source.path};
-    if (!source.path_may_be_repository)
-      throw Error(Code::kNotFound,
-                  "There is no file or folder {0}. For a repository of that name, write -hf {0}.",
-                  source.path);
-    source.repository = source.path;
-  }
-  const HubSettings settings = hub_settings(source);
-  if (source.repository.empty()) {
-    const CachedModel model = default_model(settings);
-    return {model.path, model.name.text()};
-  }
-  const ModelName name = model_name(source);
-  return {get_model(settings, name).path, name.text()};
+LocatedModel locate_model(const Options& options) {
+  return options.source.is_named() ? named_model(options.source) : default_model(options);
 }
 
 EngineOptions with_companions(const Options& options, const LocatedModel& model) {
@@ -102,7 +128,7 @@ EngineOptions with_companions(const Options& options, const LocatedModel& model)
     return engine;
   }
   try {
-    engine.speculation.draft_path = locate_model(source).path;
+    engine.speculation.draft_path = named_model(source).path;
   } catch (const Error& error) {
     spdlog::warn("Going on without the drafter {}. {}", source.path.empty() ? source.repository : source.path,
                  error.what());

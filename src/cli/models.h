@@ -10,13 +10,14 @@ namespace quoll {
 
 struct LocatedModel {
   std::filesystem::path path;
-  std::string name;  // owner/name[:quant]; empty for a local path
+  std::string name;     // owner/name[:quant]; empty for a local path
+  bool is_new = false;  // it has only just been downloaded
 };
 
 HubSettings hub_settings(const ModelSource& source);
 
 // Downloads the model if need be, and chooses one if none is named.
-LocatedModel locate_model(ModelSource source);
+LocatedModel locate_model(const Options& options);
 
 // The engine's options, with the paths of the projector and the drafter, which are downloaded if need be.
 EngineOptions with_companions(const Options& options, const LocatedModel& model);

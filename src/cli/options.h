@@ -34,7 +34,7 @@ struct ModelSource {
   bool path_may_be_repository = false;  // as the MLX servers take it, if there is no such file
   std::string repository;               // owner/name[:quant]
   std::string file;                     // in the repository
-  std::string token;
+  HubToken token;
   bool offline = false;
   TransferHook on_transfer;
 

@@ -51,7 +51,7 @@ class Reader {
   using Visit = std::function<void(GeneratedToken next, std::span<const float> logits)>;
 
   Reader(const Options& options, const PerplexityOptions& work, std::string_view text)
-      : checkpoint_(locate_model(options.source).path),
+      : checkpoint_(locate_model(options).path),
         engine_(options.engine),
         config_(read_config(checkpoint_, engine_.model.rope)),
         chunk_(work.chunk_tokens),

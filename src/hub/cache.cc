@@ -36,6 +36,14 @@ std::vector<std::string> names_in(const fs::path& folder) {
   return names;
 }
 
+std::optional<std::string> repository_in(const std::string& folder) {
+  if (!folder.starts_with(kFolderPrefix)) return std::nullopt;
+  std::string repository = folder.substr(kFolderPrefix.size());
+  if (const size_t at = repository.find("--"); at != std::string::npos) repository.replace(at, 2, "/");
+  if (!is_repository_name(repository)) return std::nullopt;
+  return repository;
+}
+
 std::vector<ModelFiles> models_in(const fs::path& snapshot) {
   return models_among(files_in(snapshot, /*deep=*/true));
 }
@@ -186,13 +194,17 @@ std::vector<CachedModel> CachedRepository::models() const {
 std::vector<CachedModel> cached_models(const fs::path& root) {
   std::vector<CachedModel> found;
   for (const std::string& folder : names_in(root)) {
-    if (!folder.starts_with(kFolderPrefix)) continue;
-    std::string repository = folder.substr(kFolderPrefix.size());
-    if (const size_t at = repository.find("--"); at != std::string::npos) repository.replace(at, 2, "/");
-    if (!is_repository_name(repository)) continue;
-    for (CachedModel& model : CachedRepository(root, repository).models()) found.push_back(std::move(model));
+    const std::optional<std::string> repository = repository_in(folder);
+    if (!repository) continue;
+    for (CachedModel& model : CachedRepository(root, *repository).models()) found.push_back(std::move(model));
   }
   return found;
+}
+
+std::optional<std::string> repository_at(const fs::path& path) {
+  const fs::path parent = path.parent_path();
+  if (parent.filename() != "snapshots" && parent.filename() != "blobs") return std::nullopt;
+  return repository_in(parent.parent_path().filename().string());
 }
 
 BlobLock::BlobLock(const fs::path& lock_file) {

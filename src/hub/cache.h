@@ -20,6 +20,7 @@ struct CachedModel {
   ModelName name;
   std::filesystem::path path;  // for Checkpoint
   uint64_t bytes = 0;
+  bool is_new = false;  // some of its files have only just arrived
 };
 
 // Nothing if `path` does not lead to a regular file.
@@ -67,6 +68,9 @@ class CachedRepository {
 
 // Every whole model in the cache, in order of repository.
 std::vector<CachedModel> cached_models(const std::filesystem::path& root);
+
+// "owner/name" if `path` is a snapshot or a blob in a cache, whose own name is only a hash.
+std::optional<std::string> repository_at(const std::filesystem::path& path);
 
 // Keeps other processes from writing one blob, and waits for one that does.
 class BlobLock {

@@ -10,23 +10,35 @@
 
 namespace quoll {
 
+// Whether a failure that may pass is waited out. Not if the cache has something to go on with.
+enum class Patience { kNone, kWait };
+
 // Decides whether a failed request is made again.
 class Retries {
  public:
   // `subject` names the repository or file in messages.
-  Retries(std::string subject, int allowed) : subject_(std::move(subject)), left_(allowed) {}
+  Retries(const HubSettings& settings, std::string subject, Patience patience);
 
   // Waits and returns if another try may work. Otherwise throws an Error that explains the response.
   void wait_or_throw(const HttpResponse& response);
 
-  // After progress: failures count from nothing again.
-  void renew(int allowed);
+  // After progress: failures count from nothing again, and more are allowed.
+  void renew();
 
  private:
+  struct Count {
+    int allowed = 0;
+    int made = 0;
+  };
+
+  const HubSettings& settings_;
   std::string subject_;
-  int left_;
-  int made_ = 0;
+  Count failures_, rate_limits_;
 };
+
+// Whether the answer to an address with a commit in it may come from a mirror that knows only `main`. What is
+// taken from there instead is still checked against the listing's checksums.
+bool may_lack_commits(const HttpResponse& response);
 
 // A repository's `main` branch. The commit and the paths are safe to use in the cache.
 struct Listing {
@@ -34,9 +46,9 @@ struct Listing {
   std::vector<RepositoryFile> files;  // an id is empty where the hub gave no usable one
 };
 
-Listing list_repository(const HubSettings& settings, const std::string& repository, int retries);
+Listing list_repository(const HubSettings& settings, const std::string& repository, Patience patience);
 
-std::string file_url(const HubSettings& settings, const std::string& repository, const std::string& commit,
+std::string file_url(const HubSettings& settings, const std::string& repository, const std::string& revision,
                      const std::string& path);
 
 }  // namespace quoll

@@ -3,55 +3,18 @@
 #include <spdlog/spdlog.h>
 
 #include <algorithm>
-#include <iterator>
 #include <optional>
 #include <utility>
+#include <vector>
 
 #include "base/error.h"
 #include "base/strings.h"
 #include "base/units.h"
 #include "hub/hub.h"
+#include "hub/suggestions.h"
 
 namespace quoll {
 namespace {
-
-constexpr const char* kLarge = "Qwen3.6-35B-A3B";
-constexpr const char* kLargeRepository = "unsloth/Qwen3.6-35B-A3B-GGUF";
-
-struct Quant {
-  const char* name;
-  uint64_t bytes;  // as published
-  const char* note;
-};
-
-constexpr Quant kLargeQuants[] = {
-    {"UD-Q4_K_XL", 22'360'456'160, "The usual choice, and the closest of these to the original."},
-    {"UD-IQ4_XS", 17'730'509'792, "Four bits in less room."},
-    {"UD-IQ3_XXS", 13'211'155'424, "Three bits: smaller, and less exact."},
-    {"UD-Q2_K_XL", 12'290'628'576, "The smallest of these, and the least exact."}};
-
-constexpr uint64_t kHeadroom = 4'000'000'000;  // for the context, the system and the user's other programs
-
-struct SmallModel {
-  const char* repository;
-  const char* reason;
-  uint64_t bytes;  // about
-  const char* note;
-};
-
-constexpr SmallModel kSmallModels[] = {{"Qwen/Qwen3.5-0.8B", "it is the family's smallest model",
-                                        1'800'000'000, "The family's smallest: quick, and far less able."},
-                                       {"HuggingFaceTB/SmolLM2-135M-Instruct",
-                                        "no Qwen model could be had; it is tiny, and good only for a trial",
-                                        270'000'000, "Tiny, and good only for a trial."}};
-
-bool suits(uint64_t model_bytes, uint64_t memory) { return model_bytes + kHeadroom <= memory; }
-
-// The largest that suits the memory, or else the smallest.
-const Quant& best_quant(uint64_t memory) {
-  return *std::find_if(std::begin(kLargeQuants), std::end(kLargeQuants) - 1,
-                       [&](const Quant& quant) { return suits(quant.bytes, memory); });
-}
 
 // The model that `get` gives, if that works and Quoll runs it. Otherwise logs why not.
 std::optional<CachedModel> attempt(const std::string& name, const Surroundings& surroundings,
@@ -69,60 +32,53 @@ std::optional<CachedModel> attempt(const std::string& name, const Surroundings& 
 std::optional<CachedModel> large_from_cache(const HubSettings& settings, const Surroundings& surroundings) {
   std::vector<CachedModel> models = cached_models(settings.cache);
   std::erase_if(models, [](const CachedModel& model) {
-    return ascii_lowercase(model.name.repository).find(ascii_lowercase(kLarge)) == std::string::npos;
+    return ascii_lowercase(model.name.repository).find(ascii_lowercase(kLargeModel)) == std::string::npos;
   });
-  // Those that suit the memory, largest first; then the others, smallest first.
+  // Those that fit in memory, largest first; then the others, smallest first.
   const auto rank = [&](const CachedModel& model) {
-    return suits(model.bytes, surroundings.memory) ? surroundings.memory - model.bytes
-                                                   : surroundings.memory + model.bytes;
+    return fits_in_memory(model.bytes, surroundings.memory) ? surroundings.memory - model.bytes
+                                                            : surroundings.memory + model.bytes;
   };
   std::stable_sort(models.begin(), models.end(),
                    [&](const auto& a, const auto& b) { return rank(a) < rank(b); });
-  for (const CachedModel& model : models) {
-    auto usable = attempt(model.name.text(), surroundings, [&] {
-      if (model.bytes >= surroundings.memory)
-        throw Error(Code::kSystem, "It takes {}, and this machine has {} of memory.",
-                    format_bytes(model.bytes), format_bytes(surroundings.memory));
-      return model;
-    });
-    if (usable) return usable;
-  }
+  for (const CachedModel& model : models)
+    if (auto usable = attempt(model.name.text(), surroundings, [&] { return model; })) return usable;
   return std::nullopt;
 }
 
 std::optional<CachedModel> large_from_hub(const HubSettings& settings, const Surroundings& surroundings) {
-  const Quant& quant = best_quant(surroundings.memory);
-  const ModelName name{kLargeRepository, quant.name};
-  return attempt(kLarge, surroundings, [&] {
-    if (!suits(quant.bytes, surroundings.memory))
-      throw Error(Code::kSystem, "It needs {} of memory, and this machine has {}.",
-                  format_bytes(quant.bytes + kHeadroom), format_bytes(surroundings.memory));
+  const Suggestion offer = large_model_for(surroundings.memory);
+  const std::string memory = format_bytes(surroundings.memory);
+  return attempt(kLargeModel, surroundings, [&] {
+    if (surroundings.memory < kLeastMemoryForLarge)
+      throw Error(Code::kSystem, "It is offered from {} of memory, and this machine has {}.",
+                  format_bytes(kLeastMemoryForLarge), memory);
     if (!surroundings.ask)
       throw Error(Code::kUnavailable,
                   "It is not in the cache, and there is no terminal to ask about a download.");
-    const RemoteModel remote = look_up_model(settings, name);
-    if (!surroundings.ask(fmt::format("{} suits this machine's {} of memory. Download its {} into {}?",
-                                      name.text(), format_bytes(surroundings.memory),
+    const RemoteModel remote = look_up_model(settings, offer.name);
+    if (!surroundings.ask(fmt::format("{} suits this machine's {} of memory{}. Download its {} into {}?",
+                                      offer.name.text(), memory,
+                                      offer.fits ? "" : " if experts are read from disk, which is slower",
                                       format_bytes(remote.model.bytes()), settings.cache.string())))
       throw Error(Code::kUnavailable, "You declined the download.");
     return download_model(settings, remote);
   });
 }
 
-CachedModel announce(CachedModel model, std::string_view reason) {
-  spdlog::info("No model was named. Using {} ({}), because {}.", model.name.text(), format_bytes(model.bytes),
-               reason);
+CachedModel announce(CachedModel model, std::string_view reason, std::string_view note = "") {
+  spdlog::info("No model was named. Using {} ({}), because {}.{}{}", model.name.text(),
+               format_bytes(model.bytes), reason, note.empty() ? "" : " ", note);
   return model;
 }
 
 CachedModel small_model(const HubSettings& settings, const Surroundings& surroundings) {
-  for (const SmallModel& small : kSmallModels) {
-    const ModelName name{small.repository};
-    const auto model = attempt(name.text(), surroundings, [&] {
-      const auto cached = CachedRepository(settings.cache, name.repository).find(name);
-      return cached ? *cached : get_model(settings, name);
+  for (const Suggestion& small : small_models()) {
+    const auto model = attempt(small.name.text(), surroundings, [&] {
+      const auto cached = CachedRepository(settings.cache, small.name.repository).find(small.name);
+      return cached ? *cached : get_model(settings, small.name);
     });
-    if (model) return announce(*model, small.reason);
+    if (model) return announce(*model, "no larger one could be had", small.note);
   }
   throw Error(
       Code::kNotFound,
@@ -140,31 +96,15 @@ std::optional<CachedModel> large_model(const HubSettings& settings, const Surrou
 
 }  // namespace
 
-std::vector<Suggestion> suggestions_for(uint64_t memory) {
-  constexpr uint64_t kLeastForLarge = 7'000'000'000;  // with its experts on disk
-  const bool runs_large = memory >= kLeastForLarge;
-  std::vector<Suggestion> models;
-  for (const Quant& quant : kLargeQuants)
-    if (runs_large)
-      models.push_back({{kLargeRepository, quant.name},
-                        quant.bytes,
-                        suits(quant.bytes, memory),
-                        &quant == &best_quant(memory),
-                        quant.note});
-  for (const SmallModel& small : kSmallModels)
-    models.push_back({{small.repository}, small.bytes, true, models.empty(), small.note});
-  return models;
-}
-
 CachedModel choose_default_model(const HubSettings& settings, const Surroundings& surroundings) {
   if (const auto large = large_model(settings, surroundings)) {
     spdlog::info("To name it yourself: quoll {}", large->name.flags());
     return *large;
   }
   CachedModel small = small_model(settings, surroundings);
-  const Quant& quant = best_quant(surroundings.memory);
-  spdlog::info("For {} (a download of {}): quoll {}", kLarge, format_bytes(quant.bytes),
-               ModelName{kLargeRepository, quant.name}.flags());
+  const Suggestion offer = large_model_for(surroundings.memory);
+  spdlog::info("For {} (a download of {}): quoll {}", kLargeModel, format_bytes(offer.bytes),
+               offer.name.flags());
   return small;
 }
 

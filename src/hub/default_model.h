@@ -5,7 +5,6 @@
 #include <filesystem>
 #include <functional>
 #include <string>
-#include <vector>
 
 #include "hub/cache.h"
 #include "hub/settings.h"
@@ -18,20 +17,9 @@ struct Surroundings {
   // Puts a yes-or-no question to the user. Empty when there is no terminal.
   std::function<bool(const std::string& question)> ask;
 
-  // Throws an Error if the model at this path is not one that Quoll runs.
+  // Throws an Error if the model at this path is not one that Quoll runs, or has no memory plan.
   std::function<void(const std::filesystem::path& path)> check;
 };
-
-struct Suggestion {
-  ModelName name;
-  uint64_t bytes = 0;
-  bool fits = false;  // in memory; else its experts are read from disk
-  bool recommended = false;
-  std::string note;
-};
-
-// Models to offer to the owner of so many bytes of memory, the best first.
-std::vector<Suggestion> suggestions_for(uint64_t memory);
 
 // The first to be had of: a Qwen3.6-35B-A3B in the cache; the quant of it that suits the memory, if
 // the user agrees to the download; Qwen3.5-0.8B; SmolLM2-135M. Logs which it took and why.

@@ -23,9 +23,6 @@ namespace {
 
 namespace fs = std::filesystem;
 
-constexpr int kRetries = 3;
-constexpr int kRetriesOnceUnderWay = 8;  // about a minute, in which a wireless network can come back
-
 // The hash by which the hub names a file.
 class Digest {
  public:
@@ -145,19 +142,21 @@ HttpResponse request_rest(const HubSettings& settings, const std::string& url, c
   });
 }
 
-void complete(const HubSettings& settings, const std::string& url, const RepositoryFile& file,
-              PartialFile& partial) {
-  Retries retries(file.path, kRetries);
+void complete(const HubSettings& settings, const std::string& repository, std::string revision,
+              const RepositoryFile& file, PartialFile& partial) {
+  Retries retries(settings, fmt::format("{} of {}", file.path, repository), Patience::kWait);
   uint64_t furthest = partial.size();
   while (partial.size() < file.size) {
-    HttpResponse response = request_rest(settings, url, file, partial);
+    HttpResponse response =
+        request_rest(settings, file_url(settings, repository, revision, file.path), file, partial);
     if (partial.size() == file.size) break;
+    if (may_lack_commits(response) && std::exchange(revision, "main") != "main") continue;
     if (response.status == 416 && partial.size() > 0) {  // Range was refused
       partial.clear();
       response.failure = "the server does not resume";
     }
     if (response.succeeded()) response.failure = "it ended early";
-    if (partial.size() > furthest) retries.renew(kRetriesOnceUnderWay);
+    if (partial.size() > furthest) retries.renew();
     furthest = std::max(furthest, partial.size());
     retries.wait_or_throw(response);
   }
@@ -165,16 +164,16 @@ void complete(const HubSettings& settings, const std::string& url, const Reposit
 
 }  // namespace
 
-void download_file(const HubSettings& settings, const std::string& url, const RepositoryFile& file,
-                   const fs::path& partial_path) {
+void download_file(const HubSettings& settings, const std::string& repository, const std::string& commit,
+                   const RepositoryFile& file, const fs::path& partial_path) {
   PartialFile partial(partial_path, file);
   partial.resume();
   const bool resumed = partial.size() > 0;
-  complete(settings, url, file, partial);
+  complete(settings, repository, commit, file, partial);
   if (partial.verify()) return;
   if (resumed) {  // a crash can leave wrong bytes at the end of a file
     spdlog::warn("What an earlier download left of {} was damaged. Starting again.", file.path);
-    complete(settings, url, file, partial);
+    complete(settings, repository, commit, file, partial);
     if (partial.verify()) return;
   }
   throw wrong_contents(file, "does not match its checksum");

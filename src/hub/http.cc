@@ -1,12 +1,16 @@
 #include "hub/http.h"
 
 #include <curl/curl.h>
+#include <spdlog/spdlog.h>
 
 #include <algorithm>
 #include <cctype>
+#include <ctime>
 #include <exception>
 #include <memory>
-#include <optional>
+#include <mutex>
+#include <set>
+#include <sstream>
 
 #include "base/error.h"
 #include "base/strings.h"
@@ -39,13 +43,37 @@ std::optional<Origin> origin_of(const std::string& url) {
   return origin;
 }
 
-std::string authorization(std::string_view token) {
-  if (!std::all_of(token.begin(), token.end(), [](char c) { return c > ' ' && c <= '~'; }))
+std::string authorization(const HubToken& token) {
+  const std::string_view text = trimmed(token.text);
+  if (!std::all_of(text.begin(), text.end(), [](char c) { return c > ' ' && c <= '~'; }))
     throw Error(Code::kInvalidInput,
-                "The Hugging Face token has a space or an unusual character in it. Copy it again into "
-                "HF_TOKEN or --hf-token.");
-  return "Authorization: Bearer " + std::string(token);
+                "The Hugging Face token in {} has a space or an unusual character in it. Copy it again.",
+                token.source);
+  return "Authorization: Bearer " + std::string(text);
 }
+
+// Tokens that the hub refused for something that it then gave without them. They are not sent again.
+class BadTokens {
+ public:
+  bool has(const HubToken& token) {
+    const std::lock_guard lock(mutex_);
+    return texts_.contains(token.text);
+  }
+
+  void add(const HubToken& token, const std::string& host) {
+    const std::lock_guard lock(mutex_);
+    if (texts_.insert(token.text).second)
+      spdlog::warn(
+          "{} refused the token in {} (HTTP 401), so Quoll goes on without it. Replace it, or remove it: "
+          "public "
+          "models need none.",
+          host, token.source);
+  }
+
+ private:
+  std::mutex mutex_;
+  std::set<std::string> texts_;
+};
 
 // One request and its answer, with no redirect followed.
 class Exchange {
@@ -104,8 +132,10 @@ class Exchange {
     curl_easy_getinfo(self.curl_.get(), CURLINFO_RESPONSE_CODE, &status);
     self.response_.status = static_cast<int>(status);
     const std::string_view line(data, size);
-    if (const size_t colon = line.find(':'); colon != std::string_view::npos)
-      self.response_.headers[ascii_lowercase(line.substr(0, colon))] = trimmed(line.substr(colon + 1));
+    if (const size_t colon = line.find(':'); colon != std::string_view::npos) {
+      std::string& value = self.response_.headers[ascii_lowercase(line.substr(0, colon))];
+      value.append(value.empty() ? "" : ", ").append(trimmed(line.substr(colon + 1)));
+    }
     return size;
   }
 
@@ -130,21 +160,14 @@ class Exchange {
   std::exception_ptr thrown_;
 };
 
-}  // namespace
-
-std::string HttpResponse::header(const std::string& name) const {
-  const auto found = headers.find(name);
-  return found != headers.end() ? found->second : "";
-}
-
-HttpResponse http_get(const HubSettings& settings, std::string url, uint64_t offset, const BodySink& sink) {
+HttpResponse follow_redirects(const HubSettings& settings, bool with_token, std::string url, uint64_t offset,
+                              const BodySink& sink) {
   const std::optional<Origin> hub = origin_of(settings.endpoint);
   if (!hub)
     throw Error(Code::kInvalidInput,
                 "The hub's address, \"{}\", is not an http:// or https:// address. Correct HF_ENDPOINT or "
                 "MODEL_ENDPOINT.",
                 settings.endpoint);
-  const std::string_view token = trimmed(settings.token);
 
   for (int redirects = 0; redirects <= kMostRedirects; ++redirects) {
     const std::optional<Origin> origin = origin_of(url);
@@ -154,14 +177,73 @@ HttpResponse http_get(const HubSettings& settings, std::string url, uint64_t off
           "{} redirected to an address that is not {}, which Quoll does not follow. Check HF_ENDPOINT.",
           hub->host, hub->scheme == "https" ? "https" : "http or https");
     Exchange exchange(settings, url, offset, sink);
-    if (!token.empty() && origin == hub) exchange.add_header(authorization(token));
+    const bool sends_token = with_token && origin == hub;
+    if (sends_token) exchange.add_header(authorization(settings.token));
     HttpResponse response = exchange.perform();
     response.host = origin->host;
+    response.token_refused = sends_token && response.status == 401;
     url = exchange.redirect();
     if (url.empty()) return response;
   }
   throw Error(Code::kUnavailable, "{} redirected more than {} times. Check HF_ENDPOINT and any proxy.",
               hub->host, kMostRedirects);
+}
+
+// From `"api";r=0;t=55, "pages";r=9;t=200`: the seconds `t` until each quota with no requests `r` left is
+// renewed.
+std::optional<int64_t> seconds_until_renewal(const std::string& rate_limit) {
+  std::optional<int64_t> longest;
+  std::istringstream quotas(rate_limit);
+  for (std::string quota; std::getline(quotas, quota, ',');) {
+    std::optional<int64_t> left, wait;
+    std::istringstream parameters(quota);
+    for (std::string text; std::getline(parameters, text, ';');) {
+      const std::string_view parameter = trimmed(text);
+      if (parameter.starts_with("r=")) left = parse_integer<int64_t>(parameter.substr(2));
+      if (parameter.starts_with("t=")) wait = parse_integer<int64_t>(parameter.substr(2));
+    }
+    if (left.value_or(0) == 0) longest = std::max(longest, wait);
+  }
+  return longest;
+}
+
+// Retry-After holds seconds or a date.
+std::optional<int64_t> seconds_until_retry(const std::string& retry_after) {
+  if (const auto wait = parse_integer<int64_t>(retry_after)) return wait;
+  const std::time_t date = curl_getdate(retry_after.c_str(), nullptr);
+  if (date < 0) return std::nullopt;
+  return date - std::time(nullptr);
+}
+
+}  // namespace
+
+std::string HttpResponse::header(const std::string& name) const {
+  const auto found = headers.find(name);
+  return found != headers.end() ? found->second : "";
+}
+
+HttpResponse http_get(const HubSettings& settings, const std::string& url, uint64_t offset,
+                      const BodySink& sink) {
+  static BadTokens bad_tokens;
+  const bool has_token = !trimmed(settings.token.text).empty();
+  if (!has_token || !bad_tokens.has(settings.token)) {
+    HttpResponse response = follow_redirects(settings, has_token, url, offset, sink);
+    if (!response.token_refused) return response;
+  }
+  HttpResponse response = follow_redirects(settings, /*with_token=*/false, url, offset, sink);
+  response.token_refused = true;
+  if (response.succeeded())
+    bad_tokens.add(settings.token, origin_of(settings.endpoint).value_or(Origin{}).host);
+  return response;
+}
+
+std::optional<std::chrono::seconds> wait_asked_by(const HttpResponse& response) {
+  std::optional<int64_t> wait = seconds_until_retry(response.header("retry-after"));
+  if (response.status == 429)  // the hub describes its quotas in other answers too
+    wait = std::max({wait, seconds_until_renewal(response.header("ratelimit")),
+                     parse_integer<int64_t>(response.header("ratelimit-reset"))});
+  if (!wait) return std::nullopt;
+  return std::chrono::seconds(std::max<int64_t>(*wait, 0));
 }
 
 std::string escape_url_path(std::string_view path) {

@@ -1,9 +1,11 @@
 // GET requests through libcurl.
 #pragma once
 
+#include <chrono>
 #include <cstdint>
 #include <functional>
 #include <map>
+#include <optional>
 #include <string>
 #include <string_view>
 
@@ -13,9 +15,10 @@ namespace quoll {
 
 struct HttpResponse {
   int status = 0;                              // 0 if there was no answer
-  std::map<std::string, std::string> headers;  // names in lower case
+  std::map<std::string, std::string> headers;  // names in lower case; repeats joined by commas
   std::string host;                            // who gave the last answer, or failed to
   std::string failure;                         // what broke the transfer, if anything did
+  bool token_refused = false;                  // the hub took the request only without it, if at all
 
   bool succeeded() const { return failure.empty() && (status == 200 || status == 206); }
   std::string header(const std::string& name) const;
@@ -25,8 +28,13 @@ struct HttpResponse {
 using BodySink = std::function<void(const HttpResponse& response, std::string_view bytes)>;
 
 // Asks for `url` from byte `offset` on, following redirects. The token goes only to the scheme, host
-// and port of the hub's endpoint.
-HttpResponse http_get(const HubSettings& settings, std::string url, uint64_t offset, const BodySink& sink);
+// and port of the hub's endpoint. The hub refuses a bad token even for a public file, so then the request is
+// made again without it.
+HttpResponse http_get(const HubSettings& settings, const std::string& url, uint64_t offset,
+                      const BodySink& sink);
+
+// How long the server asks us to wait before the next try, if it says.
+std::optional<std::chrono::seconds> wait_asked_by(const HttpResponse& response);
 
 // Percent-encodes everything but letters, digits and "-._~/".
 std::string escape_url_path(std::string_view path);

@@ -6,7 +6,6 @@
 
 #include "base/error.h"
 #include "base/units.h"
-#include "hub/client.h"
 #include "hub/download.h"
 
 namespace quoll {
@@ -14,7 +13,6 @@ namespace {
 
 namespace fs = std::filesystem;
 
-constexpr int kListingRetries = 3;
 constexpr uint64_t kSpareBytes = 50'000'000;  // a disk filled to its last byte breaks other programs
 
 Error no_such_model(const ModelName& name, const std::vector<ModelFiles>& models) {
@@ -31,14 +29,14 @@ Error no_such_model(const ModelName& name, const std::vector<ModelFiles>& models
           name.file.empty() ? name.quant : name.file, choices};
 }
 
-RemoteModel look_up(const HubSettings& settings, const ModelName& name, int retries,
+RemoteModel look_up(const HubSettings& settings, const ModelName& name, Patience patience,
                     bool with_projector = false) {
   if (settings.offline)
     throw Error(Code::kUnavailable,
                 "{} cannot be downloaded in offline mode. Drop --offline and unset HF_HUB_OFFLINE, or see "
                 "`quoll list` for the models in {}.",
                 name.text(), settings.cache.string());
-  const Listing listing = list_repository(settings, name.repository, retries);
+  const Listing listing = list_repository(settings, name.repository, patience);
   const std::vector<ModelFiles> models = models_among(listing.files);
   const ModelFiles* model = select_model(models, name);
   if (model == nullptr) throw no_such_model(name, models);
@@ -77,8 +75,7 @@ void add_to_snapshot(const HubSettings& settings, const CachedRepository& cache,
   if (size_on_disk(cache.snapshot(remote.commit) / file.path) == file.size) return;  // while we waited
   if (size_on_disk(cache.blob(file)) != file.size) {
     spdlog::info("Downloading {} ({}) of {}.", file.path, format_bytes(file.size), remote.name.repository);
-    download_file(settings, file_url(settings, remote.name.repository, remote.commit, file.path), file,
-                  cache.partial_blob(file));
+    download_file(settings, remote.name.repository, remote.commit, file, cache.partial_blob(file));
     fs::rename(cache.partial_blob(file), cache.blob(file));
   }
   cache.link(remote.commit, file);
@@ -93,7 +90,7 @@ fs::path find_companion_in(Companion kind, const fs::path& root, const fs::path&
 }  // namespace
 
 RemoteModel look_up_model(const HubSettings& settings, const ModelName& name, bool with_projector) {
-  return look_up(settings, name, kListingRetries, with_projector);
+  return look_up(settings, name, Patience::kWait, with_projector);
 }
 
 CachedModel download_model(const HubSettings& settings, const RemoteModel& remote) {
@@ -115,7 +112,8 @@ CachedModel download_model(const HubSettings& settings, const RemoteModel& remot
                 "folder. What has arrived is kept.",
                 error.path1().string(), error.code().message());
   }
-  return {remote.name, cache.path_of(remote.commit, remote.model), remote.model.bytes()};
+  return {remote.name, cache.path_of(remote.commit, remote.model), remote.model.bytes(),
+          !missing.files.empty()};
 }
 
 CachedModel get_model(const HubSettings& settings, const ModelName& name) {
@@ -123,7 +121,7 @@ CachedModel get_model(const HubSettings& settings, const ModelName& name) {
   if (!cached) return download_model(settings, look_up_model(settings, name));
   if (settings.offline) return *cached;
   try {
-    return download_model(settings, look_up(settings, name, /*retries=*/0));
+    return download_model(settings, look_up(settings, name, Patience::kNone));
   } catch (const Error& error) {
     spdlog::warn("{}", error.what());
     spdlog::warn("Using the copy of {} in the cache.", cached->name.text());
@@ -137,14 +135,14 @@ fs::path find_companion(Companion kind, const fs::path& path) {
 }
 
 fs::path get_companion(Companion kind, const HubSettings& settings, const std::string& repository,
-                       const fs::path& path) {
+                       const fs::path& path, Patience patience) {
   const CachedRepository cache(settings.cache, repository);
   const fs::path snapshot = cache.snapshot(path.lexically_relative(cache.snapshot("")).begin()->string());
   const fs::path entry = path.lexically_relative(snapshot);
   fs::path cached = find_companion_in(kind, snapshot, entry, /*deep=*/true);
   if (!cached.empty() || settings.offline) return cached;
   try {
-    const Listing listing = list_repository(settings, repository, /*retries=*/0);
+    const Listing listing = list_repository(settings, repository, patience);
     const RepositoryFile* found = select_companion(kind, listing.files, entry.string());
     if (found == nullptr || found->id.empty()) return {};
     return download_model(
@@ -152,7 +150,8 @@ fs::path get_companion(Companion kind, const HubSettings& settings, const std::s
                {{.repository = repository, .file = found->path}, listing.commit, {found->path, {*found}}})
         .path;
   } catch (const Error& error) {
-    spdlog::warn("{}", error.what());
+    spdlog::warn("Going on without any {} that {} may have. {}",
+                 kind == Companion::kProjector ? "vision projector" : "MTP head", repository, error.what());
     return {};
   }
 }

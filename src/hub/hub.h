@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "hub/cache.h"
+#include "hub/client.h"
 #include "hub/repository.h"
 #include "hub/settings.h"
 
@@ -32,6 +33,7 @@ CachedModel get_model(const HubSettings& settings, const ModelName& name);
 // The second is for a model in the cache: it looks there, and then asks the hub.
 std::filesystem::path find_companion(Companion kind, const std::filesystem::path& path);
 std::filesystem::path get_companion(Companion kind, const HubSettings& settings,
-                                    const std::string& repository, const std::filesystem::path& path);
+                                    const std::string& repository, const std::filesystem::path& path,
+                                    Patience patience);
 
 }  // namespace quoll

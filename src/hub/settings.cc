@@ -32,6 +32,14 @@ std::optional<fs::path> first_path(std::initializer_list<const char*> names) {
   return expand_path(*value);
 }
 
+HubToken find_token(const fs::path& home) {
+  for (const char* name : {"HF_TOKEN", "HUGGING_FACE_HUB_TOKEN"})
+    if (const auto text = environment_variable(name)) return {*text, name};
+  HubToken token{.source = first_path({"HF_TOKEN_PATH"}).value_or(home / "token").string()};
+  std::ifstream(token.source) >> token.text;
+  return token;
+}
+
 bool is_on(const std::optional<std::string>& value) {
   const std::string word = ascii_lowercase(value.value_or(""));
   return word == "1" || word == "on" || word == "yes" || word == "true";
@@ -58,10 +66,7 @@ HubSettings HubSettings::from_environment() {
   settings.endpoint = first_variable({"MODEL_ENDPOINT", "HF_ENDPOINT"}).value_or(settings.endpoint);
   while (settings.endpoint.ends_with('/')) settings.endpoint.pop_back();
 
-  if (const auto token = first_variable({"HF_TOKEN", "HUGGING_FACE_HUB_TOKEN"}))
-    settings.token = *token;
-  else
-    std::ifstream(first_path({"HF_TOKEN_PATH"}).value_or(home / "token")) >> settings.token;
+  settings.token = find_token(home);
 
   if (const auto timeout = environment_variable("HF_HUB_DOWNLOAD_TIMEOUT")) {
     const auto seconds = parse_integer<int>(*timeout);

@@ -5,7 +5,7 @@
 
 #include "base/error.h"
 #include "base/system.h"
-#include "hub/default_model.h"
+#include "hub/suggestions.h"
 #include "server/api.h"
 #include "server/models/facts.h"
 #include "server/replies.h"

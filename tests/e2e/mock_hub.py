@@ -38,6 +38,7 @@ class Repository:
     files: dict
     commit: str
     tree: list
+    is_private: bool = False
 
 
 @dataclass
@@ -84,7 +85,14 @@ class Handler(BaseHTTPRequestHandler):
     def answer(self, hub, path):
         match = re.fullmatch(r"(?:/api/models)?/([^/]+/[^/]+)/(revision|tree|resolve)/(\w+)/?(.*)", path)
         repository = hub.repositories.get(match[1]) if match else None
+        token = (self.headers["Authorization"] or "").removeprefix("Bearer ")
+        if token in hub.expired_tokens:
+            return 401, {"X-Error-Message": "Invalid credentials in Authorization header"}, b"{}"
         if repository is None or match[3] not in ("main", repository.commit):
+            return 404, {}, b"{}"
+        if repository.is_private and not token:
+            return 401, {}, b"{}"
+        if match[2] in hub.only_main and match[3] != "main":
             return 404, {}, b"{}"
         if match[2] == "revision":
             siblings = [{"rfilename": name} for name in repository.files]
@@ -95,7 +103,7 @@ class Handler(BaseHTTPRequestHandler):
             )
         if match[2] == "tree":
             start = int(parse_qs(urlsplit(self.path).query).get("cursor", [0])[0])
-            link = {"Link": f'<{hub.url}{path}?recursive=true&cursor={start + PAGE}>; rel="next"'}
+            link = {"Link": f'<{hub.links_to}{path}?recursive=true&cursor={start + PAGE}>; rel="next"'}
             more = start + PAGE < len(repository.tree)
             return 200, link if more else {}, json.dumps(repository.tree[start : start + PAGE]).encode()
         if match[4] not in repository.files:
@@ -119,11 +127,14 @@ class MockHub:
     def __init__(self):
         self.repositories = {}
         self.seen = []
+        self.expired_tokens = set()
+        self.only_main = set()  # of "tree" and "resolve", those that know no commits, as on some mirrors
         self._faults = defaultdict(list)
         self._server = ThreadingHTTPServer(("127.0.0.1", 0), Handler)
         self._server.hub = self
         self.port = self._server.server_port
         self.url = f"http://127.0.0.1:{self.port}"
+        self.links_to = self.url  # a mirror may pass on the hub's links to further pages
         threading.Thread(target=self._server.serve_forever, args=(0.01,), daemon=True).start()
 
     def __enter__(self):

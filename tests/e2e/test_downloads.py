@@ -9,6 +9,7 @@ import subprocess
 import sys
 import threading
 import time
+from email.utils import formatdate
 
 import pytest
 
@@ -206,11 +207,52 @@ def test_wrong_contents_are_discarded(cli, hub, file, body, cause):
 
 
 @pytest.mark.parametrize("where", ["/revision/", "/tree/", FILE])
-@pytest.mark.parametrize(("status", "remedy"), [(401, "HF_TOKEN"), (403, "terms"), (404, "spelling")])
+@pytest.mark.parametrize(("status", "remedy"), [(401, "HF_TOKEN"), (403, "terms"), (404, "HF_ENDPOINT")])
 def test_a_refusal_is_explained_and_not_retried(cli, hub, where, status, remedy):
-    hub.fail(where, Fault(status))
+    hub.fail(where, Fault(status), Fault(status))
     message = cli.error("pull", NAME)
-    assert f"HTTP {status}" in message and remedy in message
+    assert f"HTTP {status}" in message and remedy in message and NAME in message
+    assert ("spelling" in message) == (where == "/revision/" and status != 403)
+    assert len({seen.path for seen in hub.seen}) == len(hub.seen)
+
+
+@pytest.mark.parametrize("status", [401, 404])
+def test_the_spelling_of_a_repository_in_the_cache_is_never_doubted(cli, hub, status):
+    cli.pull(NAME)
+    hub.fail("/revision/", Fault(status))
+    assert "spelling" not in cli.error("pull", NAME)
+
+
+@pytest.mark.parametrize(
+    ("status", "code", "cause"), [(404, "RevisionNotFound", "no branch"), (401, "GatedRepo", "gated")]
+)
+def test_the_spelling_of_a_repository_that_the_hub_knows_is_never_doubted(cli, hub, status, code, cause):
+    hub.fail("/revision/", Fault(status, {"X-Error-Code": code}))
+    message = cli.error("pull", NAME)
+    assert cause in message and "spelling" not in message
+
+
+@pytest.mark.parametrize("routes", [{"tree"}, {"resolve"}, {"tree", "resolve"}], ids=sorted)
+def test_a_mirror_that_knows_only_main_serves_a_model(cli, hub, routes):
+    commit = hub.publish(NAME, FOLDER).commit
+    hub.only_main = routes
+    snapshot = cli.pull(NAME)
+    assert snapshot.name == commit
+    assert {path.name: path.read_bytes() for path in snapshot.iterdir()} == FOLDER
+
+
+def test_a_file_that_changes_on_such_a_mirror_is_discarded(cli, hub):
+    hub.only_main = {"tree", "resolve"}
+    hub.repositories[NAME].files[FILE] = DATA[::-1]
+    assert "checksum" in cli.error("pull", NAME)
+
+
+def test_a_mirror_is_not_left_for_the_further_pages_of_a_listing(cli, hub):
+    hub.publish(NAME, FOLDER)
+    with MockHub() as origin:
+        hub.links_to = origin.url
+        assert len(list(cli.pull(NAME).iterdir())) == len(FOLDER)
+    assert origin.seen == []
 
 
 @pytest.mark.parametrize(("where", "status"), [("/revision/", 429), ("/tree/", 500), (FILE, 503)])
@@ -232,6 +274,46 @@ def test_retry_after_is_obeyed_unless_it_is_long(cli, hub):
     result = cli.run("pull", NAME)
     assert "Trying again in 1 s" in result.stderr and "Try again later" in result.stderr
     assert (result.returncode, len(hub.downloads())) == (1, 2)
+
+
+@pytest.mark.parametrize("where", ["/revision/", "/tree/", FILE])
+def test_a_rate_limit_is_waited_out_on_every_kind_of_request(cli, hub, where):
+    hub.fail(where, Fault(429, {"RateLimit": '"api";r=0;t=2'}))
+    result = cli.run("pull", NAME)
+    assert result.returncode == 0
+    assert "limits the rate of requests (HTTP 429). Trying again in 2 s" in result.stderr
+
+
+def test_a_rate_limit_in_mid_download_loses_nothing_and_uses_up_no_retries(cli, hub):
+    limited = Fault(429, {"RateLimit": '"resolvers";r=0;t=0'})
+    hub.fail(FILE, *[Fault(503)] * 3, limited, Fault(cut_after=50_000), limited)
+    assert cli.pull(NAME).read_bytes() == DATA
+    assert ranges(hub) == [None] * 5 + ["bytes=50000-"] * 2
+
+
+@pytest.mark.parametrize(
+    ("status", "headers", "seconds"),
+    [
+        (429, {"RateLimit": '"api";r=0;t=300'}, "300"),
+        (429, {"RateLimit": '"pages"; r=7; t=200, "api"; t=55; r=0'}, "55"),
+        (429, {"RateLimit": '"api";r=0;t=55', "ratelimit": '"pages";r=7;t=200'}, "55"),
+        (429, {"RateLimit": '"api";r=0;t=55', "Retry-After": "70"}, "70"),
+        (429, {"RateLimit-Reset": "40"}, "40"),
+        (429, {"RateLimit": '"api";r=0;t=soon'}, "1"),
+        (429, {"RateLimit": '"api";r=0;t=-9000000000000000000'}, "0.25"),
+        (503, {"RateLimit": '"api";r=0;t=55'}, "0.25"),
+    ],
+)
+def test_the_wait_is_what_the_server_asks_for(cli, hub, status, headers, seconds):
+    hub.fail("/revision/", Fault(status, headers))
+    assert cli.start("pull", NAME).expect(r"Trying again in (\S+) s")[1] == seconds
+
+
+def test_a_wait_beyond_the_hubs_window_is_named_and_not_made(cli, hub):
+    tomorrow = formatdate(time.time() + 86_400, usegmt=True)
+    hub.fail("/tree/", Fault(429, {"RateLimit": '"api";r=0;t=301'}), Fault(429, {"Retry-After": tomorrow}))
+    assert "Try again later, in 301 s" in cli.error("pull", NAME)
+    assert "Try again later, in 86" in cli.error("pull", NAME)
 
 
 @pytest.mark.parametrize("where", ["/revision/", "/tree/"])
@@ -257,6 +339,32 @@ def test_the_token_comes_from_the_flag_then_the_variable_then_the_login(cli, hub
     assert sent() == {"Bearer stored"}
     assert sent(env={"HF_TOKEN": "variable\n"}) == {"Bearer variable"}
     assert sent("-hft", "flag", env={"HF_TOKEN": "variable"}) == {"Bearer flag"}
+
+
+@pytest.mark.parametrize("source", ["--hf-token", "HF_TOKEN", "HUGGING_FACE_HUB_TOKEN", "huggingface/token"])
+def test_an_expired_token_is_named_once_and_does_not_block_a_public_model(cli, hub, source):
+    hub.expired_tokens = {"secret"}
+    cli.cache.parent.mkdir(parents=True)
+    (cli.cache.parent / "token").write_text("secret")
+    flags = [source, "secret"] if source.startswith("--") else []
+    result = cli.run("pull", NAME, *flags, env={source: "secret"} if source.isupper() else {})
+    assert result.returncode == 0 and "secret" not in result.stderr
+    assert result.stderr.count(f"{source} (HTTP 401), so Quoll goes on without it") == 1
+    assert [seen.authorization for seen in hub.seen] == ["Bearer secret", None, None, None]
+
+
+def test_a_token_that_expires_in_mid_download_is_dropped(cli, hub):
+    hub.fail(FILE, Fault(cut_after=50_000), Fault(401))
+    assert cli.pull(NAME, env={"HF_TOKEN": "secret"}).read_bytes() == DATA
+    assert [seen.authorization for seen in hub.downloads()] == ["Bearer secret", "Bearer secret", None]
+
+
+def test_an_expired_token_and_not_the_spelling_is_blamed_for_a_private_model(cli, hub):
+    hub.expired_tokens = {"old"}
+    hub.repositories[NAME].is_private = True
+    message = cli.error("pull", NAME, env={"HF_TOKEN": "old"})
+    assert "refused the token in HF_TOKEN" in message and "spelling" not in message
+    assert cli.pull(NAME, env={"HF_TOKEN": "new"}).read_bytes() == DATA
 
 
 def test_a_token_cannot_add_a_header_and_is_never_shown(cli, hub):

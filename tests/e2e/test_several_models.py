@@ -309,6 +309,17 @@ def test_a_download_shows_progress_can_be_cancelled_and_resumes(start, folder, c
     assert cli.hub.downloads()[-1].range and says(server, name) == "I am a."
 
 
+@pytest.mark.parametrize("where", ["/revision/", "/resolve/"])
+def test_a_download_that_waits_for_a_rate_limit_can_be_cancelled(start, folder, cli, where):
+    cli.hub.publish("owner/new", {"new.gguf": b"weights"})
+    cli.hub.fail(where, Fault(429, {"RateLimit": '"api";r=0;t=300'}))
+    server = start("--models-dir", folder)
+    server.post("/models", model="owner/new")
+    server.wait_for_log("Trying again in 300 s")
+    server.post("/models/unload", model="owner/new")
+    server.wait_for_log("It was cancelled")
+
+
 def test_a_download_that_fails_says_why(start, folder):
     server = start("--models-dir", folder)
     assert "not the name of a repository" in complaint(server.send("POST", "/models", {"model": "../x"}), 400)

@@ -29,7 +29,7 @@ Groups model_flags() {
        [](O o, V v) { o.source.file = nonempty(v); }},
       {{"-hft", "--hf-token"}, "TOKEN", "HF_TOKEN",
        "For private and gated repositories. Default: the stored Hugging Face login.",
-       [](O o, V v) { o.source.token = v.text; }},
+       [](O o, V v) { o.source.token = {v.text, v.source}; }},
       {{"--offline"}, "", "LLAMA_ARG_OFFLINE",
        "Use only the cache, never the network.",
        [](O o, V v) { o.source.offline = v.boolean(); }},

@@ -79,13 +79,14 @@ void Downloads::run(Transfer& transfer, const ModelName& name, bool with_project
 
 void Downloads::fetch(Transfer& transfer, const ModelName& name, bool with_projector) {
   using Clock = std::chrono::steady_clock;
-  const RemoteModel remote = look_up_model(hub_, name, with_projector);
+  RemoteModel remote;
   std::map<std::string, uint64_t> arrived;  // of each file
   Clock::time_point published;
   HubSettings hub = hub_;
   hub.on_transfer = [&](const std::string& path, uint64_t done) {
     const std::lock_guard lock(mutex_);
     if (transfer.forgotten) throw Error(Code::kUnavailable, "It was cancelled. What has arrived is kept.");
+    if (path.empty()) return;
     DownloadState& state = transfer.state;
     state.total = remote.model.bytes();
     state.done += done - std::exchange(arrived[path], done);
@@ -93,6 +94,7 @@ void Downloads::fetch(Transfer& transfer, const ModelName& name, bool with_proje
     published = Clock::now();
     events_.publish(state.id, "download_progress", {{"done", state.done}, {"total", state.total}});
   };
+  remote = look_up_model(hub, name, with_projector);
   read_config(Checkpoint(download_model(hub, remote).path));  // says why, if Quoll cannot run it
 }
 

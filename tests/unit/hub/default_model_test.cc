@@ -51,17 +51,18 @@ class DefaultModel : public testing::Test {
 };
 
 TEST_F(DefaultModel, TheRecommendedQuantFollowsTheMemory) {
-  const std::pair<uint64_t, std::string> cases[] = {
-      {128, "UD-Q4_K_XL"}, {32, "UD-Q4_K_XL"}, {24, "UD-IQ4_XS"}, {18, "UD-IQ3_XXS"}, {16, "UD-Q2_K_XL"}};
+  const std::pair<uint64_t, std::string> cases[] = {{128, "UD-Q4_K_XL"}, {32, "UD-Q4_K_XL"},
+                                                    {24, "UD-IQ4_XS"},   {18, "UD-IQ3_XXS"},
+                                                    {16, "UD-Q2_K_XL"},  {8, "UD-Q2_K_XL"}};
   for (const auto& [gibibytes, quant] : cases) {
     choose(gibibytes * kGiB);
-    EXPECT_THAT(log_.str(), HasSubstr("quoll -hf unsloth/Qwen3.6-35B-A3B-GGUF:" + quant));
+    EXPECT_THAT(log_.str(), HasSubstr("quoll -hf unsloth/Qwen3.6-35B-A3B-MTP-GGUF:" + quant));
   }
 }
 
 TEST_F(DefaultModel, ASmallMachineIsToldWhatThe35BNeeds) {
-  EXPECT_EQ(choose(8 * kGiB), "small-Q8_0.gguf");
-  EXPECT_THAT(log_.str(), HasSubstr("needs 16.3 GB of memory, and this machine has 8.6 GB"));
+  EXPECT_EQ(choose(4 * kGiB), "small-Q8_0.gguf");
+  EXPECT_THAT(log_.str(), HasSubstr("from 7.0 GB of memory, and this machine has 4.3 GB"));
 }
 
 TEST_F(DefaultModel, OfSeveralCachedQuantsTheLargestThatSuitsIsTaken) {
@@ -72,7 +73,7 @@ TEST_F(DefaultModel, OfSeveralCachedQuantsTheLargestThatSuitsIsTaken) {
   EXPECT_EQ(choose(32 * kGiB), "m-Q4_K_M.gguf");
   EXPECT_EQ(choose(24 * kGiB), "m-IQ3_XXS.gguf");
   EXPECT_EQ(choose(16 * kGiB), "m-IQ3_XXS.gguf");  // tight, but the user has it already
-  EXPECT_EQ(choose(8 * kGiB), "small-Q8_0.gguf");
+  EXPECT_EQ(choose(8 * kGiB), "m-IQ3_XXS.gguf");   // with experts on disk
 }
 
 }  // namespace
