@@ -24,7 +24,7 @@ enum class RowsId : uint32_t {};  // activations, [rows of the batch, hidden]
 
 // Saved states are used only by the version that computed them. Raise this with any change that moves
 // one bit of a result, or the layout of a page or of DeltaNet's state.
-constexpr uint32_t kArithmeticVersion = 3;
+constexpr uint32_t kArithmeticVersion = 4;
 
 // Journals grow in steps of this many rows, so that one can be used again for a different number. A prompt
 // has at most so many provisional rows.

@@ -146,4 +146,11 @@ uint64_t BufferPool::used() const {
   return bytes;
 }
 
+uint64_t BufferPool::held() const {
+  const std::lock_guard lock(shelf_->mutex);
+  uint64_t bytes = 0;
+  for (const auto& entry : shelf_->accounts) bytes += entry.second.lent + entry.second.spare;
+  return bytes;
+}
+
 }  // namespace quoll

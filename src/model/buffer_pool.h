@@ -44,6 +44,7 @@ class BufferPool {
 
   uint64_t limit() const { return limit_; }
   uint64_t used() const;
+  uint64_t held() const;  // used or spare
 
  private:
   struct Shelf;

@@ -112,7 +112,7 @@ def test_the_result_is_remembered_until_the_layout_or_the_software_changes(serve
 def test_a_pass_whose_failure_is_only_logged_fails_and_leaves_nothing_behind(serve, model, faulty, tmp_path):
     server = serve("-m", model, "-c", 1024, *ON_GGML, env=faulty("failed pass"))
     (tmp_path / "fail now").touch()
-    reply = server.request("POST", "/completion", {"prompt": tokens(40, 1), "n_predict": 1})
+    reply = server.send("POST", "/completion", {"prompt": tokens(40, 1), "n_predict": 1})
     assert reply.status == 500 and "The GPU failed: command buffer 0 failed" in reply.json()["error"]["message"]
     assert complete(server, tokens(40, 1))[0] == 0
 
