@@ -80,4 +80,16 @@ size_t linux_cores(const fs::path& root, std::vector<size_t> allowed) {
   return std::max<size_t>(1, std::min(count_physical(root, allowed), quota_in_cores(root)));
 }
 
+// Level 0 is the fastest kind of core. Level 1 is "Efficiency" on most chips, but "Performance" on the M5
+// Pro.
+size_t mac_cores(const MacSettings& settings) {
+  int cores = 0;
+  for (int level = 0; level < settings.number("hw.nperflevels"); ++level) {
+    const std::string prefix = "hw.perflevel" + std::to_string(level);
+    const std::string name = settings.text(prefix + ".name");
+    if (name.empty() ? level == 0 : name != "Efficiency") cores += settings.number(prefix + ".physicalcpu");
+  }
+  return static_cast<size_t>(std::max(1, cores > 0 ? cores : settings.number("hw.physicalcpu")));
+}
+
 }  // namespace quoll

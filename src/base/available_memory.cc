@@ -65,4 +65,13 @@ MachineMemory linux_memory(const fs::path& root, uint64_t ram) {
   return memory;
 }
 
+MachineMemory mac_memory(uint64_t ram, const MacPages& pages, uint64_t own) {
+  const uint64_t programs = pages.anonymous - std::min(pages.anonymous, pages.purgeable);
+  const uint64_t held = (pages.wired + pages.compressor + programs) * pages.page_bytes;
+  const uint64_t others = held - std::min(held, own);
+  MachineMemory memory = usual_memory(ram);
+  memory.idle = ram - std::min(ram, others);
+  return memory;
+}
+
 }  // namespace quoll

@@ -11,25 +11,23 @@
 #include <string>
 #include <thread>
 
+#include "base/available_cores.h"
 #include "base/available_memory.h"
 
 #ifdef __APPLE__
+#include <mach/mach.h>
 #include <pthread/qos.h>
 #include <sys/sysctl.h>
 #else
 #include <malloc.h>
 #include <sched.h>
 #include <sys/auxv.h>
-
-#include "base/available_cores.h"
 #endif
 
 extern "C" char** environ;  // NOLINT(readability-redundant-declaration): macOS declares it nowhere
 
 namespace quoll {
 namespace {
-
-size_t logical_cores() { return std::max(1U, std::thread::hardware_concurrency()); }
 
 uint64_t installed_ram() {
   return static_cast<uint64_t>(::sysconf(_SC_PHYS_PAGES)) * static_cast<uint64_t>(::sysconf(_SC_PAGESIZE));
@@ -75,27 +73,50 @@ int start_program(const char* const* arguments, int output, int errors) {
 namespace {
 
 // 0 if the system does not know the name.
-int setting(const char* name) {
+int setting(const std::string& name) {
   int value = 0;
   size_t size = sizeof value;
-  return ::sysctlbyname(name, &value, &size, nullptr, 0) == 0 ? value : 0;
+  return ::sysctlbyname(name.c_str(), &value, &size, nullptr, 0) == 0 ? value : 0;
+}
+
+std::string text_setting(const std::string& name) {
+  char text[64] = {};
+  size_t size = sizeof text - 1;
+  return ::sysctlbyname(name.c_str(), text, &size, nullptr, 0) == 0 ? text : "";
+}
+
+// What Activity Monitor shows as this process's memory.
+uint64_t own_footprint() {
+  task_vm_info_data_t info{};
+  mach_msg_type_number_t count = TASK_VM_INFO_COUNT;
+  const kern_return_t status =
+      ::task_info(mach_task_self(), TASK_VM_INFO, reinterpret_cast<task_info_t>(&info), &count);
+  return status == KERN_SUCCESS ? info.phys_footprint : 0;
 }
 
 }  // namespace
 
-size_t usable_cores() {
-  for (const char* name : {"hw.perflevel0.physicalcpu", "hw.physicalcpu"})
-    if (const int cores = setting(name); cores > 0) return static_cast<size_t>(cores);
-  return logical_cores();
-}
+size_t usable_cores() { return mac_cores({.number = setting, .text = text_setting}); }
 
 ArmFeatures arm_features() {
   return {.dot_product = setting("hw.optional.arm.FEAT_DotProd") != 0,
           .int8_matrices = setting("hw.optional.arm.FEAT_I8MM") != 0};
 }
 
-// macOS keeps little memory free and compresses other programs on demand, so a fixed share is left.
-MachineMemory machine_memory() { return usual_memory(installed_ram()); }
+MachineMemory machine_memory() {
+  static const host_t host = ::mach_host_self();  // each call takes a reference to the port
+  vm_statistics64_data_t counts{};
+  mach_msg_type_number_t count = HOST_VM_INFO64_COUNT;
+  if (::host_statistics64(host, HOST_VM_INFO64, reinterpret_cast<host_info64_t>(&counts), &count) !=
+      KERN_SUCCESS)
+    return usual_memory(installed_ram());
+  const MacPages pages{.page_bytes = vm_kernel_page_size,
+                       .wired = counts.wire_count,
+                       .compressor = counts.compressor_page_count,
+                       .anonymous = counts.internal_page_count,
+                       .purgeable = counts.purgeable_count};
+  return mac_memory(installed_ram(), pages, own_footprint());
+}
 
 FileTimes file_times(const struct stat& status) { return {status.st_mtimespec, status.st_ctimespec}; }
 
@@ -116,8 +137,9 @@ void prefer_huge_pages(void* /*address*/, size_t /*bytes*/) {}  // macOS takes n
 size_t usable_cores() {
   cpu_set_t set;
   const bool known = ::sched_getaffinity(0, sizeof set, &set) == 0;  // not with more CPUs than a set holds
+  const size_t cpus = known ? size_t{CPU_SETSIZE} : std::thread::hardware_concurrency();
   std::vector<size_t> allowed;
-  for (size_t cpu = 0; cpu < (known ? size_t{CPU_SETSIZE} : logical_cores()); ++cpu)
+  for (size_t cpu = 0; cpu < cpus; ++cpu)
     if (!known || CPU_ISSET(cpu, &set)) allowed.push_back(cpu);
   return linux_cores("/", allowed);
 }
