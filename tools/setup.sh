@@ -3,6 +3,7 @@
 # Everything here writes to standard error and leaves standard input alone, for the program's sake.
 
 root=$(CDPATH='' cd -- "$(dirname -- "${BASH_SOURCE[0]}")/.." && pwd -P)
+system=${QUOLL_SYSTEM_ROOT:-} # where /dev, /sys and /usr lie; the tests make up machines
 cores=$(nproc 2>/dev/null || getconf _NPROCESSORS_ONLN)
 
 # What it is needed for, apt's package, Homebrew's, and a command that shows it is there anyway.
@@ -32,7 +33,8 @@ test  ffmpeg               ffmpeg        ffmpeg
 test  libgmock-dev         -             -
 test  libgtest-dev         googletest    -
 test  libsimde-dev         simde         -
-test  python3-venv         python3       -
+python python3-venv        python3       -
+full  ccache               ccache        ccache
 full  chromium             -             chromium
 full  dpkg-dev             -             -
 full  file                 -             file
@@ -65,6 +67,9 @@ fail() {
   say "error: $*"
   exit 1
 }
+
+# On Apple Silicon, Homebrew's installer leaves it to the user to put it on the PATH.
+if ! have brew && [[ -x $system/opt/homebrew/bin/brew ]]; then PATH=$system/opt/homebrew/bin:$PATH; fi
 
 if have apt-get && have dpkg-query; then
   manager=apt
@@ -120,6 +125,9 @@ install_packages() {
       brew install "${missing[@]}"
       ;;
     *)
+      if [[ $(uname -s) == Darwin ]] && ! have cmake; then
+        fail "Quoll is built with CMake and libraries from Homebrew. Install it from https://brew.sh, and run this again."
+      fi
       [[ -e $root/build/release/build.ninja ]] ||
         say "There is neither apt nor Homebrew (https://brew.sh) here. If the build fails, install your" \
           "system's equivalents of: ${missing[*]}"
@@ -138,27 +146,49 @@ install_page_libraries() {
   fi </dev/null >&2
 }
 
+# from_conda_forge PREFIX SPEC... makes a new environment. Without a conda of any kind, PyPI's rattler does it.
+from_conda_forge() {
+  local conda venv=$root/build/rattler
+  rm -rf "$1"
+  for conda in "${MAMBA_EXE:-micromamba}" mamba "${CONDA_EXE:-conda}"; do
+    have "$conda" || continue
+    "$conda" create --yes --quiet --override-channels --channel conda-forge --prefix "$@"
+    return
+  done
+  (install_packages python) && python3 -m venv "$venv" && pip_install "$venv" 'py-rattler>=0.30,<0.31' &&
+    "$venv/bin/python" "$root/tools/from_conda_forge.py" "$@"
+} </dev/null >&2
+
+# pip_install VENV ARGUMENT...
+pip_install() { "$1/bin/python" -m pip install --quiet --disable-pip-version-check "${@:2}"; }
+
+# forget_moved_build PRESET: CMake refuses a build folder that was made before the checkout moved.
+forget_moved_build() {
+  local folder=$root/build/$1
+  grep -qsxF "CMAKE_HOME_DIRECTORY:INTERNAL=$root" "$folder/CMakeCache.txt" ||
+    rm -f "$folder/CMakeCache.txt" "$folder/build.ninja"
+}
+
 # build PRESET TARGET [CMAKE_OPTION...]
 build() {
   local preset=$1 target=$2 folder=$root/build/$1
   shift 2
-  # CMake refuses a build folder that was made before the checkout moved.
-  grep -qsxF "CMAKE_HOME_DIRECTORY:INTERNAL=$root" "$folder/CMakeCache.txt" ||
-    rm -f "$folder/CMakeCache.txt" "$folder/build.ninja"
+  forget_moved_build "$preset"
   if [[ $# != 0 || ! -e $folder/build.ninja ]]; then
     cmake -S "$root" --preset "$preset" --log-level=WARNING "$@"
   fi
-  cmake --build "$folder" --target "$target" --parallel "$cores"
+  CCACHE_BASEDIR=$root cmake --build "$folder" --target "$target" --parallel "$cores"
 } </dev/null >&2
 
 # Makes build/venv match tests/requirements.txt, and puts it first on PATH.
 use_python_environment() {
   local venv=$root/build/venv wanted
   wanted=$(echo "$venv" && cat "$root/tests/requirements.txt")
+  install_packages python
   if [[ $(cat "$venv/installed" 2>/dev/null) != "$wanted" ]]; then
     say "Installing the Python packages of tests/requirements.txt in build/venv"
     python3 -m venv --clear "$venv"
-    "$venv/bin/python" -m pip install --quiet --disable-pip-version-check -r "$root/tests/requirements.txt"
+    pip_install "$venv" -r "$root/tests/requirements.txt"
     echo "$wanted" >"$venv/installed"
   fi
   PATH=$venv/bin:$PATH
