@@ -22,6 +22,9 @@ set(QUOLL_SANITIZE "" CACHE STRING "Sanitizers to build with, such as address,un
 
 include(cmake/targets.cmake)
 
+# On a Mac, Mono's framework has old headers of libpng, libjpeg and giflib, which would be found before Homebrew's.
+set(CMAKE_FIND_FRAMEWORK LAST)
+
 find_package(Threads REQUIRED)
 if(QUOLL_HEADER_ONLY)
   include(cmake/header_only.cmake)
