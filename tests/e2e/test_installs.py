@@ -25,6 +25,12 @@ def needs(program):
     return pytest.mark.skipif(not shutil.which(program), reason=f"needs {program}")
 
 
+def compiler_cache_environment(folder):
+    """Lets a build under `folder` take ./check's objects from ccache, which needs the same options."""
+    (folder / "options.cmake").write_text('set(QUOLL_WERROR ON CACHE BOOL "")\n')
+    return {"CMAKE_TOOLCHAIN_FILE": str(folder / "options.cmake"), "CCACHE_BASEDIR": str(folder)}
+
+
 @pytest.fixture
 def assert_works(puppet_file, tmp_path, monkeypatch):
     def check(prefix):
@@ -66,14 +72,40 @@ def test_cpack_makes_a_debian_package(assert_works, tmp_path):
 @pytest.mark.full
 def test_pip_installs_the_last_commit_from_a_git_address(assert_works, tmp_path):
     run(sys.executable, "-m", "venv", tmp_path / "venv")
+    in_a_checkouts_place = {"QUOLL_GGML": "", "TMPDIR": str(tmp_path), "SKBUILD_BUILD_DIR": "build/release"}
     commit = run("git", "-C", ROOT, "rev-parse", "HEAD").strip()
     run(
         tmp_path / "venv/bin/pip",
         "install",
         f"git+{ROOT.as_uri()}@{commit}",
-        env=os.environ | {"QUOLL_GGML": ""},
+        env=os.environ | compiler_cache_environment(tmp_path) | in_a_checkouts_place,
     )
     assert_works(tmp_path / "venv")
+
+
+@pytest.mark.full
+def test_the_first_run_of_a_fresh_clone_builds_downloads_and_answers_on_tuned_kernels(tmp_path, monkeypatch):
+    clone = tmp_path / "quoll"
+    for name in run("git", "-C", ROOT, "ls-files", "-z", "-co", "--exclude-standard").split("\0")[:-1]:
+        if (ROOT / name).exists():
+            (clone / name).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copy(ROOT / name, clone / name)
+    for name in ("LLAMA_CACHE", "HF_HUB_CACHE", "HUGGINGFACE_HUB_CACHE", "HF_HUB_OFFLINE"):
+        monkeypatch.delenv(name, raising=False)
+    monkeypatch.setattr(harness, "QUOLL", clone / "run")
+    monkeypatch.setattr(harness, "PATIENCE", 3600)
+
+    with Server(env=compiler_cache_environment(tmp_path) | {"HF_HOME": str(tmp_path / "hub")}) as server:
+        reply = server.post(
+            "/v1/chat/completions",
+            messages=[{"role": "user", "content": "What is the capital of France?"}],
+            temperature=0,
+            max_tokens=64,
+            chat_template_kwargs={"enable_thinking": False},
+        )
+        assert "Paris" in reply["choices"][0]["message"]["content"]
+        assert server.wait_for_log(r"CPU, (\S+), \d+ thread")[1] != "portable"
+    assert list(tmp_path.glob("hub/hub/models--*/blobs/*"))
 
 
 def test_the_launchd_file_starts_the_program_with_its_flags(tmp_path):
