@@ -2,6 +2,7 @@
 
 import os
 import plistlib
+import re
 import shutil
 import subprocess
 import sys
@@ -28,7 +29,11 @@ def needs(program):
 def compiler_cache_environment(folder):
     """Lets a build under `folder` take ./check's objects from ccache, which needs the same options."""
     (folder / "options.cmake").write_text('set(QUOLL_WERROR ON CACHE BOOL "")\n')
-    return {"CMAKE_TOOLCHAIN_FILE": str(folder / "options.cmake"), "CCACHE_BASEDIR": str(folder)}
+    return {
+        "CMAKE_TOOLCHAIN_FILE": str(folder / "options.cmake"),
+        "CCACHE_BASEDIR": str(folder),
+        "CXX": os.environ.get("CXX", "c++"),  # pip's build would call it g++
+    }
 
 
 @pytest.fixture
@@ -93,9 +98,10 @@ def test_the_first_run_of_a_fresh_clone_builds_downloads_and_answers_on_tuned_ke
     for name in ("LLAMA_CACHE", "HF_HUB_CACHE", "HUGGINGFACE_HUB_CACHE", "HF_HUB_OFFLINE"):
         monkeypatch.delenv(name, raising=False)
     monkeypatch.setattr(harness, "QUOLL", clone / "run")
-    monkeypatch.setattr(harness, "PATIENCE", 3600)
+    monkeypatch.setattr(harness, "PATIENCE", 3600)  # for a build without ccache
 
-    with Server(env=compiler_cache_environment(tmp_path) | {"HF_HOME": str(tmp_path / "hub")}) as server:
+    env = compiler_cache_environment(tmp_path) | {"HF_HOME": str(tmp_path / "hub")}
+    with Server(env=env) as server:
         reply = server.post(
             "/v1/chat/completions",
             messages=[{"role": "user", "content": "What is the capital of France?"}],
@@ -103,9 +109,11 @@ def test_the_first_run_of_a_fresh_clone_builds_downloads_and_answers_on_tuned_ke
             max_tokens=64,
             chat_template_kwargs={"enable_thinking": False},
         )
-        assert "Paris" in reply["choices"][0]["message"]["content"]
-        assert server.wait_for_log(r"CPU, (\S+), \d+ thread")[1] != "portable"
+    assert "Paris" in reply["choices"][0]["message"]["content"]
     assert list(tmp_path.glob("hub/hub/models--*/blobs/*"))
+
+    bench = harness.run_quoll("bench", "-p", 1, "-n", 1, env=env)
+    assert re.search(r"CPU, (avx|neon)", bench.stdout), bench.stdout + bench.stderr
 
 
 def test_the_launchd_file_starts_the_program_with_its_flags(tmp_path):
