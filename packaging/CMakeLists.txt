@@ -1,13 +1,13 @@
 # What `cmake --install`, CPack and pip install.
 
-set(prefix .)
+set(prefix "")
 if(SKBUILD)
-  set(prefix "${SKBUILD_DATA_DIR}")
+  set(prefix "${SKBUILD_DATA_DIR}/")
 endif()
 if(QUOLL_GGML)
-  install(TARGETS quoll-ggml DESTINATION "${prefix}/lib/quoll")
+  install(TARGETS quoll-ggml DESTINATION "${prefix}lib/quoll")
 endif()
-set(share "${prefix}/share")
+set(share "${prefix}share")
 install(FILES completions/quoll.bash DESTINATION "${share}/bash-completion/completions" RENAME quoll)
 install(FILES completions/_quoll DESTINATION "${share}/zsh/site-functions")
 install(FILES completions/quoll.fish DESTINATION "${share}/fish/vendor_completions.d")

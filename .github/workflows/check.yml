@@ -15,7 +15,15 @@ jobs:
       matrix:
         os: [ubuntu-24.04, macos-15]
     runs-on: ${{ matrix.os }}
-    timeout-minutes: 60
+    timeout-minutes: 75
     steps:
       - uses: actions/checkout@v4
       - run: ./check
+      - name: Check Metal against the CPU, where the runner has a device
+        if: runner.os == 'macOS'
+        run: |
+          if build/release/quoll --list-devices | grep -E '^  (MTL|Metal)'; then
+            tools/gpu-report --checks-only --experts 32 --output "$GITHUB_STEP_SUMMARY"
+          else
+            echo "::warning::This runner has no Metal device, so Metal is not checked."
+          fi

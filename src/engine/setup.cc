@@ -55,6 +55,7 @@ Setup::Setup(const std::filesystem::path& path, EngineOptions asked, size_t leas
     throw Error(Code::kInvalidInput, "--parallel and the batch size must be at least 1.");
   options.speculation.draft_model.cheap_head = options.model.cheap_head;
   auto [device, notes] = choose_device(options.gpu, Hardware::of_this_machine());
+  if (device) spdlog::debug("The GPU is {}.", device->name);
   try {
     fit_on(device);
   } catch (const Error& error) {

@@ -129,7 +129,17 @@ def test_caches_drafts_and_neighbours_work_in_each_placement(serve, model, tmp_p
 @pytest.mark.parametrize("placement", ["whole", "split"])
 def test_decoding_reuses_its_graphs(serve, model, placement):
     server = serve(
-        "-m", model, "-c", 1024, "-v", "--spec-type", "none", "--gpu-check", "off", *ON_GGML, *PLACEMENTS[placement].split()
+        "-m",
+        model,
+        "-c",
+        1024,
+        "-v",
+        "--spec-type",
+        "none",
+        "--gpu-check",
+        "off",
+        *ON_GGML,
+        *PLACEMENTS[placement].split(),
     )
     complete(server, tokens(10, 1), n_predict=20)
     built = server.log.count("is built")
@@ -163,7 +173,9 @@ def test_a_device_that_is_not_there_is_named(serve, model):
 
 def test_the_context_in_ram_is_stored_once(serve, tmp_path):
     """Nearly all of this model's memory is its context, which one prompt fills."""
-    file = write_model(tmp_path / "model.gguf", heads=8, kv_heads=8, head_dim=256, attention_interval=1, layers=4)
+    file = write_model(
+        tmp_path / "model.gguf", heads=8, kv_heads=8, head_dim=256, attention_interval=1, layers=4
+    )
     server = serve("-m", file, "-c", 2048, "-np", 1, "-ub", 64, "-ctk", "f32", "-ctv", "f32", *ON_GGML)
     context = size_after(r"GPU: .* context", server.log)
     before = process_bytes(server, "RssAnon")

@@ -36,7 +36,9 @@ def faulty(tmp_path):
 def model(tmp_path_factory):
     """Quantised, and with routers that rounding can sway."""
     spec = replace(PRESETS["wide"], layers=4, experts=16, experts_used=4, mtp=True)
-    file = to_gguf(random_model(spec, small_vocabulary(template=None)), "Q8_0", types={"*_exps.weight": "Q4_K"})
+    file = to_gguf(
+        random_model(spec, small_vocabulary(template=None)), "Q8_0", types={"*_exps.weight": "Q4_K"}
+    )
     return file.write(tmp_path_factory.mktemp("faults") / "model.gguf")
 
 
@@ -80,7 +82,11 @@ def test_a_gpu_whose_drafts_are_wrong_serves_without_any(serve, model, faulty):
     assert "Going on without speculation" in notes_of(server) and "Speculating" not in server.log
     assert server.get("/status")["memory"]["gpu"]["placement"] == "the whole model"
     sound = serve(*flags, "--spec-type", "none", "--gpu-check", "off")
-    chat = {"messages": [{"role": "user", "content": "Hello, hello, hello"}], "max_tokens": 1, "temperature": 0}
+    chat = {
+        "messages": [{"role": "user", "content": "Hello, hello, hello"}],
+        "max_tokens": 1,
+        "temperature": 0,
+    }
     replies = [
         one.post("/v1/chat/completions", **chat, logprobs=True)["choices"][0]["logprobs"]["content"][0]
         for one in (sound, server, server)
@@ -105,7 +111,9 @@ def test_the_result_is_remembered_until_the_layout_or_the_software_changes(serve
     for touched, checks in [(False, True), (False, False), (True, True)]:
         if touched:
             os.utime(tmp_path / "quoll-ggml.so", (0, 0))
-        result = subprocess.run(bench, env=environment(faulty("none")), capture_output=True, text=True, check=True)
+        result = subprocess.run(
+            bench, env=environment(faulty("none")), capture_output=True, text=True, check=True
+        )
         assert ("Checking" in result.stderr) == checks
 
 
@@ -113,7 +121,9 @@ def test_a_pass_whose_failure_is_only_logged_fails_and_leaves_nothing_behind(ser
     server = serve("-m", model, "-c", 1024, *ON_GGML, env=faulty("failed pass"))
     (tmp_path / "fail now").touch()
     reply = server.send("POST", "/completion", {"prompt": tokens(40, 1), "n_predict": 1})
-    assert reply.status == 500 and "The GPU failed: command buffer 0 failed" in reply.json()["error"]["message"]
+    assert (
+        reply.status == 500 and "The GPU failed: command buffer 0 failed" in reply.json()["error"]["message"]
+    )
     assert complete(server, tokens(40, 1))[0] == 0
 
 
@@ -126,4 +136,6 @@ def test_a_missing_module_is_named_with_the_remedy(model, tmp_path):
     result = subprocess.run(
         [shutil.copy(QUOLL, tmp_path), "plan", "-m", model], capture_output=True, text=True, check=True
     )
-    assert "warning: Going on with the CPU alone. Cannot load ggml" in result.stderr and "./run" in result.stderr
+    assert (
+        "warning: Going on with the CPU alone. Cannot load ggml" in result.stderr and "./run" in result.stderr
+    )
