@@ -34,7 +34,7 @@ else()
 endif()
 find_package(nlohmann_json 3.10 REQUIRED)
 
-# A folder includes only from folders above it in this list.
+# tools/check_includes.py says which folder may include from which.
 add_subdirectory(src/base)
 
 add_subdirectory(src/formats)
@@ -46,6 +46,11 @@ add_subdirectory(src/hub)
 add_subdirectory(src/media)
 add_subdirectory(src/text)
 add_subdirectory(src/grammar)
+
+add_subdirectory(src/chat)
+add_subdirectory(src/plan)
+add_subdirectory(src/sampling)
+
 add_subdirectory(src/engine)
 add_subdirectory(src/server)
 add_subdirectory(src/cli)

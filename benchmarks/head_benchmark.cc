@@ -13,9 +13,9 @@
 
 #include "backend/cpu/cpu_backend.h"
 #include "base/file.h"
-#include "engine/candidates.h"
 #include "kernels/packed_matrix.h"
 #include "model/model.h"
+#include "sampling/candidates.h"
 #include "text/tokenizer.h"
 
 namespace quoll {

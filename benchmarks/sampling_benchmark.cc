@@ -7,9 +7,9 @@
 #include <random>
 #include <utility>
 
-#include "engine/chooser.h"
-#include "engine/json.h"
-#include "grammar/output_format.h"
+#include "chat/output_format.h"
+#include "engine/reply/constrained_sampler.h"
+#include "text/json.h"
 
 namespace quoll {
 namespace {

@@ -17,11 +17,11 @@
 #include "backend/cpu/cpu_backend.h"
 #include "base/strings.h"
 #include "engine/cache/disk_cache.h"
-#include "engine/published_sampling.h"
 #include "engine/scheduler.h"
 #include "engine/speculation/mtp_drafter.h"
 #include "engine/speculation/speculator.h"
 #include "model/weights.h"
+#include "sampling/published_sampling.h"
 #include "support/scripted_drafter.h"
 
 namespace quoll {

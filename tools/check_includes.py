@@ -1,23 +1,41 @@
 #!/usr/bin/env python3
-"""Fail if a folder of src/ includes from one that CMakeLists.txt adds after it."""
+"""Fail if a folder of src/ includes from one that is not below it."""
 
 import re
 import sys
 from collections.abc import Iterator
 from pathlib import Path
 
+# From the bottom up. Folders on one line know nothing of each other. A subfolder that is not listed counts
+# as part of its parent.
+LAYERS = [
+    "base",
+    "formats hub media server/http",
+    "kernels text",
+    "backend grammar",
+    "backend/ggml model",
+    "chat plan sampling",
+    "engine",
+    "server",
+    "cli",
+]
+LEVELS = {folder: level for level, line in enumerate(LAYERS) for folder in line.split()}
+
+
+def folder_of(path: str) -> str | None:
+    return next((str(parent) for parent in Path(path).parents if str(parent) in LEVELS), None)
+
 
 def wrong_includes(root: Path) -> Iterator[str]:
-    order = re.findall(r"add_subdirectory\(src/(\w+)\)", (root / "CMakeLists.txt").read_text())
     for path in sorted((root / "src").rglob("*")):
         if path.suffix not in (".cc", ".h", ".inl"):
             continue
-        name = path.relative_to(root)
-        folder = name.parts[1]
-        allowed = order[: order.index(folder) + 1] if folder in order else []
+        name = path.relative_to(root / "src")
+        own = folder_of(str(name))
         for included in re.findall(r'^#include "([^"]+)"', path.read_text(), re.MULTILINE):
-            if included.split("/")[0] not in allowed or ".." in included:
-                yield f"{name} includes {included}, but may include only from: {', '.join(allowed)}"
+            other = None if ".." in included else folder_of(included)
+            if own is None or other is None or (other != own and LEVELS[other] >= LEVELS[own]):
+                yield f"src/{name} includes {included}, which is not below {own or 'any listed folder'}"
 
 
 def main() -> None:

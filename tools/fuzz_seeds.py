@@ -74,7 +74,7 @@ def jinja() -> Iterator[bytes]:
     variables = json.dumps(recorded["variables"], separators=(",", ":"))
     for case in recorded["cases"]:
         yield f"{case['source']}\0{variables}".encode()
-    source = (ROOT / "src/text/built_in_template.cc").read_text()
+    source = (ROOT / "src/chat/built_in_template.cc").read_text()
     for match in re.finditer(r'R"(\w*)\((.*?)\)\1"', source, re.DOTALL):
         yield match[2].encode()
 
@@ -144,7 +144,7 @@ TARGETS = {
     "safetensors": (safetensors, ["formats/*s.cc", "formats/checkpoint.cc", "model/config.cc"]),
     "jinja": (jinja, ["text/jinja/*.cc"]),
     "grammar": (grammar, ["grammar/*.cc"]),
-    "reply": (reply, ["engine/reply_parser.cc", "engine/tool_types.cc"]),
+    "reply": (reply, ["chat/reply_parser.cc", "chat/tool_types.cc"]),
 }
 
 

@@ -11,7 +11,7 @@
 #include "base/error.h"
 #include "base/units.h"
 #include "cli/terminal.h"
-#include "engine/loading.h"
+#include "engine/startup/loading.h"
 #include "model/model.h"
 
 namespace quoll {

@@ -8,8 +8,8 @@
 
 #include "base/error.h"
 #include "base/strings.h"
+#include "chat/reply_parser.h"
 #include "cli/terminal.h"
-#include "engine/reply_parser.h"
 #include "text/utf8.h"
 
 namespace quoll {

@@ -3,8 +3,8 @@
 #include "base/quiet.h"
 #include "base/units.h"
 #include "cli/terminal.h"
-#include "engine/gpu/agreement.h"
-#include "engine/loading.h"
+#include "engine/startup/gpu_agreement.h"
+#include "engine/startup/loading.h"
 
 namespace quoll {
 

@@ -12,9 +12,9 @@
 #include "base/file.h"
 #include "cli/models.h"
 #include "cli/terminal.h"
-#include "engine/loading.h"
-#include "engine/sampler.h"
+#include "engine/startup/loading.h"
 #include "model/model.h"
+#include "sampling/sampler.h"
 #include "text/tokenizer.h"
 
 namespace quoll {

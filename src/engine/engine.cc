@@ -9,21 +9,21 @@
 #include "base/error.h"
 #include "base/system.h"
 #include "base/units.h"
+#include "chat/chat_format.h"
+#include "engine/cache/checkpoints.h"
 #include "engine/cache/disk_cache.h"
-#include "engine/cache/landmarks.h"
 #include "engine/cache/prompt_cache.h"
 #include "engine/channel.h"
-#include "engine/chat_format.h"
 #include "engine/job.h"
-#include "engine/loading.h"
-#include "engine/published_sampling.h"
-#include "engine/request_defaults.h"
 #include "engine/scheduler.h"
-#include "engine/setup.h"
 #include "engine/speculation/model_drafter.h"
 #include "engine/speculation/mtp_drafter.h"
 #include "engine/speculation/speculator.h"
+#include "engine/startup/loading.h"
+#include "engine/startup/request_defaults.h"
+#include "engine/startup/setup.h"
 #include "engine/vision/vision.h"
+#include "sampling/published_sampling.h"
 #include "text/tokenizer.h"
 
 namespace quoll {
@@ -147,7 +147,8 @@ struct Engine::Parts {
         memory(plan),
         request_memory(std::make_shared<RequestMemory>(plan.submitted_bytes)),
         rules(Tokenizer(setup.checkpoint), setup.config.vocabulary, plan.context),
-        format(setup.checkpoint, rules.tokenizer, options),
+        format(setup.checkpoint, rules.tokenizer,
+               {options.chat_template, options.chat_template_kwargs, options.thinking}),
         sampling(published_sampling(setup.checkpoint, setup.config, options.sampling)),
         defaults(default_request(options, sampling.general, rules.tokenizer, setup.config.vocabulary)),
         vision(load_vision(setup)),

@@ -9,14 +9,15 @@
 #include <vector>
 
 #include "backend/cpu/cpu_backend.h"
-#include "engine/conversation.h"
-#include "engine/memory_options.h"
-#include "engine/memory_plan.h"
+#include "chat/chat_prompt.h"
+#include "chat/conversation.h"
 #include "engine/request.h"
 #include "engine/speculation/options.h"
 #include "engine/status.h"
 #include "engine/vision/options.h"
 #include "model/model.h"
+#include "plan/memory_options.h"
+#include "plan/memory_plan.h"
 
 namespace quoll {
 
@@ -47,14 +48,6 @@ struct EngineOptions {
   std::string chat_template;         // Jinja source that replaces the model's; empty: the model's
   std::string chat_template_kwargs;  // a JSON object of variables for the template; may be empty
   std::optional<bool> thinking;      // the template's enable_thinking; none: the template decides
-};
-
-// A conversation as the model reads it.
-struct ChatPrompt {
-  std::string text;
-  std::vector<Token> tokens;
-  bool in_reasoning = false;  // it ends inside an open thinking block
-  std::vector<PlacedPicture> pictures;
 };
 
 // A request in progress. Destroying it cancels the work that remains.

@@ -7,14 +7,14 @@
 #include <span>
 #include <vector>
 
+#include "chat/stop_strings.h"
 #include "engine/channel.h"
-#include "engine/chooser.h"
-#include "engine/indent_limit.h"
-#include "engine/pooler.h"
-#include "engine/reply_rules.h"
+#include "engine/reply/constrained_sampler.h"
+#include "engine/reply/indent_limit.h"
+#include "engine/reply/pooler.h"
+#include "engine/reply/reply_rules.h"
 #include "engine/request.h"
-#include "engine/stop_strings.h"
-#include "engine/vision/prompt_pictures.h"
+#include "engine/vision/prompt_images.h"
 #include "model/model.h"
 #include "text/utf8.h"
 

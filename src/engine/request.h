@@ -9,17 +9,13 @@
 
 #include "base/error.h"
 #include "base/token.h"
-#include "engine/sampling.h"
-#include "media/picture.h"
+#include "chat/chat_prompt.h"
+#include "sampling/generated_token.h"
+#include "sampling/sampling.h"
 
 namespace quoll {
 
 struct Grammar;
-
-struct PlacedPicture {
-  size_t first = 0;  // of its tokens in the prompt
-  std::shared_ptr<const Picture> picture;
-};
 
 // How the hidden states of a text's tokens become its embedding. kNone keeps them all.
 enum class Pooling { kNone, kMean, kFirst, kLast };
@@ -62,17 +58,6 @@ class ContextFull : public Error {
 
   size_t prompt_tokens;
   size_t context;
-};
-
-struct Candidate {
-  Token token = 0;
-  float logprob = 0;  // of the model's own distribution, before any filter or temperature
-};
-
-struct GeneratedToken {
-  Token token = 0;
-  float logprob = 0;           // if the request asked
-  std::vector<Candidate> top;  // best first
 };
 
 enum class StopReason {

@@ -9,7 +9,7 @@
 #include "base/error.h"
 #include "base/units.h"
 #include "engine/speculation/speculator.h"
-#include "engine/vision/picture_encoder.h"
+#include "engine/vision/image_encoder.h"
 
 namespace quoll {
 namespace {

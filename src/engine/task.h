@@ -5,7 +5,7 @@
 #include <future>
 #include <optional>
 
-#include "engine/cache/landmarks.h"
+#include "engine/cache/checkpoints.h"
 #include "engine/cache/prompt_cache.h"
 #include "engine/job.h"
 

@@ -8,7 +8,7 @@
 #include <string>
 #include <vector>
 
-#include "media/picture.h"
+#include "media/prepared_image.h"
 
 namespace quoll {
 

@@ -5,7 +5,7 @@
 #include <filesystem>
 #include <string>
 
-#include "media/picture.h"
+#include "media/prepared_image.h"
 
 struct sockaddr;
 

@@ -7,7 +7,7 @@
 #include <memory>
 #include <vector>
 
-#include "media/picture.h"
+#include "media/prepared_image.h"
 #include "media/source.h"
 
 namespace quoll {

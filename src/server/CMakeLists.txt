@@ -5,11 +5,12 @@ include("${PROJECT_SOURCE_DIR}/cmake/web_page.cmake")
 quoll_embed_page("${CMAKE_CURRENT_BINARY_DIR}/embedded_files.cc")
 
 quoll_library(server
-  SOURCES access.cc http.cc listener.cc page.cc routes.cc server.cc socket.cc tls.cc
-          chat_request.cc constraint_fields.cc fields.cc media_parts.cc replies.cc requests.cc
-          responses_request.cc sampling_fields.cc
-          anthropic_api.cc chat_turn.cc choices.cc embedding_api.cc generation_api.cc responses_api.cc text_api.cc
-          models_api.cc operation_api.cc status_api.cc
+  SOURCES access.cc page.cc routes.cc server.cc
+          http/http.cc http/listener.cc http/socket.cc http/tls.cc
+          api/anthropic_api.cc api/chat_request.cc api/chat_turn.cc api/choices.cc api/constraint_fields.cc
+          api/embedding_api.cc api/fields.cc api/generation_api.cc api/media_parts.cc api/models_api.cc
+          api/operation_api.cc api/replies.cc api/requests.cc api/responses_api.cc api/responses_request.cc
+          api/sampling_fields.cc api/status_api.cc api/text_api.cc
           models/downloads.cc models/events.cc models/facts.cc models/loader.cc models/pool.cc models/sharing.cc
           "${CMAKE_CURRENT_BINARY_DIR}/embedded_files.cc"
   PUBLIC quoll_engine quoll_hub

@@ -8,7 +8,7 @@
 #include <string_view>
 #include <vector>
 
-#include "server/http.h"
+#include "server/http/http.h"
 #include "server/options.h"
 
 namespace quoll {

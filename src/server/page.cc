@@ -8,7 +8,7 @@
 #include "base/file.h"
 #include "base/strings.h"
 #include "hub/repository.h"
-#include "server/replies.h"
+#include "server/api/replies.h"
 
 namespace quoll {
 namespace {

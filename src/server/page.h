@@ -4,7 +4,7 @@
 #include <span>
 #include <string_view>
 
-#include "server/http.h"
+#include "server/http/http.h"
 #include "server/options.h"
 
 namespace quoll {

@@ -5,7 +5,7 @@
 #include <nlohmann/json.hpp>
 
 #include "base/error.h"
-#include "server/replies.h"
+#include "server/api/replies.h"
 
 namespace quoll {
 namespace {

@@ -3,7 +3,7 @@
 #include <optional>
 #include <string_view>
 
-#include "server/api.h"
+#include "server/api/api.h"
 
 namespace quoll {
 

@@ -10,9 +10,9 @@
 #include "base/descriptor_limit.h"
 #include "server/access.h"
 #include "server/activity.h"
-#include "server/http.h"
+#include "server/api/replies.h"
+#include "server/http/http.h"
 #include "server/page.h"
-#include "server/replies.h"
 #include "server/routes.h"
 
 namespace quoll {

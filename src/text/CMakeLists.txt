@@ -4,7 +4,7 @@ find_library(UTF8PROC_LIBRARY utf8proc REQUIRED)
 
 quoll_library(text
   SOURCES
-    built_in_template.cc chat_template.cc json_files.cc merges.cc splitter.cc tokenizer.cc
+    json.cc json_files.cc merges.cc splitter.cc tokenizer.cc
     tokenizer_gguf.cc unicode.cc utf8.cc vocabulary.cc
     jinja/filters.cc jinja/lexer.cc jinja/methods.cc jinja/operators.cc jinja/parser.cc
     jinja/predicates.cc jinja/printing.cc jinja/template.cc jinja/text.cc jinja/value.cc

@@ -3,17 +3,15 @@
 from check_includes import wrong_includes
 
 
-def test_an_include_from_a_later_or_unlisted_folder_is_found(tmp_path):
-    (tmp_path / "CMakeLists.txt").write_text("add_subdirectory(src/low)\nadd_subdirectory(src/high)\n")
-    files = {
-        "high/right.cc": "low/a.h",
-        "low/right.cc": "low/a.h",
-        "low/deep/upward.h": "high/b.h",
-        "low/sly.cc": "low/../high/b.h",
-        "stray/unlisted.cc": "low/a.h",
+def test_an_include_from_a_folder_that_is_not_below_is_found(tmp_path):
+    right = {"engine/reply/a.cc": "chat/a.h", "chat/a.cc": "chat/a.h", "server/api/a.cc": "server/http/a.h"}
+    wrong = {
+        "base/sly.cc": "base/../engine/b.h",
+        "chat/sideways.cc": "sampling/b.h",
+        "server/http/upward.h": "server/options.h",
+        "stray/unlisted.cc": "base/a.h",
     }
-    for name, included in files.items():
+    for name, included in (right | wrong).items():
         (tmp_path / "src" / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / "src" / name).write_text(f'#include <vector>\n#include "{included}"\n')
-    found = [fault.split()[0] for fault in wrong_includes(tmp_path)]
-    assert found == ["src/low/deep/upward.h", "src/low/sly.cc", "src/stray/unlisted.cc"]
+    assert [fault.split()[0] for fault in wrong_includes(tmp_path)] == [f"src/{name}" for name in wrong]

@@ -1,13 +1,14 @@
 # libFuzzer targets. The `fuzz` preset builds them, and tools/fuzz runs them.
 
-# Single files of quoll_model and quoll_engine, as the whole libraries would bring the kernels with them.
+# Single files of quoll_model and quoll_chat, as the whole libraries would bring the kernels and decoders with them.
 set(src "${PROJECT_SOURCE_DIR}/src")
 quoll_library(fuzz_support
   SOURCES support.cc "${src}/model/config.cc"
   PUBLIC quoll_formats)
-quoll_library(fuzz_engine
-  SOURCES "${src}/engine/json.cc" "${src}/engine/reply_parser.cc" "${src}/engine/tool_types.cc"
-  PUBLIC quoll_text)
+quoll_library(fuzz_chat
+  SOURCES "${src}/chat/built_in_template.cc" "${src}/chat/chat_template.cc" "${src}/chat/output_format.cc"
+          "${src}/chat/reply_parser.cc" "${src}/chat/stop_strings.cc" "${src}/chat/tool_types.cc"
+  PUBLIC quoll_grammar)
 
 function(quoll_fuzzer name)
   add_executable(fuzz_${name} ${name}.cc)
@@ -18,6 +19,6 @@ endfunction()
 
 quoll_fuzzer(gguf quoll_text)
 quoll_fuzzer(safetensors)
-quoll_fuzzer(jinja quoll_text)
-quoll_fuzzer(grammar quoll_grammar quoll_fuzz_engine)
-quoll_fuzzer(reply quoll_fuzz_engine)
+quoll_fuzzer(jinja quoll_fuzz_chat)
+quoll_fuzzer(grammar quoll_fuzz_chat)
+quoll_fuzzer(reply quoll_fuzz_chat)

@@ -2,11 +2,11 @@
 // byte steer a walk through the grammar, as a model's choices would.
 #include <nlohmann/json.hpp>
 
-#include "engine/json.h"
+#include "chat/output_format.h"
 #include "grammar/gbnf.h"
 #include "grammar/matcher.h"
-#include "grammar/output_format.h"
 #include "support.h"
+#include "text/json.h"
 
 namespace quoll::fuzz {
 namespace {

@@ -1,8 +1,8 @@
 // The input is a template, and after a zero byte, if there is one, its variables in JSON.
 #include <nlohmann/json.hpp>
 
+#include "chat/chat_template.h"
 #include "support.h"
-#include "text/chat_template.h"
 
 namespace quoll::fuzz {
 

@@ -2,7 +2,7 @@
 // zero byte, if there is one, a tool's declaration.
 #include <nlohmann/json.hpp>
 
-#include "engine/reply_parser.h"
+#include "chat/reply_parser.h"
 #include "support.h"
 #include "text/utf8.h"
 

@@ -3,7 +3,7 @@
 
 #include "base/file.h"
 #include "cli/flags/groups.h"
-#include "engine/json.h"
+#include "text/json.h"
 
 namespace quoll::flags {
 namespace {

@@ -9,7 +9,7 @@
 #include <span>
 
 #include "base/token.h"
-#include "engine/cache/landmarks.h"
+#include "engine/cache/checkpoints.h"
 #include "engine/cache/snapshot.h"
 #include "engine/status.h"
 #include "model/model.h"

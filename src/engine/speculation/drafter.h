@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "base/token.h"
-#include "engine/cache/landmarks.h"
+#include "engine/cache/checkpoints.h"
 #include "model/logits.h"
 
 namespace quoll {

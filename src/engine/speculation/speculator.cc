@@ -9,7 +9,7 @@
 #include <utility>
 
 #include "base/units.h"
-#include "engine/candidates.h"
+#include "sampling/candidates.h"
 
 namespace quoll {
 namespace {

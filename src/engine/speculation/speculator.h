@@ -9,10 +9,10 @@
 #include <vector>
 
 #include "engine/job.h"
+#include "engine/speculation/acceptance_rate.h"
 #include "engine/speculation/depth_controller.h"
 #include "engine/speculation/drafter.h"
 #include "engine/speculation/lookup.h"
-#include "engine/speculation/odds.h"
 #include "engine/speculation/options.h"
 
 namespace quoll {

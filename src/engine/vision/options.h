@@ -3,7 +3,7 @@
 #include <filesystem>
 #include <optional>
 
-#include "media/picture.h"
+#include "media/prepared_image.h"
 
 namespace quoll {
 

@@ -6,8 +6,8 @@
 #include <optional>
 #include <string>
 
+#include "engine/vision/image_encoder.h"
 #include "engine/vision/options.h"
-#include "engine/vision/picture_encoder.h"
 #include "media/reader.h"
 #include "model/config.h"
 #include "model/vision_weights.h"

@@ -4,7 +4,7 @@
 #include <nlohmann/json.hpp>
 #include <utility>
 
-#include "server/replies.h"
+#include "server/api/replies.h"
 
 namespace quoll {
 

@@ -1,6 +1,6 @@
 #include "server/models/facts.h"
 
-#include "server/replies.h"
+#include "server/api/replies.h"
 #include "text/tokenizer.h"
 
 namespace quoll {

@@ -3,7 +3,7 @@
 #include <nlohmann/json.hpp>
 
 #include "engine/engine.h"
-#include "engine/json.h"
+#include "text/json.h"
 
 namespace quoll {
 

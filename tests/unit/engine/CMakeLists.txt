@@ -1,7 +1,4 @@
-quoll_test(engine
-  SOURCES chooser_test.cc depth_test.cc json_test.cc prompt_pictures_test.cc reply_parser_test.cc sampler_test.cc
-          stop_strings_test.cc
-  LIBRARIES quoll_engine)
+quoll_test(engine SOURCES constrained_sampler_test.cc depth_test.cc prompt_images_test.cc LIBRARIES quoll_engine)
 
 # Everything with threads is here, for the tsan preset.
 quoll_test(scheduler
@@ -9,5 +6,3 @@ quoll_test(scheduler
   LIBRARIES quoll_engine quoll_backend quoll_test_support)
 
 quoll_test(cheap_head SOURCES cheap_head_test.cc LIBRARIES quoll_engine quoll_backend quoll_test_support)
-
-quoll_test(gpu_plan SOURCES device_choice_test.cc gpu_placement_test.cc LIBRARIES quoll_engine)

@@ -5,7 +5,7 @@
 #include <cmath>
 
 #include "backend/cpu/cpu_backend.h"
-#include "engine/chooser.h"
+#include "engine/reply/constrained_sampler.h"
 #include "grammar/gbnf.h"
 #include "model/model.h"
 #include "support/small_tokenizer.h"

@@ -1,4 +1,4 @@
-#include "engine/memory_plan.h"
+#include "plan/memory_plan.h"
 
 #include <gtest/gtest.h>
 #include <unistd.h>

@@ -1,1 +1,1 @@
-quoll_test(grammar SOURCES grammar_test.cc LIBRARIES quoll_grammar)
+quoll_test(grammar SOURCES grammar_test.cc LIBRARIES quoll_chat)

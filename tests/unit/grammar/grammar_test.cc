@@ -1,8 +1,8 @@
 #include <random>
 #include <set>
 
+#include "chat/output_format.h"
 #include "grammar/gbnf.h"
-#include "grammar/output_format.h"
 #include "grammar/token_matcher.h"
 #include "support/small_tokenizer.h"
 #include "text/support.h"

@@ -1,3 +1,3 @@
 quoll_test(text
-  SOURCES chat_template_test.cc tokenizer_test.cc utf8_test.cc
+  SOURCES json_test.cc tokenizer_test.cc utf8_test.cc
   LIBRARIES quoll_text)

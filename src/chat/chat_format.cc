@@ -1,0 +1,89 @@
+#include "chat/chat_format.h"
+
+#include <nlohmann/json.hpp>
+#include <span>
+#include <utility>
+
+#include "base/error.h"
+#include "chat/history.h"
+#include "chat/media_prompt.h"
+#include "text/json.h"
+
+namespace quoll {
+namespace {
+
+bool ends_in_reasoning(const Prompt& prompt) {
+  std::string tail;
+  for (auto span = prompt.rbegin(); span != prompt.rend() && span->author == Author::kTemplate; ++span)
+    tail.insert(0, span->text);
+  tail.erase(tail.find_last_not_of(" \n") + 1);
+  return tail.ends_with("<think>");
+}
+
+// Writes the start of the reply after the generation prompt. Returns whether thinking is still open.
+bool append_partial_reply(Prompt& prompt, const Message& reply, bool in_reasoning) {
+  if (in_reasoning) {
+    prompt.push_back({reply.reasoning, Author::kUser});
+    if (reply.content.empty()) return true;
+    prompt.push_back({"\n</think>\n\n", Author::kTemplate});
+  }
+  prompt.push_back({reply.content, Author::kUser});
+  return false;
+}
+
+ChatTemplate choose_template(const Checkpoint& checkpoint, const TemplateOptions& options) {
+  if (options.source.empty()) return ChatTemplate(checkpoint);
+  return {options.source, "the chat template given on the command line"};
+}
+
+}  // namespace
+
+ChatFormat::ChatFormat(const Checkpoint& checkpoint, Tokenizer tokenizer, const TemplateOptions& options)
+    : tokenizer_(std::move(tokenizer)),
+      template_(choose_template(checkpoint, options).with_tokens_of(tokenizer_)) {
+  if (!options.kwargs.empty()) {
+    const Json variables = parse_json(options.kwargs, "--chat-template-kwargs");
+    if (!variables.is_object())
+      throw Error(Code::kInvalidInput,
+                  "--chat-template-kwargs must be a JSON object, such as {{\"enable_thinking\": false}}.");
+    for (const auto& item : variables.items()) variables_[item.key()] = item.value().dump();
+  }
+  if (options.thinking) variables_["enable_thinking"] = *options.thinking ? "true" : "false";
+}
+
+ChatPrompt ChatFormat::render(const Conversation& conversation, MediaReader* reader,
+                              const WantedCheck& check) const {
+  const std::vector<Attachment>& attachments = conversation.attachments;
+  if (reader == nullptr && !attachments.empty())
+    throw Error(
+        Code::kInvalidInput,
+        "\"{}\" is {}, and no vision weights are loaded. Remove that part, or restart with the model's "
+        "--mmproj file.",
+        attachments[0].field, attachments[0].is_video ? "a video" : "an image");
+  std::span<const Message> messages = conversation.messages;
+  if (messages.empty())
+    throw Error(Code::kInvalidInput, "The conversation is empty. Send at least one message.");
+  const bool continued = conversation.continue_last_message;
+  if (continued) messages = messages.first(messages.size() - 1);
+
+  Json tools;
+  for (const std::string& tool : conversation.tools) tools.push_back(parse_json(tool, "A tool"));
+  Json variables = Json::object();
+  for (const TemplateVariables* source : {&variables_, &conversation.variables})
+    for (const auto& [name, value] : *source) variables[name] = parse_json(value, "A template variable");
+
+  const bool keep_thinking = variables.value("preserve_thinking", Json()) == true &&
+                             source().find("preserve_thinking") == std::string::npos;
+  Prompt prompt = template_.render(template_messages(messages, keep_thinking), tools,
+                                   conversation.add_generation_prompt || continued, variables);
+  unwrap_notes(prompt);
+  bool in_reasoning = ends_in_reasoning(prompt);
+  if (continued) in_reasoning = append_partial_reply(prompt, conversation.messages.back(), in_reasoning);
+  if (attachments.empty()) return {joined_text(prompt), tokenizer_.encode(prompt), in_reasoning};
+  ChatPrompt result = with_media(prompt, attachments, variables.value("add_vision_id", Json()) == true,
+                                 tokenizer_, *reader, check);
+  result.in_reasoning = in_reasoning;
+  return result;
+}
+
+}  // namespace quoll

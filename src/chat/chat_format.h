@@ -1,0 +1,36 @@
+#pragma once
+
+#include <string>
+
+#include "chat/chat_prompt.h"
+#include "chat/chat_template.h"
+#include "chat/conversation.h"
+#include "text/tokenizer.h"
+
+namespace quoll {
+
+class MediaReader;
+
+struct TemplateOptions {
+  std::string source;            // Jinja that replaces the model's template; empty: the model's
+  std::string kwargs;            // a JSON object of variables for the template; may be empty
+  std::optional<bool> thinking;  // the template's enable_thinking; none: the template decides
+};
+
+// Puts a conversation into the form that templates expect, and renders it.
+class ChatFormat {
+ public:
+  ChatFormat(const Checkpoint& checkpoint, Tokenizer tokenizer, const TemplateOptions& options);
+
+  const std::string& source() const { return template_.source(); }
+
+  // `reader` is null for a model that cannot see.
+  ChatPrompt render(const Conversation& conversation, MediaReader* reader, const WantedCheck& check) const;
+
+ private:
+  Tokenizer tokenizer_;
+  ChatTemplate template_;
+  TemplateVariables variables_;
+};
+
+}  // namespace quoll

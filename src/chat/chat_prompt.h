@@ -1,0 +1,25 @@
+#pragma once
+
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "base/token.h"
+#include "media/prepared_image.h"
+
+namespace quoll {
+
+struct PlacedPicture {
+  size_t first = 0;  // of its tokens in the prompt
+  std::shared_ptr<const Picture> picture;
+};
+
+// A conversation as the model reads it.
+struct ChatPrompt {
+  std::string text;
+  std::vector<Token> tokens;
+  bool in_reasoning = false;  // it ends inside an open thinking block
+  std::vector<PlacedPicture> pictures;
+};
+
+}  // namespace quoll

@@ -1,0 +1,45 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <list>
+#include <memory>
+#include <span>
+
+#include "engine/status.h"
+#include "engine/vision/prompt_images.h"
+#include "model/vision_tower.h"
+
+namespace quoll {
+
+class Job;
+
+// Gives jobs the embeddings of their pictures, from a cache or from the tower. For the model's thread only.
+class PictureEncoder {
+ public:
+  PictureEncoder(VisionTower& tower, uint64_t cache_bytes) : tower_(tower), cache_bytes_(cache_bytes) {}
+
+  // Works for a moment on the pictures among each job's next `rows` rows, so that other replies go on in
+  // between. A job whose picture cannot be encoded fails.
+  void serve(std::span<Job* const> jobs, size_t rows);
+
+  const PictureCounters& counters() const { return counters_; }
+
+ private:
+  struct Encoded {
+    MediaDigest digest;
+    Embeddings embeddings;
+  };
+
+  std::shared_ptr<const Picture> next_picture(std::span<Job* const> jobs, size_t rows);
+  void finish(std::span<Job* const> jobs, size_t rows);
+
+  VisionTower& tower_;
+  const uint64_t cache_bytes_;
+  std::shared_ptr<const Picture> current_;
+  std::list<Encoded> cache_;  // the least recently used first
+  uint64_t used_bytes_ = 0;
+  PictureCounters counters_;
+};
+
+}  // namespace quoll

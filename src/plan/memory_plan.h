@@ -1,0 +1,112 @@
+// The most memory that the process will take, settled before the weights are read.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "base/available_memory.h"
+#include "model/model.h"
+#include "plan/memory_options.h"
+
+namespace quoll {
+
+// A context that a default is not cut below for the sake of the cache or of other programs.
+constexpr size_t kUsefulContext = 4096;
+
+// Nor is it cut below this for the sake of the cheap head, of vision or of another model. Coding agents need
+// as much.
+constexpr size_t kAgentContext = 32768;
+
+struct MemoryNeeds {
+  ModelCosts costs;
+  size_t vocabulary = 0;
+  size_t max_context = 0;
+  size_t context = 0;  // at most max_context; 0: the largest that fits
+  size_t parallel = 1;
+  MemoryOptions memory;
+  CacheOptions cache;
+  KvTypes kv_type;
+  size_t longest_draft = 0;         // 0 without speculation
+  std::optional<ModelCosts> draft;  // of a separate draft model
+  uint64_t streamed_bytes = 0;      // of experts that stay on disk; not among the costs' weights
+  // Of a GPU that works in RAM, beside the context that it stores; may be empty.
+  std::function<uint64_t(size_t context)> gpu_bytes;
+  uint64_t vision_bytes = 0;
+};
+
+struct MemoryPart {
+  const char* name;
+  uint64_t bytes;
+  std::string note;
+};
+
+// Where a model's parts go when it has a GPU, and what they take there.
+struct GpuPlan {
+  Device device;
+  size_t layers = 0;
+  size_t cpu_layers = 0;  // the first ones, whole
+  GpuRoom room;           // for the others
+  size_t context = 0;
+
+  uint64_t weight_bytes = 0;
+  uint64_t context_bytes = 0;
+  uint64_t expert_cache_bytes = 0;
+  uint64_t scratch_bytes = 0;
+  uint64_t available = 0;
+  uint64_t vision_bytes = 0;
+
+  uint64_t total() const {
+    return weight_bytes + context_bytes + expert_cache_bytes + scratch_bytes + vision_bytes;
+  }
+  bool is_whole() const { return cpu_layers == 0 && room.host_expert_layers == 0; }
+  std::string placement() const;
+  std::vector<MemoryPart> parts() const;
+};
+
+struct MemoryPlan {
+  size_t context = 0;  // tokens
+  size_t pages = 0;    // that the requests in progress may hold together
+  size_t snapshots = 0;
+  size_t snapshot_tokens = 0;  // summed over the snapshots
+  size_t queued_tokens = 0;
+  KvTypes kv_type;
+  uint64_t submitted_bytes = 0;   // of request_bytes, for RequestMemory
+  uint64_t cheap_head_bytes = 0;  // among the weights; 0 if it is left out
+
+  uint64_t weight_bytes = 0;
+  uint64_t context_bytes = 0;  // pages and DeltaNet states; the cache borrows what requests do not use
+  uint64_t cache_bytes = 0;
+  uint64_t scratch_bytes = 0;
+  uint64_t request_bytes = 0;
+  uint64_t program_bytes = 0;
+  uint64_t expert_cache_bytes = 0;
+  uint64_t gpu_bytes = 0;  // in RAM
+  uint64_t vision_bytes = 0;
+
+  uint64_t streamed_bytes = 0;  // of the experts that the cache draws on
+  std::optional<GpuPlan> gpu;
+  std::vector<GpuNote> gpu_notes;
+
+  uint64_t draft_bytes = 0;  // the part of the context and the cache that is a draft model's
+
+  uint64_t available = 0;
+  std::string available_from;  // "under --memory-limit"
+
+  uint64_t total() const {
+    return weight_bytes + context_bytes + cache_bytes + scratch_bytes + request_bytes + program_bytes +
+           expert_cache_bytes + gpu_bytes + vision_bytes;
+  }
+
+  std::vector<MemoryPart> parts() const;
+  std::vector<std::string> summary() const;  // lines for the log
+  std::string table() const;
+};
+
+// Throws if what was asked for does not fit, naming the largest value that does.
+MemoryPlan plan_memory(const MemoryNeeds& needs, const MachineMemory& machine);
+
+}  // namespace quoll

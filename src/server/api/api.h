@@ -1,0 +1,69 @@
+// The routes' handlers. Each answers the exchange, or throws an error for the server to report.
+#pragma once
+
+#include <string>
+#include <string_view>
+
+#include "engine/engine.h"
+#include "server/api/fields.h"
+#include "server/http/http.h"
+#include "server/models/downloads.h"
+#include "server/models/pool.h"
+#include "server/options.h"
+
+namespace quoll {
+
+// The model that a request has chosen. It stays loaded until the handler returns.
+struct Api {
+  Engine& engine;
+  const ServerOptions& options;
+  std::string model_name;
+  WantedCheck check_wanted;
+
+  ChatPrompt render(const Conversation& conversation) const {
+    return engine.render(conversation, check_wanted);
+  }
+};
+
+using Handler = void(const Api& api, const Fields& body, Exchange& exchange);
+
+// generation_api.cc
+Handler complete_chat, complete_text, complete_native, infill;
+
+// anthropic_api.cc
+Handler create_message, count_message_tokens;
+
+// responses_api.cc
+Handler create_response, count_response_tokens;
+
+// embedding_api.cc
+Handler embed, embed_native;
+
+// text_api.cc
+Handler tokenize, detokenize, apply_template, count_chat_tokens;
+
+// The whole server, for the routes that need no loaded model.
+struct Site {
+  const ServerOptions& options;
+  const Catalogue& catalogue;
+  ModelEvents& events;
+  ModelPool& pool;
+  Downloads& downloads;
+};
+
+using SiteHandler = void(const Site& site, const Fields& body, Exchange& exchange);
+
+// models_api.cc
+SiteHandler list_models, report_properties, start_loading, start_unloading, start_download, remove_model,
+    suggest_models, follow_models;
+
+// operation_api.cc
+SiteHandler report_health, report_metrics, report_slots, report_queue, list_adapters;
+
+// status_api.cc
+SiteHandler report_status;
+
+// Throws kUnsupported if the path, less its /v1, is a route of other servers that Quoll lacks.
+void refuse_missing_feature(std::string_view path);
+
+}  // namespace quoll

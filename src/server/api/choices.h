@@ -1,0 +1,44 @@
+#pragma once
+
+#include <cstddef>
+#include <functional>
+#include <vector>
+
+#include "engine/engine.h"
+#include "server/api/requests.h"
+#include "server/http/http.h"
+
+namespace quoll {
+
+// The replies that one HTTP request asks for. They are computed together and read one after another.
+// Waiting throws if the client leaves or the server stops, and destruction cancels what remains.
+class Choices {
+ public:
+  // Submits `fields.choices` requests for each prompt. Nothing has been sent if this throws.
+  Choices(Engine& engine, const GenerationFields& fields, const std::vector<std::vector<Token>>& prompts,
+          Exchange& exchange);
+
+  size_t size() const { return generations_.size(); }
+
+  // Passes on each update of one reply. After `fields.ping_seconds` without text it passes an empty update
+  // with `keep_alive` set, since clients give up on a silent stream.
+  using Listener = std::function<void(Update& update, bool keep_alive)>;
+  void follow(size_t index, const Listener& listener);
+
+  // A whole reply as one update.
+  Update collect(size_t index);
+
+  // Of the replies that have been read. A prompt counts once, however many replies it has.
+  const Usage& usage() const { return usage_; }
+
+ private:
+  void account(size_t index, const Usage& usage);
+
+  Exchange& exchange_;
+  size_t per_prompt_;
+  double ping_seconds_;
+  std::vector<Generation> generations_;
+  Usage usage_;
+};
+
+}  // namespace quoll

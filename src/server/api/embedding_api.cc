@@ -1,0 +1,155 @@
+// Embeddings: the model's last hidden states, after its final norm, pooled.
+
+#include <algorithm>
+#include <bit>
+#include <cmath>
+#include <deque>
+#include <nlohmann/json.hpp>
+
+#include "base/base64.h"
+#include "base/error.h"
+#include "server/api/api.h"
+#include "server/api/replies.h"
+#include "server/api/requests.h"
+
+namespace quoll {
+namespace {
+
+constexpr size_t kMaxEmbeddingInputs = 2048;
+
+struct EmbeddingRequest {
+  std::vector<std::vector<Token>> inputs;
+  size_t dimensions = 0;
+  int norm = 0;
+  bool base64 = false;
+};
+
+// Every input is checked before any is computed.
+EmbeddingRequest read_embedding_request(const Api& api, const Fields& body) {
+  if (!api.options.embeddings)
+    throw Error(Code::kUnsupported, "Embeddings are turned off. Restart with --embeddings.");
+  const char* key = body.find("input") == nullptr && body.find("content") != nullptr ? "content" : "input";
+  if (const Json* input = body.find(key);
+      input != nullptr && input->size() > kMaxEmbeddingInputs && !input->front().is_number())
+    body.reject(key, fmt::format("at most {} texts", kMaxEmbeddingInputs));
+  EmbeddingRequest request{read_prompts(body, key, api.engine)};
+  for (size_t i = 0; i < request.inputs.size(); ++i) {
+    const size_t tokens = request.inputs[i].size(), context = api.engine.context();
+    if (tokens == 0)
+      throw Error(Code::kInvalidInput, "Input {} is empty, and has no embedding. Leave it out.", i);
+    if (tokens > context)
+      throw Error(Code::kContextFull,
+                  "Input {} has {} tokens, and this model's maximum context length is {} tokens. Split it, "
+                  "or restart "
+                  "with a larger --ctx-size.",
+                  i, tokens, context);
+  }
+
+  const auto hidden = static_cast<int64_t>(api.engine.config().hidden);
+  const int64_t dimensions = body.integer("dimensions").value_or(hidden);
+  if (dimensions < 1 || dimensions > hidden)
+    body.reject("dimensions", fmt::format("between 1 and {}", hidden));
+  request.dimensions = static_cast<size_t>(dimensions);
+
+  const int64_t norm = body.integer("embd_normalize").value_or(api.options.embedding_norm);
+  if (norm < -1 || norm > 64) body.reject("embd_normalize", "between -1 and 64");
+  request.norm = api.options.pooling == Pooling::kNone ? -1 : static_cast<int>(norm);
+
+  const std::string format = body.string("encoding_format").value_or("float");
+  if (format != "float" && format != "base64") body.reject("encoding_format", "float or base64");
+  request.base64 = format == "base64";
+  return request;
+}
+
+void normalise(std::span<float> values, int norm) {
+  constexpr double kLargestShort = 32760;
+  double largest = 0, sum = 0;
+  for (const float value : values) largest = std::max<double>(largest, std::abs(value));
+  if (norm < 0 || largest == 0) return;
+  for (const float value : values) sum += std::pow(std::abs(value) / largest, norm);
+  const double length = largest * (norm == 0 ? 1 / kLargestShort : std::pow(sum, 1.0 / norm));
+  for (float& value : values) value = static_cast<float>(value / length);
+}
+
+std::string vector_text(std::span<float> values, const EmbeddingRequest& request) {
+  static_assert(std::endian::native == std::endian::little);
+  if (!std::ranges::all_of(values, [](float value) { return std::isfinite(value); }))
+    throw Error(Code::kSystem,
+                "The embedding is not finite. The model's file may be damaged; download it again.");
+  normalise(values, request.norm);
+  if (request.base64)
+    return '"' + to_base64({reinterpret_cast<const char*>(values.data()), values.size_bytes()}) + '"';
+  std::string text;
+  for (const float value : values) text += fmt::format("{}{}", text.empty() ? '[' : ',', value);
+  return text + ']';
+}
+
+// The vectors of one input as JSON, with commas between them.
+std::string collect_vectors(Generation& generation, const EmbeddingRequest& request, size_t hidden,
+                            Exchange& exchange) {
+  std::string text;
+  for (bool over = false; !over;) {
+    exchange.check_wanted();
+    std::optional<Update> update = generation.next(std::chrono::milliseconds(100));
+    if (!update) continue;
+    for (size_t first = 0; first < update->embedding.size(); first += hidden) {
+      const std::string row =
+          vector_text(std::span(update->embedding).subspan(first, request.dimensions), request);
+      exchange.hold(row.size());
+      text += (text.empty() ? "" : ",") + row;
+    }
+    over = update->stop.has_value();
+  }
+  return text;
+}
+
+// A JSON array with an object for each input. Only a batch's worth is queued at a time, so chats get their
+// turn.
+std::string embedding_list(const Api& api, const EmbeddingRequest& request, bool as_openai,
+                           Exchange& exchange) {
+  const size_t window = api.options.pooling == Pooling::kNone ? 1 : api.engine.parallel();
+  std::deque<Generation> running;
+  std::string list = "[";
+  for (size_t index = 0; index < request.inputs.size(); ++index) {
+    while (running.size() < window && index + running.size() < request.inputs.size())
+      running.push_back(api.engine.submit(
+          Engine::new_embedding(request.inputs[index + running.size()], api.options.pooling)));
+    const std::string vectors =
+        collect_vectors(running.front(), request, api.engine.config().hidden, exchange);
+    running.pop_front();
+    if (index > 0) list += ',';
+    list += as_openai ? fmt::format(R"({{"object":"embedding","index":{},"embedding":{}}})", index, vectors)
+                      : fmt::format(R"({{"index":{},"embedding":[{}]}})", index, vectors);
+  }
+  return list += ']';
+}
+
+}  // namespace
+
+void embed(const Api& api, const Fields& body, Exchange& exchange) {
+  if (api.options.pooling == Pooling::kNone)
+    throw Error(
+        Code::kInvalidInput,
+        "With --pooling none each token has a vector, which this route cannot give. Use /embeddings, or "
+        "restart with --pooling mean.");
+  const EmbeddingRequest request = read_embedding_request(api, body);
+  size_t tokens = 0;
+  for (const std::vector<Token>& input : request.inputs) tokens += input.size();
+  exchange.note(fmt::format("{} inputs, {} tokens", request.inputs.size(), tokens));
+  const Json answer{{"object", "list"},
+                    {"model", api.model_name},
+                    {"usage", {{"prompt_tokens", tokens}, {"total_tokens", tokens}}}};
+  exchange.respond(
+      200, with_member(to_text(answer), "data", embedding_list(api, request, /*as_openai=*/true, exchange)));
+}
+
+void embed_native(const Api& api, const Fields& body, Exchange& exchange) {
+  // OpenAI's clients arrive here when their base address lacks /v1. They always name an encoding.
+  if (body.find("content") == nullptr && body.find("encoding_format") != nullptr &&
+      api.options.pooling != Pooling::kNone)
+    return embed(api, body, exchange);
+  exchange.respond(200,
+                   embedding_list(api, read_embedding_request(api, body), /*as_openai=*/false, exchange));
+}
+
+}  // namespace quoll

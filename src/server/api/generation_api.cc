@@ -1,0 +1,304 @@
+// The routes that generate text: OpenAI's chat and text completions, and llama-server's own.
+
+#include <algorithm>
+#include <functional>
+#include <nlohmann/json.hpp>
+#include <optional>
+#include <utility>
+
+#include "base/error.h"
+#include "server/api/api.h"
+#include "server/api/chat_turn.h"
+#include "server/api/choices.h"
+#include "server/api/replies.h"
+#include "server/api/requests.h"
+
+namespace quoll {
+namespace {
+
+bool hit_limit(StopReason reason) {
+  return reason == StopReason::kMaxTokens || reason == StopReason::kContextFull;
+}
+
+const char* finish_reason(StopReason reason) { return hit_limit(reason) ? "length" : "stop"; }
+
+const char* finish_reason(Ending ending) {
+  return ending == Ending::kLimit ? "length" : ending == Ending::kCalled ? "tool_calls" : "stop";
+}
+
+// Whether a stream reports how much of the prompt has been read: after each chunk, the last included.
+bool shows_progress(const GenerationFields& fields, const Update& update) {
+  return fields.return_progress && update.usage.prompt_tokens > 0 && update.usage.generated_tokens <= 1;
+}
+
+// What OpenAI's two shapes share: the object around the choices, and the order of a stream's chunks.
+class OpenAiWriter {
+ public:
+  OpenAiWriter(const Api& api, const GenerationFields& fields, Exchange& exchange, const char* id_prefix,
+               const char* object)
+      : tokenizer_(api.engine.tokenizer()),
+        fields_(fields),
+        exchange_(exchange),
+        head_{{"id", random_id(id_prefix)},
+              {"object", object},
+              {"created", unix_time()},
+              {"model", api.model_name},
+              {"system_fingerprint", kBuildName}} {
+    add_warnings(head_, fields.request);
+  }
+
+  // One of "choices", with `payload` under `key`.
+  std::string choice(size_t index, const char* key, Json payload, std::span<const GeneratedToken> tokens = {},
+                     const char* finish = nullptr) const {
+    const Json reason = finish != nullptr ? Json(finish) : Json();
+    const bool with_logprobs = fields_.request.logprobs && !tokens.empty();
+    return with_member(
+        to_text({{"index", index}, {key, std::move(payload)}, {"finish_reason", reason}}), "logprobs",
+        with_logprobs ? with_member("{}", "content",
+                                    logprobs_text(tokens, tokenizer_, fields_.request.post_sampling_probs))
+                      : "null");
+  }
+
+  void respond(Choices& choices, const std::function<std::string(size_t, const Update&)>& describe) {
+    std::string list;
+    for (size_t i = 0; i < choices.size(); ++i) list += (i == 0 ? "" : ",") + describe(i, choices.collect(i));
+    exchange_.respond(200, wrap(list, totals(choices)));
+  }
+
+  // `choice` waits for the next chunk, since benchmarks take a stream's first chunk for the end of prefill.
+  void open_with(std::string choice) { opening_ = std::move(choice); }
+
+  // Streams one reply. `payload` turns an update into the value of `key`; `nothing` is its empty form.
+  void stream(Choices& choices, size_t index, const char* key, const Json& nothing,
+              const std::function<Json(const Update&)>& payload,
+              const std::function<const char*(StopReason)>& finish) {
+    choices.follow(index, [&](const Update& update, bool keep_alive) {
+      Json extras = Json::object();
+      if (shows_progress(fields_, update)) extras["prompt_progress"] = progress_json(update.usage);
+      Json value = payload(update);
+      // Text that the payload holds back may be held for long, so it too gets a chunk.
+      if (keep_alive || !extras.empty() || !update.text.empty() || value != nothing ||
+          (fields_.request.logprobs && !update.tokens.empty())) {
+        if (fields_.timings_per_token) extras["timings"] = timings_json(update.usage);
+        send(choice(index, key, std::move(value), update.tokens), extras);
+      }
+      if (!update.stop) return;
+      const bool last_chunk = index + 1 == choices.size() && !fields_.include_usage;
+      send(choice(index, key, nothing, {}, finish(*update.stop)),
+           last_chunk ? Json{{"timings", timings_json(choices.usage())}} : Json::object());
+    });
+  }
+
+  void end_stream(const Choices& choices) {
+    if (fields_.include_usage) send("", totals(choices));
+    exchange_.send_event("[DONE]");
+  }
+
+ private:
+  static Json totals(const Choices& choices) {
+    return {{"usage", usage_json(choices.usage())}, {"timings", timings_json(choices.usage())}};
+  }
+
+  void send(const std::string& choices, const Json& extras) {
+    if (!opening_.empty()) exchange_.send_event(wrap(std::exchange(opening_, {}), Json::object()));
+    exchange_.send_event(wrap(choices, extras));
+  }
+
+  // Only a stream's first chunk has the warnings.
+  std::string wrap(const std::string& choices, const Json& extras) {
+    Json object = head_;
+    head_.erase("warnings");
+    object.update(extras);
+    return with_member(to_text(object), "choices", "[" + choices + "]");
+  }
+
+  const Tokenizer& tokenizer_;
+  const GenerationFields& fields_;
+  Exchange& exchange_;
+  Json head_;
+  std::string opening_;
+};
+
+// The reply would be in "tool_calls", where a client that sends these does not look.
+void refuse_old_functions(const Fields& body) {
+  if (!body.array("functions").empty())
+    throw Error(Code::kUnsupported, "Quoll does not support \"functions\". Declare them in \"tools\".");
+}
+
+Json call_json(const std::string& name, const std::string& arguments) {
+  return {{"id", random_id("call_")},
+          {"type", "function"},
+          {"function", {{"name", name}, {"arguments", arguments}}}};
+}
+
+Json message_json(const Message& reply) {
+  Json message{{"role", "assistant"}, {"content", reply.content}};
+  if (reply.content.empty() && !reply.tool_calls.empty()) message["content"] = nullptr;
+  if (!reply.reasoning.empty()) message["reasoning_content"] = reply.reasoning;
+  for (const ToolCall& call : reply.tool_calls)
+    message["tool_calls"].push_back(call_json(call.name, call.arguments));
+  return message;
+}
+
+// `calls` counts those that have been started in the stream.
+Json delta_json(const std::vector<ReplyEvent>& events, size_t& calls) {
+  Json delta = Json::object();
+  const auto append = [](Json& text, const std::string& more) {
+    if (text.is_null()) text = "";
+    text.get_ref<std::string&>() += more;
+  };
+  for (const ReplyEvent& event : events) {
+    switch (event.kind) {
+      case ReplyEvent::Kind::kReasoning: append(delta["reasoning_content"], event.text); break;
+      case ReplyEvent::Kind::kContent: append(delta["content"], event.text); break;
+      case ReplyEvent::Kind::kCallStart:
+        delta["tool_calls"].push_back(Json{{"index", calls++}});
+        delta["tool_calls"].back().update(call_json(event.text, ""));
+        break;
+      case ReplyEvent::Kind::kArguments:
+        if (!delta.contains("tool_calls")) delta["tool_calls"].push_back(Json{{"index", calls - 1}});
+        append(delta["tool_calls"].back()["function"]["arguments"], event.text);
+        break;
+      case ReplyEvent::Kind::kCallEnd: break;
+    }
+  }
+  return delta;
+}
+
+// The fields that the native route's chunks and its final answer share.
+Json native_chunk(size_t index, const Update& update, bool with_tokens) {
+  Json tokens = Json::array();
+  if (with_tokens)
+    for (const GeneratedToken& token : update.tokens) tokens.push_back(token.token);
+  return {{"index", index},
+          {"content", update.text},
+          {"tokens", std::move(tokens)},
+          {"stop", false},
+          {"id_slot", -1},
+          {"tokens_predicted", update.usage.generated_tokens},
+          {"tokens_evaluated", update.usage.prompt_tokens}};
+}
+
+Json native_ending(const Api& api, const Request& request, std::span<const Token> prompt, const Update& last,
+                   bool has_new_line) {
+  const Usage& usage = last.usage;
+  const char* type = hit_limit(*last.stop) ? "limit" : *last.stop == StopReason::kEndToken ? "eos" : "word";
+  return {{"stop", true},
+          {"model", api.model_name},
+          {"generation_settings", settings_json(request)},
+          {"prompt", api.engine.tokenizer().decode(prompt)},
+          {"has_new_line", has_new_line},
+          {"truncated", *last.stop == StopReason::kContextFull},
+          {"stop_type", type},
+          {"stopping_word", last.stop_string},
+          // The last token chosen is never computed.
+          {"tokens_cached", usage.prompt_tokens + std::max<size_t>(usage.generated_tokens, 1) - 1},
+          {"timings", timings_json(usage)}};
+}
+
+void answer_natively(const Api& api, const Fields& body, const std::vector<std::vector<Token>>& prompts,
+                     Exchange& exchange) {
+  const GenerationFields fields = read_generation_fields(body, api.engine);
+  const bool return_tokens = body.boolean("return_tokens").value_or(false);
+  Choices choices(api.engine, fields, prompts, exchange);
+
+  const auto ending = [&](size_t index, const Update& last, bool has_new_line) {
+    Json object = native_ending(api, fields.request, prompts[index / fields.choices], last, has_new_line);
+    add_warnings(object, fields.request);
+    return object;
+  };
+  const auto text_of = [&](const Json& object, const Update& update) {
+    if (!fields.request.logprobs || update.tokens.empty()) return to_text(object);
+    return with_member(
+        to_text(object), "completion_probabilities",
+        logprobs_text(update.tokens, api.engine.tokenizer(), fields.request.post_sampling_probs));
+  };
+
+  if (!fields.stream) {
+    std::string list;
+    for (size_t index = 0; index < choices.size(); ++index) {
+      const Update reply = choices.collect(index);
+      Json object = native_chunk(index, reply, return_tokens);
+      object.update(ending(index, reply, reply.text.find('\n') != std::string::npos));
+      list += (index == 0 ? "" : ",") + text_of(object, reply);
+    }
+    if (choices.size() > 1) list = "[" + list + "]";
+    return exchange.respond(200, list);
+  }
+
+  exchange.start_events();
+  for (size_t index = 0; index < choices.size(); ++index) {
+    bool has_new_line = false;
+    choices.follow(index, [&](const Update& update, bool keep_alive) {
+      has_new_line = has_new_line || update.text.find('\n') != std::string::npos;
+      if (keep_alive || shows_progress(fields, update) || !update.tokens.empty()) {
+        Json chunk = native_chunk(index, update, true);
+        if (shows_progress(fields, update)) chunk["prompt_progress"] = progress_json(update.usage);
+        if (fields.timings_per_token) chunk["timings"] = timings_json(update.usage);
+        exchange.send_event(text_of(chunk, update));
+      }
+      if (!update.stop) return;
+      Json last = native_chunk(index, {.usage = update.usage}, false);
+      last.update(ending(index, update, has_new_line));
+      exchange.send_event(to_text(last));
+    });
+  }
+}
+
+}  // namespace
+
+void complete_chat(const Api& api, const Fields& body, Exchange& exchange) {
+  refuse_old_functions(body);
+  const ChatTurn turn(api, read_chat_completion(body), body);
+  Choices choices(api.engine, turn.fields, {turn.prompt}, exchange);
+  OpenAiWriter writer(api, turn.fields, exchange, "chatcmpl-",
+                      turn.fields.stream ? "chat.completion.chunk" : "chat.completion");
+
+  if (!turn.fields.stream)
+    return writer.respond(choices, [&](size_t index, const Update& whole) {
+      ChatReply reply(turn);
+      reply.read(whole);
+      return writer.choice(index, "message", message_json(reply.message()), whole.tokens,
+                           finish_reason(reply.ending()));
+    });
+
+  exchange.start_events();
+  for (size_t index = 0; index < choices.size(); ++index) {
+    writer.open_with(writer.choice(index, "delta", {{"role", "assistant"}, {"content", nullptr}}));
+    ChatReply reply(turn);
+    size_t calls = 0;
+    writer.stream(
+        choices, index, "delta", Json::object(),
+        [&](const Update& update) { return delta_json(reply.read(update), calls); },
+        [&](StopReason) { return finish_reason(reply.ending()); });
+  }
+  writer.end_stream(choices);
+}
+
+void complete_text(const Api& api, const Fields& body, Exchange& exchange) {
+  const GenerationFields fields = read_generation_fields(body, api.engine);
+  Choices choices(api.engine, fields, read_prompts(body, "prompt", api.engine), exchange);
+  OpenAiWriter writer(api, fields, exchange, "cmpl-", "text_completion");
+
+  if (!fields.stream)
+    return writer.respond(choices, [&](size_t index, const Update& reply) {
+      return writer.choice(index, "text", reply.text, reply.tokens, finish_reason(*reply.stop));
+    });
+
+  exchange.start_events();
+  for (size_t index = 0; index < choices.size(); ++index)
+    writer.stream(
+        choices, index, "text", "", [](const Update& update) { return Json(update.text); },
+        [](StopReason stop) { return finish_reason(stop); });
+  writer.end_stream(choices);
+}
+
+void complete_native(const Api& api, const Fields& body, Exchange& exchange) {
+  answer_natively(api, body, read_prompts(body, "prompt", api.engine), exchange);
+}
+
+void infill(const Api& api, const Fields& body, Exchange& exchange) {
+  answer_natively(api, body, {read_infill_prompt(body, api.engine)}, exchange);
+}
+
+}  // namespace quoll

@@ -1,0 +1,155 @@
+// The routes that describe the models, and those that load, unload, download and remove them.
+
+#include <algorithm>
+#include <nlohmann/json.hpp>
+
+#include "base/error.h"
+#include "base/system.h"
+#include "hub/suggestions.h"
+#include "server/api/api.h"
+#include "server/api/replies.h"
+#include "server/models/facts.h"
+
+namespace quoll {
+namespace {
+
+Json model_json(const ModelState& state) {
+  static const int64_t kStarted = unix_time();
+  const ModelEntry& entry = state.entry;
+  const bool sees = state.facts ? state.facts->sees : entry.sees;
+  Json model{{"id", entry.id},
+             {"object", "model"},
+             {"created", kStarted},
+             {"owned_by", "quoll"},
+             {"path", entry.path.string()},
+             {"size", entry.bytes},
+             {"source", entry.source},
+             {"can_remove", entry.cached_as.has_value()},
+             {"status", {{"value", state.value}}}};
+  model["architecture"] = {
+      {"input_modalities", sees ? Json{"text", "image", "video"} : Json::array({"text"})},
+      {"output_modalities", Json::array({"text"})}};
+  if (state.facts) model["meta"] = state.facts->meta;
+  if (!state.error.empty()) model["status"].update({{"failed", true}, {"error", state.error}});
+  return model;
+}
+
+Json ollama_json(const Json& model) {
+  Json capabilities = Json::array({"completion"});
+  if (model["architecture"]["input_modalities"].size() > 1) capabilities.push_back("multimodal");
+  return {{"name", model["id"]}, {"model", model["id"]}, {"type", "model"}, {"capabilities", capabilities}};
+}
+
+void add_download(const DownloadState& download, Json& models) {
+  const bool runs = download.error.empty();
+  Json model = model_json({{.id = download.id, .source = "cache", .bytes = download.total},
+                           runs ? "downloading" : "unloaded",
+                           download.error});
+  if (runs) model["status"]["progress"] = {{"done", download.done}, {"total", download.total}};
+  const auto is_listed = [&](const Json& other) { return other["id"] == download.id; };
+  if (std::none_of(models.begin(), models.end(), is_listed)) models.push_back(std::move(model));
+}
+
+void require_management(const Site& site) {
+  if (!site.catalogue.is_managed)
+    throw Error(Code::kUnsupported,
+                "This server keeps to the model that it started with. To manage several, restart it with "
+                "--models-dir, or name no model.");
+}
+
+std::string managed_name(const Site& site, const Fields& body, const Exchange& exchange) {
+  require_management(site);
+  std::string name = body.string("model").value_or(exchange.request().parameter("model"));
+  if (name.empty()) body.reject("model", "the name of a model");
+  return name;
+}
+
+constexpr std::string_view kSuccess = R"({"success":true})";
+
+}  // namespace
+
+void list_models(const Site& site, const Fields& /*body*/, Exchange& exchange) {
+  if (exchange.request().switch_parameter("reload").value_or(false)) site.pool.rescan();
+  const std::vector<DownloadState> downloads =
+      site.downloads.states();  // first, or one that ends now is missed
+  Json models = Json::array(), ollama = Json::array();
+  for (const ModelState& state : site.pool.states()) {
+    models.push_back(model_json(state));
+    ollama.push_back(ollama_json(models.back()));
+  }
+  for (const DownloadState& download : downloads) add_download(download, models);
+  exchange.respond(200, to_text({{"object", "list"}, {"data", models}, {"models", ollama}}));
+}
+
+void report_properties(const Site& site, const Fields& /*body*/, Exchange& exchange) {
+  const std::optional<ModelState> state = site.pool.state(exchange.request().parameter("model"));
+  Json properties = state && state->facts ? state->facts->properties : Json::object();
+  if (state) properties["model_alias"] = state->entry.id;
+  properties.update({{"role", site.catalogue.is_managed ? "router" : "model"},
+                     {"build_info", kBuildName},
+                     {"is_sleeping", !state || state->value != "loaded"}});
+  exchange.respond(200, to_text(properties));
+}
+
+void start_loading(const Site& site, const Fields& body, Exchange& exchange) {
+  site.pool.load(managed_name(site, body, exchange));
+  exchange.respond(200, kSuccess);
+}
+
+void start_unloading(const Site& site, const Fields& body, Exchange& exchange) {
+  const std::string name = managed_name(site, body, exchange);
+  if (!site.downloads.cancel(name)) site.pool.unload(name);
+  exchange.respond(200, kSuccess);
+}
+
+void start_download(const Site& site, const Fields& body, Exchange& exchange) {
+  const ModelName name = ModelName::parse(managed_name(site, body, exchange));
+  const Json* sidecars = body.find("sidecars");
+  const bool with_projector = sidecars == nullptr || *sidecars == true ||
+                              std::find(sidecars->begin(), sidecars->end(), "mmproj") != sidecars->end();
+  site.downloads.start(name, with_projector);
+  exchange.respond(200, kSuccess);
+}
+
+void remove_model(const Site& site, const Fields& body, Exchange& exchange) {
+  const std::string name = managed_name(site, body, exchange);
+  if (site.downloads.cancel(name)) return exchange.respond(200, kSuccess);
+  const std::vector<ModelState> states = site.pool.states();
+  const auto state =
+      std::ranges::find_if(states, [&](const ModelState& other) { return other.entry.id == name; });
+  if (state == states.end())
+    throw Error(Code::kNotFound, "There is no model \"{:.200}\". See /models for the names.", name);
+  if (!state->entry.cached_as)
+    throw Error(Code::kInvalidInput, "{} is named by a flag, a folder or a preset. Remove it there.", name);
+  if (state->value == "loaded" || state->value == "loading")
+    throw Error(Code::kInvalidInput, "{} is in use. Unload it first.", name);
+  CachedRepository(site.catalogue.hub.cache, state->entry.cached_as->repository)
+      .remove(*state->entry.cached_as);
+  site.events.publish(name, "model_remove", Json::object());
+  site.pool.rescan();
+  exchange.respond(200, kSuccess);
+}
+
+void suggest_models(const Site& /*site*/, const Fields& /*body*/, Exchange& exchange) {
+  Json list = Json::array();
+  for (const Suggestion& model : suggestions_for(total_memory()))
+    list.push_back({{"id", model.name.text()},
+                    {"size", model.bytes},
+                    {"fit", model.fits ? "memory" : "disk"},
+                    {"recommended", model.recommended},
+                    {"note", model.note}});
+  exchange.respond(200, to_text({{"memory", total_memory()}, {"data", list}}));
+}
+
+void follow_models(const Site& site, const Fields& /*body*/, Exchange& exchange) {
+  require_management(site);
+  uint64_t place = site.events.end();
+  exchange.start_events();
+  for (;;) {
+    exchange.check_wanted();
+    for (const std::string& event : site.events.read(place, std::chrono::milliseconds(250)))
+      exchange.send_event(event);
+  }
+}
+
+}  // namespace quoll

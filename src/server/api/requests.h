@@ -1,0 +1,45 @@
+// Reads the requests of the OpenAI and native routes into the engine's types.
+#pragma once
+
+#include <cstddef>
+#include <vector>
+
+#include "engine/engine.h"
+#include "server/api/fields.h"
+#include "server/api/sampling_fields.h"
+#include "text/tokenizer.h"
+
+namespace quoll {
+
+// Replies that one request may ask for: its prompts times `n`.
+inline constexpr size_t kMaxChoices = 128;
+
+// The fields that every generating route shares.
+struct GenerationFields {
+  Request request;     // without a prompt
+  size_t choices = 1;  // replies for each prompt
+  bool stream = false;
+  bool include_usage = false;
+  bool timings_per_token = false;
+  bool return_progress = false;
+  double ping_seconds = 5;  // the longest silence of a stream; any length if this is not positive
+};
+
+// Throws kUnsupported for a field that would change the reply and is not honoured.
+GenerationFields read_generation_fields(const Fields& body, const Engine& engine);
+
+// The same for a chat, which has defaults and demands of its own.
+GenerationFields read_generation_fields(const Fields& body, const Engine& engine, Request defaults,
+                                        const OutputDemands& demands);
+
+// A string, or an array of strings and token ids.
+std::vector<Token> read_tokens(const Json& value, const std::string& name, const Engine& engine,
+                               AddedTokens added = AddedTokens::kParse);
+
+// A field with one such value, or an array of them.
+std::vector<std::vector<Token>> read_prompts(const Fields& body, const char* key, const Engine& engine);
+
+// The prompt that asks for the text between "input_prefix" and "input_suffix".
+std::vector<Token> read_infill_prompt(const Fields& body, const Engine& engine);
+
+}  // namespace quoll

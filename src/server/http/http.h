@@ -1,0 +1,87 @@
+// HTTP/1.1 with server-sent events. It knows nothing of models or of JSON's contents.
+#pragma once
+
+#include <chrono>
+#include <cstddef>
+#include <functional>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include "server/http/listener.h"
+
+namespace quoll {
+
+struct HttpRequest {
+  std::string method;  // HEAD arrives as GET
+  std::string path;    // without the query
+  std::string query;
+  std::vector<std::pair<std::string, std::string>> headers;  // names in lower case
+  std::string body;
+
+  // The first value under a lower-case name; empty if there is none.
+  std::string_view header(std::string_view name) const;
+
+  // The first value under a name in the query, decoded; empty if there is none.
+  std::string parameter(std::string_view name) const;
+  std::optional<bool> switch_parameter(std::string_view name) const;
+};
+
+// An answer to a request that is not read to its end, so that the connection closes after it.
+struct Refusal {
+  int status;
+  std::string message;
+};
+
+// One request and its answer: either respond() once, or start_events() and any number of events.
+// Writing throws ConnectionLost.
+class Exchange {
+ public:
+  virtual ~Exchange() = default;
+
+  virtual const HttpRequest& request() const = 0;
+
+  // Before the answer starts.
+  virtual void add_header(std::string_view name, std::string_view value) = 0;
+
+  // Adds to the request's one line in the log, which is written when it has been answered.
+  virtual void note(std::string_view remark) = 0;
+
+  virtual void respond(int status, std::string_view body, std::string_view content_type) = 0;
+  void respond(int status, std::string_view json) {
+    respond(status, json, "application/json; charset=utf-8");
+  }
+
+  virtual void start_events() = 0;
+  virtual void send_event(std::string_view data,
+                          std::string_view name) = 0;  // one line; the name may be empty
+  void send_event(std::string_view data) { send_event(data, {}); }
+  virtual bool is_streaming() const = 0;
+
+  // Counts so many more bytes of an answer that is being collected among the bodies in progress, until
+  // it has been sent. Throws if they pass their limit.
+  virtual void hold(size_t bytes) = 0;
+
+  // Throws ConnectionLost if the client has left, and kUnavailable if the server is stopping.
+  virtual void check_wanted() const = 0;
+};
+
+struct HttpService {
+  // These are called on many threads at once. The first sees a request before its body is read.
+  std::function<std::optional<Refusal>(Exchange&)> admit;
+  std::function<void(Exchange&)> handle;
+  std::function<std::string(const HttpRequest&, const Refusal&)> error_body;
+
+  const TlsIdentity* tls = nullptr;
+  size_t max_body_bytes = 0;
+  size_t max_held_bytes = 0;  // of all bodies that are being read or answered
+  size_t max_connections = 0;
+  std::chrono::seconds timeout{};
+};
+
+// Gives each connection a thread until the signal is raised, then waits for them all.
+void serve_http(Listener& listener, const StopSignal& stop, const HttpService& service);
+
+}  // namespace quoll

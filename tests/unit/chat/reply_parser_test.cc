@@ -1,0 +1,298 @@
+// Every case is fed whole and in pieces of several sizes, with arguments held back and streamed.
+
+#include "chat/reply_parser.h"
+
+#include <gtest/gtest.h>
+
+#include <nlohmann/json.hpp>
+#include <random>
+
+#include "text/json.h"
+
+namespace quoll {
+namespace {
+
+using Kind = ReplyEvent::Kind;
+using Strings = std::vector<std::string>;
+
+std::string tool(const std::string& name, const std::string& properties) {
+  return R"({"function":{"name":")" + name + R"(","parameters":{"properties":{)" + properties +
+         R"(},"$defs":{"point":{"type":"object"},"loop":{"anyOf":[{"$ref":"#/$defs/loop"},{"type":"null"}]}}}}})";
+}
+
+const auto kTools = std::make_shared<ToolTypes>(Strings{
+    tool("read", R"("path":{"type":"string"},"limit":{"type":"integer"})"),
+    tool("write", R"("path":{"type":"string"},"content":{"type":"string"})"),
+    R"({"function":{"name":"ping"}})",
+    tool("f", R"("n":{"type":"integer"},"x":{"type":"number"},"on":{"type":"boolean"},"id":{"type":"string"},
+      "rows":{"type":"array"},"a":{"anyOf":[{"type":"array"},{"type":"null"}]},"b":{"type":["integer","null"]},
+      "c":{"$ref":"#/$defs/point"},"d":{"anyOf":[{"type":"string"},{"type":"null"}]},"e":{"enum":["1","2"]},
+      "g":{"oneOf":[{"const":1},{"allOf":[{"type":"string"}]}]},"any":{},"cycle":{"$ref":"#/$defs/loop"})")});
+
+std::string call(const std::string& name,
+                 const std::vector<std::pair<std::string, std::string>>& arguments = {}) {
+  std::string text = "<tool_call>\n<function=" + name + ">\n";
+  for (const auto& [key, value] : arguments)
+    text.append("<parameter=").append(key).append(">\n").append(value).append("\n</parameter>\n");
+  return text + "</function>\n</tool_call>";
+}
+
+const std::string kRead = call("read", {{"path", "a.c"}});
+const std::string kReadResult = R"(read{"path":"a.c"})";
+
+// The events with neighbours of one kind joined. `next_size` gives the size of each piece.
+template <class Sizes>
+std::vector<ReplyEvent> events_of(std::string_view text, const ReplyFormat& format, bool cut_off,
+                                  Sizes next_size) {
+  ReplyParser parser(format);
+  std::vector<ReplyEvent> all;
+  const auto add = [&](const std::vector<ReplyEvent>& events) {
+    for (const ReplyEvent& event : events) {
+      if (all.empty() || all.back().kind != event.kind || event.kind == Kind::kCallStart)
+        all.push_back({event.kind, ""});
+      all.back().text += event.text;
+    }
+  };
+  while (!text.empty()) {
+    const std::string_view piece = text.substr(0, next_size());
+    add(parser.push(piece));
+    text.remove_prefix(piece.size());
+  }
+  add(parser.finish(cut_off));
+  return all;
+}
+
+// The reasoning, the content, and each complete call as its name and arguments.
+Strings summary(const std::vector<ReplyEvent>& events) {
+  Strings parts(2);
+  std::string open_call;
+  for (const ReplyEvent& event : events) {
+    if (event.kind == Kind::kReasoning) parts[0] += event.text;
+    if (event.kind == Kind::kContent) parts[1] += event.text;
+    if (event.kind == Kind::kCallStart) open_call = event.text;
+    if (event.kind == Kind::kArguments) open_call += event.text;
+    if (event.kind == Kind::kCallEnd) parts.push_back(open_call);
+  }
+  return parts;
+}
+
+Strings parse(const std::string& text, ReplyFormat format = {.tools = kTools}, bool cut_off = false) {
+  Strings whole = summary(events_of(text, format, cut_off, [&] { return text.size(); }));
+  for (const bool streamed : {false, true}) {
+    format.stream_arguments = streamed;
+    for (size_t size = 1; size <= 16; ++size)
+      EXPECT_EQ(summary(events_of(text, format, cut_off, [&] { return size; })), whole)
+          << "pieces of " << size;
+  }
+  return whole;
+}
+
+Strings parse_thinking(const std::string& text, bool cut_off = false) {
+  return parse(text, {.in_reasoning = true, .tools = kTools}, cut_off);
+}
+
+void expect_parts(const Strings& parts, const Strings& expected) { EXPECT_EQ(parts, expected); }
+
+TEST(ReplyParser, DropsTheThinkingTagsAndTheirLineBreaks) {
+  expect_parts(parse_thinking("a < b\n\nso\n</think>\n\n    code\n"), {"a < b\n\nso", "    code\n"});
+  expect_parts(parse("\n<think>\nhm\n</think>\n\nYes"), {"hm", "Yes"});
+  expect_parts(parse("<think>\n\n</think>\n\nYes"), {"", "Yes"});
+  expect_parts(parse_thinking("hm</think>Use </think>."), {"hm", "Use </think>."});
+}
+
+TEST(ReplyParser, LeavesAnAnswerAsItIs) {
+  for (const char* text :
+       {"\n\nYes \n", "<thin", "<thing>", "Write <think> and </think>.", "A <tool_call> opens it.",
+        "<tool_call>\n<function=read>\nis how it starts", "<function=unknown>\n</function>",
+        "<tool_call>\n{\"no\": \"name\"}\n</tool_call>", "<tool_call>\n"})
+    expect_parts(parse(text), {"", text});
+  expect_parts(parse(kRead, {}), {"", kRead});
+}
+
+TEST(ReplyParser, AnUnclosedBlockIsAllReasoning) {
+  expect_parts(parse_thinking("so\n</thi", true), {"so\n</thi", ""});
+  expect_parts(parse_thinking("so\n" + kRead, true), {"so\n" + kRead, ""});
+}
+
+TEST(ReplyParser, CanLeaveTheThinkingInTheContent) {
+  expect_parts(parse("hm\n</think>\n\nSo.\n\n" + kRead,
+                     {.in_reasoning = true, .split_reasoning = false, .tools = kTools}),
+               {"", "hm\n</think>\n\nSo.", kReadResult});
+}
+
+TEST(ReplyParser, PassesTextOnAsSoonAsItIsCertain) {
+  ReplyParser parser({.in_reasoning = true, .tools = kTools});
+  expect_parts(summary(parser.push("so\n</th")), {"so", ""});
+  expect_parts(summary(parser.push("ink>\n\nY <b")), {"", "Y <b"});
+  expect_parts(summary(parser.push("\n\n" + kRead)), {"", "", kReadResult});
+}
+
+TEST(ReplyParser, ACallWhileThinkingCountsIfNothingFollowsIt) {
+  for (const char* end : {"", "\n", "\n</think>", "\n</think>\n\n"})
+    expect_parts(parse_thinking("I need it.\n" + kRead + end), {"I need it.", "", kReadResult});
+  expect_parts(parse_thinking(kRead + "\n" + call("ping") + "\n</think>\n\n" + kRead + "\n" + call("f")),
+               {"", "", kReadResult, "ping{}", "f{}"});
+}
+
+TEST(ReplyParser, ACallThatIsOnlyThoughtOfStaysReasoning) {
+  for (const std::string& thought :
+       Strings{"Calls start with <tool_call> and <function=x>.", kRead + "\nNo, wait.", "So:\n" + kRead,
+               "<tool_call>\n<function=read>\n<parameter=path>\nhm"})
+    expect_parts(parse_thinking(thought + "\n</think>\n\nDone."), {thought, "Done."});
+  expect_parts(parse_thinking(call("ping") + "\nNo.\n</think>\n\n" + kRead),
+               {call("ping") + "\nNo.", "", kReadResult});
+}
+
+TEST(ReplyParser, ToleratesMissingDoubledAndMisspeltTags) {
+  const std::string open = "<tool_call>\n<function=read>\n", path = "<parameter=path>\na.c\n";
+  const std::string limit = "<parameter=limit>\n5\n", end = "</parameter>\n",
+                    close = "</function>\n</tool_call>";
+  const std::string both = path + end + limit;
+  for (
+      const std::string& text : Strings{
+          open + path + limit + close, open + path + end + end + limit + end + end + close,
+          open + both + end + "</function>", open + both + end, open + both + "</function>\n",
+          open + both + end + "</tool_call>", open + both + "</tool_call>",
+          open + both + end + close + "\n</tool_call>", "<function=read>\n" + both + end + close,
+          "<tool_call>\n<function=read\n" + both + end + close,
+          R"(<tool_call><function name="read"><parameter="path">a.c</parameter><parameter=limit>5</parameter></function>)",
+          R"(<tool_call>{"name": "read", "arguments": {"path": "a.c", "limit": "5"}}</tool_call>)",
+          open + R"({"path": "a.c", "limit": 5})" + close})
+    expect_parts(parse(text), {"", "", R"(read{"path":"a.c","limit":5})"});
+}
+
+TEST(ReplyParser, NeverDeliversACallThatIsCutOff) {
+  const std::string text = call("write", {{"path", "a"}, {"content", "b\nc"}});
+  for (size_t size = text.find('\n'); size < text.find("\n</tool_call>"); ++size)
+    expect_parts(parse("So.\n\n" + text.substr(0, size), {.tools = kTools}, true), {"", "So."});
+  const std::string half = text.substr(0, text.find("\nc"));
+  expect_parts(parse(kRead + "\n" + half, {.tools = kTools}, true), {"", "", kReadResult});
+  expect_parts(parse(half), {"", half});
+}
+
+TEST(ReplyParser, KeepsAFileByteForByte) {
+  for (const std::string& file : Strings{
+           "    if x:\n\t\ty()  \n", "\n\n", "", "\n", "&amp; \\n \\ \" \x01 é\r\n", "a </parameter> b",
+           "</think>\n<think>", "x\n</function>\ny\n</tool_call>\nz", "<parameter=other>\n<parameter=path>\n",
+           "<p>a</parameter>", "<parameter>\n<name>x</name>\n</parameter>", kRead,
+           "Say\n" + call("f", {{"n", "1"}, {"x", "2"}}) + "\nto call."})
+    expect_parts(parse(call("write", {{"path", "a"}, {"content", file}})),
+                 {"", "", R"(write{"path":"a","content":")" + json_escaped(file) + "\"}"});
+  EXPECT_EQ(json_escaped("\"\\\n\r\t\x01é"), R"(\"\\\n\r\t\u0001é)");
+}
+
+TEST(ReplyParser, TheSchemaDecidesTheType) {
+  const std::string digits(70, '1');
+  const std::vector<Strings> cases = {
+      {"n", "7", "7"},
+      {"n", " -7.0 ", "-7"},
+      {"n", "\"7\"", "7"},
+      {"n", "soon", "\"soon\""},
+      {"n", "7.5", "\"7.5\""},
+      {"n", digits, digits},
+      {"x", "2000", "2000"},
+      {"x", "0.10", "0.10"},
+      {"x", "NaN", "\"NaN\""},
+      {"on", "True", "true"},
+      {"on", "FALSE", "false"},
+      {"on", "1", "\"1\""},
+      {"id", "007", "\"007\""},
+      {"id", "{\"a\":1}", R"("{\"a\":1}")"},
+      {"id", "null", "\"null\""},
+      {"rows", R"([{"k": false, "v": null}])", R"([{"k":false,"v":null}])"},
+      {"rows", R"([{'k': True, 'v': 'it\'s "None"',},])", R"([{"k":true,"v":"it's \"None\""}])"},
+      {"rows", "[\"a\nb\\d\"]", R"(["a\nb\\d"])"},
+      {"rows", "[1, 2", "\"[1, 2\""},
+      {"a", "[\"x\"]", "[\"x\"]"},
+      {"b", "None", "null"},
+      {"b", "null", "null"},
+      {"c", "{\"y\":2}", "{\"y\":2}"},
+      {"d", "12", "\"12\""},
+      {"d", "None", "null"},
+      {"d", "", "\"\""},
+      {"e", "1", "\"1\""},
+      {"g", "1", "1"},
+      {"g", "true", "\"true\""},
+      {"g", digits, '"' + digits + '"'},
+      {"any", "[1]", "[1]"},
+      {"any", "\"a\"", R"("\"a\"")"},
+      {"cycle", "None", "null"}};
+  for (const Strings& one : cases)
+    expect_parts(parse(call("f", {{one[0], one[1]}})), {"", "", "f{\"" + one[0] + "\":" + one[2] + "}"});
+}
+
+TEST(ReplyParser, ReadsSeveralCallsOrOnlyTheFirst) {
+  const std::string text = "A.\n\n" + kRead + "\n" + call("ping") + "\n" + call("undeclared", {{"n", "1"}});
+  expect_parts(parse(text + "\nB."), {"", "A.\n\nB.", kReadResult, "ping{}", R"(undeclared{"n":1})"});
+  expect_parts(parse(text, {.tools = kTools, .parallel_calls = false}), {"", "A.", kReadResult});
+}
+
+TEST(ReplyParser, HoldsALongCallBackOrStreamsItWithoutDelay) {
+  for (const bool streamed : {false, true}) {
+    ReplyParser parser({.tools = kTools, .stream_arguments = streamed});
+    const std::vector<ReplyEvent> start = parser.push("<tool_call>\n<function=write>\n<parameter=content>\n");
+    ASSERT_EQ(start.size(), streamed ? 2 : 0);
+    EXPECT_EQ(parser.push("a").size(), streamed ? 1 : 0);
+    const std::vector<ReplyEvent> expected(streamed ? 1 : 0, {Kind::kArguments, " <b"});
+    for (int i = 0; i < 3000; ++i) ASSERT_EQ(parser.push(" <b"), expected);
+    parser.push("\n</parameter>\n</function>\n");
+    EXPECT_EQ(parser.message().tool_calls.size(), 1);
+  }
+}
+
+TEST(ReplyParser, AnyCuttingOfAnyTextGivesTheSameEvents) {
+  const Strings words = {"<tool_call>",
+                         "</tool_call>",
+                         "<function=read>",
+                         "<function=f>",
+                         "</function>",
+                         "<parameter=path>",
+                         "<parameter=d>",
+                         "<parameter=rows>",
+                         "</parameter>",
+                         "<think>",
+                         "</think>",
+                         "\n",
+                         "\n",
+                         "\n",
+                         "\n",
+                         " ",
+                         "<",
+                         "<function",
+                         "é",
+                         "[1,",
+                         "]",
+                         "{",
+                         "}",
+                         "\"",
+                         "\\",
+                         "None",
+                         R"({"name":"f"})",
+                         std::string(300, ' '),
+                         std::string(70, 'x'),
+                         kRead,
+                         "<tool_call>\n<function=f>\n<parameter=d>\n"};
+  std::mt19937 random(1);
+  size_t calls = 0;
+  for (int round = 0; round < 5000; ++round) {
+    std::string text;
+    for (size_t count = random() % 24; count > 0; --count) text += words[random() % words.size()];
+    const auto coin = [&] { return random() % 2 == 0; };
+    ReplyFormat format{coin(), coin(), kTools, coin(), coin()};
+    const bool cut_off = coin();
+    const std::vector<ReplyEvent> whole = events_of(text, format, cut_off, [&] { return text.size(); });
+    ASSERT_TRUE(events_of(text, format, cut_off, [&] { return 1 + random() % 12; }) == whole) << text;
+    format.stream_arguments = !format.stream_arguments;
+    const Strings parts = summary(whole);
+    ASSERT_EQ(summary(events_of(text, format, cut_off, [] { return size_t{1}; })), parts) << text;
+    for (size_t i = 0; i + 1 < whole.size(); ++i) {
+      if (whole[i + 1].kind != Kind::kCallEnd) continue;
+      ASSERT_NO_THROW(parse_json(whole[i].text, "The call")) << text;
+      ++calls;
+    }
+  }
+  EXPECT_GT(calls, 500);
+}
+
+}  // namespace
+}  // namespace quoll
