@@ -1,4 +1,4 @@
-// How often the cheap head misses one of the best tokens, and how much of the true head it reads.
+// How often the approximate LM head misses one of the best tokens, and how much of the true head it reads.
 //
 //     head_benchmark MODEL TOP STEPS TEXT...
 //

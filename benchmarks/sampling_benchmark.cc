@@ -68,11 +68,11 @@ void choose_reply(benchmark::State& state, const ReplyRules& rules, const Sampli
   for (float& logit : noise) logit = normal(random);
 
   while (state.KeepRunningBatch(static_cast<int64_t>(tokens.size()))) {
-    Chooser chooser({.sampling = sampling, .grammar = reply.grammar}, rules);
+    ConstrainedSampler sampler({.sampling = sampling, .grammar = reply.grammar}, rules);
     for (size_t i = 0; i < tokens.size(); ++i) {
       const std::span<float> logits = std::span(noise).subspan(i, kRows);
       const float own = std::exchange(logits[tokens[i]], 40);
-      const Token chosen = chooser.choose(logits, std::span(tokens).first(i)).token;
+      const Token chosen = sampler.choose(logits, std::span(tokens).first(i)).token;
       logits[tokens[i]] = own;
       if (chosen != tokens[i]) return state.SkipWithError("The reply left its script.");
     }

@@ -87,7 +87,7 @@ class Benchmark {
   Benchmark(const Checkpoint& checkpoint, Settings settings)
       : settings_(std::move(settings)),
         model_(checkpoint, make_cpu_backend({.threads = settings_.threads}),
-               {.max_output_rows = 1 + kJournalRows}, &checkpoint),
+               {.max_output_rows = 1 + kReplayRows}, &checkpoint),
         rules_(Tokenizer(checkpoint), model_.config().vocabulary, model_.config().max_context),
         sampling_(published_sampling(checkpoint, model_.config(), {}).general),
         cache_(model_, {.snapshots = 4}, nullptr),
@@ -99,12 +99,12 @@ class Benchmark {
     const auto replay = [this, chance = chance_for(static_cast<double>(settings_.accepted) / 100),
                          draw = 0.0](const Draft& draft, const Logits&) mutable {
       if (draft.tokens.empty()) draw = std::fmod(draw + std::numbers::phi, 1);
-      return guess(draft, draw < std::pow(chance, draft.tokens.size() + 1));
+      return draft_logits(draft, draw < std::pow(chance, draft.tokens.size() + 1));
     };
     simulated_.speculator = speculator({.drafts = {0, kDrafts}, .lookups = {}}, replay);
     fixed_.speculator = speculator({.drafts = {0, kDrafts}, .lookups = {}, .adaptive = false}, replay);
-    wrong_.speculator = speculator({.lookups = {}},
-                                   [this](const Draft& draft, const Logits&) { return guess(draft, false); });
+    wrong_.speculator = speculator(
+        {.lookups = {}}, [this](const Draft& draft, const Logits&) { return draft_logits(draft, false); });
   }
 
   void run() {
@@ -136,7 +136,7 @@ class Benchmark {
         rules_, 1);
   }
 
-  Token guess(const Draft& draft, bool right) const {
+  Token draft_logits(const Draft& draft, bool right) const {
     const Token token = reply_.at(draft.job->usage().generated_tokens + draft.tokens.size());
     return right ? token : token ^ 1;
   }
@@ -147,7 +147,7 @@ class Benchmark {
     const auto channel = std::make_shared<Channel>();
     scheduler.submit(Job({.prompt = prompt_, .sampling = sampling_, .max_tokens = count, .ignore_eos = true},
                          channel, rules_),
-                     {{prompt_.size() - 1, Worth::kAnchor}});
+                     {{prompt_.size() - 1, Priority::kAnchor}});
     Tokens reply;
     Update update;
     while (!update.stop) {
@@ -177,8 +177,8 @@ class Benchmark {
   }
 
   void time_checks() {
-    Landmarks landmarks;
-    Sequence sequence = cache_.resume(prompt_, landmarks);
+    CheckpointPositions checkpoints;
+    Sequence sequence = cache_.resume(prompt_, checkpoints);
     time_step(sequence, 0);  // copies the state
     for (size_t used = 1; used + kDrafts + 2 <= std::min<size_t>(reply_.size(), 32); used += kDrafts + 2) {
       const double single = time_step(sequence, 0);

@@ -26,11 +26,11 @@ enum class RowsId : uint32_t {};  // activations, [rows of the batch, hidden]
 // one bit of a result, or the layout of a page or of DeltaNet's state.
 constexpr uint32_t kArithmeticVersion = 4;
 
-// Journals grow in steps of this many rows, so that one can be used again for a different number. A prompt
-// has at most so many provisional rows.
-constexpr size_t kJournalRows = 16;
+// Replay buffers grow in steps of this many rows, so that one can be used again for a different number. A
+// prompt has at most so many unverified tokens.
+constexpr size_t kReplayRows = 16;
 
-enum class Holds { kPage, kState, kJournal };
+enum class BufferKind { kPage, kState, kReplay };
 
 // Device memory that holds part of a sequence's state. It may outlive its back end.
 class Buffer {
@@ -89,7 +89,7 @@ struct MtpInputWeights {
 };
 
 // Everything a back end must know to lay out its memory.
-struct Plan {
+struct ModelShape {
   size_t hidden = 0;
   size_t vocabulary = 0;
   float norm_epsilon = 0;
@@ -111,11 +111,11 @@ struct Plan {
 struct Run {
   size_t first_row = 0;
   size_t rows = 0;
-  size_t provisional = 0;  // the last rows, which go to the journal and leave `recurrent` as it is
-  size_t past = 0;         // tokens before the first row
+  size_t unverified = 0;  // the last rows, which go to the replay buffer and leave `recurrent` as it is
+  size_t past = 0;        // tokens before the first row
   std::span<const std::shared_ptr<Buffer>> pages;
   Buffer* recurrent = nullptr;
-  Buffer* journal = nullptr;
+  Buffer* replay_buffer = nullptr;
   std::span<const float> hidden_before;  // for join_hidden(), in place of the one in `recurrent`
 };
 
@@ -134,7 +134,7 @@ struct Batch {
 struct StateSizes {
   size_t page_bytes = 0;
   size_t recurrent_bytes = 0;
-  size_t journal_bytes_per_row = 0;
+  size_t replay_bytes_per_row = 0;
   // Buffers for which the back end has set RAM aside, whether they exist or not. With such pages, no two
   // sequences of a batch may share one.
   size_t reserved_pages = 0, reserved_states = 0;
@@ -169,7 +169,7 @@ class Backend {
   virtual void enter_layer(size_t /*index*/) {}
 
   // Loading, in this order. Nothing large is read or takes up memory before finish_loading().
-  virtual StateSizes configure(const Plan& plan) = 0;
+  virtual StateSizes configure(const ModelShape& plan) = 0;
   virtual MatrixId add_matrix(const StoredMatrix& matrix) = 0;
   virtual MatrixId add_embedding(const StoredMatrix& table, bool is_also_head) = 0;
   virtual std::vector<MlpWeights> add_routed(std::span<const StoredMlp> experts) = 0;  // of one layer
@@ -184,7 +184,7 @@ class Backend {
   virtual uint64_t bytes_of(MatrixId matrix) const = 0;  // an expert's, whenever it is held
 
   // Zeroed memory for a sequence.
-  virtual std::unique_ptr<Buffer> allocate(Holds holds, size_t bytes) = 0;
+  virtual std::unique_ptr<Buffer> allocate(BufferKind holds, size_t bytes) = 0;
 
   // One forward pass. `batch` stays alive until finish(), which may come early if the results are no
   // longer wanted. An add_ operation adds its result to `sum`.
@@ -225,11 +225,11 @@ class Backend {
   virtual bool has_estimates(size_t index) const = 0;
   virtual void make_exact(size_t index, size_t count, std::span<const uint64_t> among) = 0;
 
-  // Advances one layer of `recurrent` by the first `rows` rows of `journal`. These take the place of a
+  // Advances one layer of `recurrent` by the first `rows` rows of `replay buffer`. These take the place of a
   // pass, and end with finish().
-  virtual void replay_delta_net(const DeltaNetWeights& weights, const Buffer& journal, size_t rows,
+  virtual void replay_delta_net(const DeltaNetWeights& weights, const Buffer& replay_buffer, size_t rows,
                                 Buffer& recurrent) = 0;
-  virtual void replay_hidden(const Buffer& journal, size_t rows, Buffer& recurrent) = 0;  // and for MTP
+  virtual void replay_hidden(const Buffer& replay_buffer, size_t rows, Buffer& recurrent) = 0;  // and for MTP
 };
 
 }  // namespace quoll

@@ -80,13 +80,13 @@ class LayerSplit final : public Backend {
     back().enter_layer(index - layers_);
   }
 
-  StateSizes configure(const Plan& plan) override {
+  StateSizes configure(const ModelShape& plan) override {
     const auto [first, rest] = split_plan(plan, layers_);
     front_plan_ = first;
     sizes_ = {front().configure(first), back().configure(rest)};
     const auto [a, b] = sizes_;
     return {a.page_bytes + b.page_bytes, a.recurrent_bytes + b.recurrent_bytes,
-            a.journal_bytes_per_row + b.journal_bytes_per_row, b.reserved_pages, b.reserved_states};
+            a.replay_bytes_per_row + b.replay_bytes_per_row, b.reserved_pages, b.reserved_states};
   }
 
   MatrixId add_matrix(const StoredMatrix& matrix) override { return now().add_matrix(matrix); }
@@ -117,12 +117,12 @@ class LayerSplit final : public Backend {
     for (const auto& side : sides_) side->finish_loading();
   }
 
-  std::unique_ptr<Buffer> allocate(Holds holds, size_t bytes) override {
+  std::unique_ptr<Buffer> allocate(BufferKind holds, size_t bytes) override {
     const auto [first, rest] = sizes_;
-    size_t in_front = holds == Holds::kPage ? first.page_bytes : first.recurrent_bytes;
-    if (holds == Holds::kJournal)
+    size_t in_front = holds == BufferKind::kPage ? first.page_bytes : first.recurrent_bytes;
+    if (holds == BufferKind::kReplay)
       in_front =
-          bytes / (first.journal_bytes_per_row + rest.journal_bytes_per_row) * first.journal_bytes_per_row;
+          bytes / (first.replay_bytes_per_row + rest.replay_bytes_per_row) * first.replay_bytes_per_row;
     auto buffer = std::make_unique<JoinedBuffer>();
     if (in_front > 0) buffer->parts[kFront] = front().allocate(holds, in_front);
     if (in_front < bytes) buffer->parts[kBack] = back().allocate(holds, bytes - in_front);
@@ -141,7 +141,7 @@ class LayerSplit final : public Backend {
           pages_[side][i].push_back(static_cast<JoinedBuffer&>(*page).parts[side]);
         run.pages = pages_[side][i];
         run.recurrent = JoinedBuffer::part_of(run.recurrent, side);
-        run.journal = JoinedBuffer::part_of(run.journal, side);
+        run.replay_buffer = JoinedBuffer::part_of(run.replay_buffer, side);
       }
       sides_[side]->begin(batches_[side]);
     }
@@ -194,13 +194,13 @@ class LayerSplit final : public Backend {
     back().make_exact(index, count, among);
   }
 
-  void replay_delta_net(const DeltaNetWeights& weights, const Buffer& journal, size_t rows,
+  void replay_delta_net(const DeltaNetWeights& weights, const Buffer& replay_buffer, size_t rows,
                         Buffer& recurrent) override {
-    now().replay_delta_net(renumbered(weights), *JoinedBuffer::part_of(&journal, side_), rows,
+    now().replay_delta_net(renumbered(weights), *JoinedBuffer::part_of(&replay_buffer, side_), rows,
                            *JoinedBuffer::part_of(&recurrent, side_));
   }
-  void replay_hidden(const Buffer& journal, size_t rows, Buffer& recurrent) override {
-    back().replay_hidden(*JoinedBuffer::part_of(&journal, kBack), rows,
+  void replay_hidden(const Buffer& replay_buffer, size_t rows, Buffer& recurrent) override {
+    back().replay_hidden(*JoinedBuffer::part_of(&replay_buffer, kBack), rows,
                          *JoinedBuffer::part_of(&recurrent, kBack));
   }
 
@@ -221,7 +221,7 @@ class LayerSplit final : public Backend {
   size_t layers_;
   std::array<std::unique_ptr<Backend>, 2> sides_;
   Side side_ = kBack;
-  Plan front_plan_;
+  ModelShape front_plan_;
   std::array<StateSizes, 2> sizes_;
   MatrixId front_table_{};
 
@@ -233,8 +233,8 @@ class LayerSplit final : public Backend {
 
 }  // namespace
 
-std::pair<Plan, Plan> split_plan(const Plan& plan, size_t layers) {
-  Plan first = plan, rest = plan;
+std::pair<ModelShape, ModelShape> split_plan(const ModelShape& plan, size_t layers) {
+  ModelShape first = plan, rest = plan;
   first.recurrent.resize(layers);
   first.mtp = false;
   first.max_output_rows = 0;

@@ -1,5 +1,5 @@
-// The operations of the vision tower. Each takes some of a picture's patches, so that a caller can do other
-// work in between and memory does not grow with the square of the picture.
+// The operations of the vision tower. Each takes some of an image's patches, so that a caller can do other
+// work in between and memory does not grow with the square of the image.
 #pragma once
 
 #include <cstddef>
@@ -81,7 +81,7 @@ class VisionBackend {
   // The same for any two back ends whose results are equal bit for bit.
   virtual std::string arithmetic() const = 0;
 
-  // Starts a picture, in place of any earlier one. With 0, gives the memory of that one back.
+  // Starts an image, in place of any earlier one. With 0, gives the memory of that one back.
   virtual void begin(size_t patches) = 0;
 
   // x = the projection of `pixels` + `offsets`, which have a row for each patch.
@@ -107,7 +107,7 @@ std::unique_ptr<VisionBackend> make_cpu_vision(const VisionLayout& layout, const
 std::unique_ptr<VisionBackend> make_gpu_vision(const VisionLayout& layout, const std::string& device,
                                                const CpuOptions& cpu);
 
-// Weights and scratch, for the largest picture.
+// Weights and scratch, for the largest image.
 uint64_t cpu_vision_bytes(const VisionLayout& layout);
 uint64_t gpu_vision_bytes(const VisionLayout& layout);
 uint64_t gpu_vision_graph_bytes(const VisionLayout& layout);  // the part for intermediate results

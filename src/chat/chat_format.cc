@@ -52,7 +52,7 @@ ChatFormat::ChatFormat(const Checkpoint& checkpoint, Tokenizer tokenizer, const 
 }
 
 ChatPrompt ChatFormat::render(const Conversation& conversation, MediaReader* reader,
-                              const WantedCheck& check) const {
+                              const CancellationCheck& check) const {
   const std::vector<Attachment>& attachments = conversation.attachments;
   if (reader == nullptr && !attachments.empty())
     throw Error(

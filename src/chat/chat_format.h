@@ -25,7 +25,8 @@ class ChatFormat {
   const std::string& source() const { return template_.source(); }
 
   // `reader` is null for a model that cannot see.
-  ChatPrompt render(const Conversation& conversation, MediaReader* reader, const WantedCheck& check) const;
+  ChatPrompt render(const Conversation& conversation, MediaReader* reader,
+                    const CancellationCheck& check) const;
 
  private:
   Tokenizer tokenizer_;

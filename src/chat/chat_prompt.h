@@ -9,9 +9,9 @@
 
 namespace quoll {
 
-struct PlacedPicture {
+struct PlacedImage {
   size_t first = 0;  // of its tokens in the prompt
-  std::shared_ptr<const Picture> picture;
+  std::shared_ptr<const PreparedImage> image;
 };
 
 // A conversation as the model reads it.
@@ -19,7 +19,7 @@ struct ChatPrompt {
   std::string text;
   std::vector<Token> tokens;
   bool in_reasoning = false;  // it ends inside an open thinking block
-  std::vector<PlacedPicture> pictures;
+  std::vector<PlacedImage> images;
 };
 
 }  // namespace quoll

@@ -18,10 +18,10 @@ const std::string& media_mark() {
 }
 
 std::string Conversation::attach(Attachment attachment) {
-  constexpr size_t kMostAttachments = 1024;
-  if (attachments.size() == kMostAttachments)
+  constexpr size_t kMaxAttachments = 1024;
+  if (attachments.size() == kMaxAttachments)
     throw Error(Code::kInvalidInput, "A request may have at most {} images and videos. Send fewer.",
-                kMostAttachments);
+                kMaxAttachments);
   attachments.push_back(std::move(attachment));
   return fmt::format("{0}{1}{0}", media_mark(), attachments.size() - 1);
 }

@@ -9,12 +9,12 @@
 namespace quoll {
 namespace {
 
-constexpr size_t kMostPictureTokens = size_t{1} << 21;  // twice the longest context
+constexpr size_t kMaxPromptImageTokens = size_t{1} << 21;  // twice the longest context
 
 constexpr std::string_view kVisionStart = "<|vision_start|>", kVisionEnd = "<|vision_end|>";
 constexpr std::string_view kImagePad = "<|image_pad|>", kVideoPad = "<|video_pad|>";
 
-// A prompt in which each picture has a single pad token.
+// A prompt in which each image has a single pad token.
 class MediaPrompt {
  public:
   void add_text(std::string_view text, Author author) {
@@ -25,16 +25,16 @@ class MediaPrompt {
     const size_t number = ++counts_[is_video ? 1 : 0];
     if (numbered) add_text(fmt::format("{} {}: ", is_video ? "Video" : "Picture", number), Author::kTemplate);
     std::string text;
-    for (const Picture& picture : medium->pictures) {
-      if (is_video) text += fmt::format("<{:.1f} seconds>", picture.seconds);
+    for (const PreparedImage& image : medium->images) {
+      if (is_video) text += fmt::format("<{:.1f} seconds>", image.seconds);
       text += fmt::format("{}{}{}", kVisionStart, is_video ? kVideoPad : kImagePad, kVisionEnd);
-      pictures_.emplace_back(medium, &picture);
-      tokens_ += picture.tokens();
+      images_.emplace_back(medium, &image);
+      tokens_ += image.tokens();
     }
     add_text(text, Author::kTemplate);
-    if (tokens_ > kMostPictureTokens)
+    if (tokens_ > kMaxPromptImageTokens)
       throw Error(Code::kInvalidInput, "The images and videos take more than {} tokens. Send fewer.",
-                  kMostPictureTokens);
+                  kMaxPromptImageTokens);
   }
 
   ChatPrompt encode(const Tokenizer& tokenizer) const {
@@ -42,14 +42,14 @@ class MediaPrompt {
     ChatPrompt result{.text = joined_text(prompt_)};
     size_t pads = 0;
     for (const Token token : tokenizer.encode(prompt_)) {
-      if ((token != image_pad && token != video_pad) || pads++ >= pictures_.size()) {
+      if ((token != image_pad && token != video_pad) || pads++ >= images_.size()) {
         result.tokens.push_back(token);
         continue;
       }
-      result.pictures.push_back({result.tokens.size(), pictures_[pads - 1]});
-      result.tokens.insert(result.tokens.end(), pictures_[pads - 1]->tokens(), token);
+      result.images.push_back({result.tokens.size(), images_[pads - 1]});
+      result.tokens.insert(result.tokens.end(), images_[pads - 1]->tokens(), token);
     }
-    if (pads != pictures_.size())
+    if (pads != images_.size())
       throw Error(Code::kInvalidInput,
                   "The tokenizer lacks {}, or the chat template writes it by itself. Use the model's own.",
                   kImagePad);
@@ -58,7 +58,7 @@ class MediaPrompt {
 
  private:
   Prompt prompt_;
-  std::vector<std::shared_ptr<const Picture>> pictures_;
+  std::vector<std::shared_ptr<const PreparedImage>> images_;
   std::array<size_t, 2> counts_{};
   size_t tokens_ = 0;
 };
@@ -66,7 +66,7 @@ class MediaPrompt {
 }  // namespace
 
 ChatPrompt with_media(const Prompt& prompt, const std::vector<Attachment>& attachments, bool numbered,
-                      const Tokenizer& tokenizer, MediaReader& reader, const WantedCheck& check) {
+                      const Tokenizer& tokenizer, MediaReader& reader, const CancellationCheck& check) {
   const std::string& mark = media_mark();
   MediaPrompt result;
   for (const Span& span : prompt) {

@@ -14,6 +14,6 @@ namespace quoll {
 // `prompt` is rendered from a conversation with these attachments. `numbered` is the template's
 // add_vision_id.
 ChatPrompt with_media(const Prompt& prompt, const std::vector<Attachment>& attachments, bool numbered,
-                      const Tokenizer& tokenizer, MediaReader& reader, const WantedCheck& check);
+                      const Tokenizer& tokenizer, MediaReader& reader, const CancellationCheck& check);
 
 }  // namespace quoll

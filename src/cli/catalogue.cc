@@ -31,7 +31,7 @@ bool inspect(ModelEntry& entry, const Options& options, const fs::path& projecto
     const Checkpoint checkpoint(entry.path);
     read_config(checkpoint);
     const VisionOptions& vision = options.engine.vision;
-    entry.sees =
+    entry.has_vision =
         vision.enabled && (!vision.path.empty() || !projector.empty() || has_vision_tower(checkpoint));
     return true;
   } catch (const Error&) {

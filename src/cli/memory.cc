@@ -8,11 +8,11 @@
 namespace quoll {
 
 void settle_memory(Options& options) {
-  constexpr uint64_t kLeastForRequests = uint64_t{16} << 20;
+  constexpr uint64_t kMinForRequests = uint64_t{16} << 20;
   MemoryOptions& memory = options.engine.memory;
   const uint64_t share =
       std::min(memory.limit.value_or(UINT64_MAX), memory.assumed_ram.value_or(total_memory())) / 16;
-  memory.request_bytes = std::min(memory.request_bytes, std::max(share, kLeastForRequests));
+  memory.request_bytes = std::min(memory.request_bytes, std::max(share, kMinForRequests));
   if (memory.assumed_ram && !options.engine.gpu.assumed) options.engine.gpu.device = "none";
 
   options.engine.gpu.check_folder = user_cache_folder() / "quoll" / "gpu-checks";

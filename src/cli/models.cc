@@ -80,7 +80,7 @@ fs::path companion_of(const LocatedModel& model, Companion kind, const ModelSour
   // A model in the cache is not kept waiting for a projector that nobody asked for, and that may not exist.
   const bool may_wait = model.is_new || kind != Companion::kProjector;
   return get_companion(kind, hub_settings(source), ModelName::parse(model.name).repository, model.path,
-                       may_wait ? Patience::kWait : Patience::kNone);
+                       may_wait ? Timeouts::kWait : Timeouts::kNone);
 }
 
 // The mtp-*.gguf file that goes with a model which has no head of its own; or nothing.

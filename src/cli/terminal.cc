@@ -42,8 +42,8 @@ bool input_is_ready(int milliseconds) {
   fd_set input;
   FD_ZERO(&input);
   FD_SET(STDIN_FILENO, &input);
-  timeval patience{.tv_sec = 0, .tv_usec = milliseconds * 1000};
-  const int ready = ::select(STDIN_FILENO + 1, &input, nullptr, nullptr, &patience);
+  timeval timeout{.tv_sec = 0, .tv_usec = milliseconds * 1000};
+  const int ready = ::select(STDIN_FILENO + 1, &input, nullptr, nullptr, &timeout);
   return ready > 0 || (ready < 0 && errno != EINTR);
 }
 

@@ -52,7 +52,7 @@ size_t bytes_of(const Update& update) {
 
 }  // namespace
 
-bool Allowance::take(size_t bytes) {
+bool Budget::take(size_t bytes) {
   for (size_t used = used_; bytes <= limit_ - used;)
     if (used_.compare_exchange_weak(used, used + bytes)) return true;
   return false;
@@ -115,9 +115,9 @@ void Channel::fail(std::exception_ptr failure) {
   changed_.notify_one();
 }
 
-std::optional<Update> Channel::receive(std::chrono::milliseconds patience) {
+std::optional<Update> Channel::receive(std::chrono::milliseconds timeout) {
   std::unique_lock lock(mutex_);
-  if (!changed_.wait_for(lock, patience, [&] { return !updates_.empty() || failure_; })) return std::nullopt;
+  if (!changed_.wait_for(lock, timeout, [&] { return !updates_.empty() || failure_; })) return std::nullopt;
   if (updates_.empty()) std::rethrow_exception(failure_);
   set_unread(unread_bytes_ - bytes_of(updates_.front()));
   Update update = std::move(updates_.front());

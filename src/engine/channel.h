@@ -16,9 +16,9 @@
 namespace quoll {
 
 // Bytes that many requests draw on, from any thread.
-class Allowance {
+class Budget {
  public:
-  explicit Allowance(size_t limit) : limit_(limit) {}
+  explicit Budget(size_t limit) : limit_(limit) {}
 
   size_t limit() const { return limit_; }
 
@@ -36,8 +36,8 @@ class Allowance {
 struct RequestMemory {
   explicit RequestMemory(size_t bytes) : settings(bytes / 2), unread(bytes / 2) {}
 
-  Allowance settings;  // grammars, biases and stop strings
-  Allowance unread;    // updates that their readers have not taken
+  Budget settings;  // grammars, biases and stop strings
+  Budget unread;    // updates that their readers have not taken
 };
 
 // Carries one request's updates from the engine's thread, which never waits for their reader. It lives as
@@ -59,7 +59,7 @@ class Channel {
   void fail(std::exception_ptr failure);
 
   // A failure is thrown after the updates that came before it.
-  std::optional<Update> receive(std::chrono::milliseconds patience);
+  std::optional<Update> receive(std::chrono::milliseconds timeout);
 
   void cancel() { cancelled_ = true; }
   bool cancelled() const { return cancelled_; }

@@ -135,8 +135,8 @@ Update Generation::next() {
     if (std::optional<Update> update = next(std::chrono::hours(1))) return std::move(*update);
 }
 
-std::optional<Update> Generation::next(std::chrono::milliseconds patience) {
-  return channel_->receive(patience);
+std::optional<Update> Generation::next(std::chrono::milliseconds timeout) {
+  return channel_->receive(timeout);
 }
 
 // In the order of construction: whatever is quick to check comes before the weights.
@@ -226,12 +226,13 @@ const Tokenizer& Engine::tokenizer() const { return parts_->rules.tokenizer; }
 const std::string& Engine::chat_template() const { return parts_->format.source(); }
 size_t Engine::context() const { return parts_->rules.context; }
 size_t Engine::parallel() const { return parts_->parallel; }
-bool Engine::sees() const { return parts_->vision != nullptr; }
+bool Engine::has_vision() const { return parts_->vision != nullptr; }
 const MemoryPlan& Engine::memory() const { return parts_->memory; }
 EngineStatus Engine::status() const { return parts_->scheduler.status(); }
 
-ChatPrompt Engine::render(const Conversation& conversation, const WantedCheck& check_wanted) const {
-  return parts_->format.render(conversation, sees() ? &parts_->vision->reader : nullptr, check_wanted);
+ChatPrompt Engine::render(const Conversation& conversation, const CancellationCheck& check_cancelled) const {
+  return parts_->format.render(conversation, has_vision() ? &parts_->vision->reader : nullptr,
+                               check_cancelled);
 }
 
 Request Engine::new_request(std::vector<Token> prompt) const {
@@ -242,7 +243,7 @@ Request Engine::new_request(std::vector<Token> prompt) const {
 
 Request Engine::new_request(const ChatPrompt& prompt, bool with_tools) const {
   Request request = new_request(prompt.tokens);
-  request.pictures = prompt.pictures;
+  request.images = prompt.images;
   request.sampling = parts_->sampling.for_chat(prompt.in_reasoning, with_tools);
   request.reasoning.with_tools = with_tools;
   request.reasoning.start = prompt.in_reasoning ? Reasoning::Start::kOpen : Reasoning::Start::kClosed;
@@ -258,8 +259,8 @@ Generation Engine::submit(Request request) {
   check(request, config().vocabulary, context());
   check_sampling(request.sampling, config().vocabulary);
   auto channel = std::make_shared<Channel>(parts_->request_memory, request);
-  Landmarks landmarks = find_landmarks(request.prompt, tokenizer());
-  parts_->scheduler.submit(Job(std::move(request), channel, parts_->rules), std::move(landmarks));
+  CheckpointPositions checkpoints = find_checkpoints(request.prompt, tokenizer());
+  parts_->scheduler.submit(Job(std::move(request), channel, parts_->rules), std::move(checkpoints));
   return Generation(std::move(channel));
 }
 

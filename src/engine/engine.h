@@ -60,8 +60,8 @@ class Generation {
   // Waits for the next update; the last one has `stop` set. Throws if the request failed.
   Update next();
 
-  // The same, but returns nothing once `patience` has passed.
-  std::optional<Update> next(std::chrono::milliseconds patience);
+  // The same, but returns nothing once `timeout` has passed.
+  std::optional<Update> next(std::chrono::milliseconds timeout);
 
  private:
   std::shared_ptr<Channel> channel_;
@@ -88,14 +88,14 @@ class Engine {
   const std::string& chat_template() const;
   size_t context() const;
   size_t parallel() const;
-  bool sees() const;
+  bool has_vision() const;
   const MemoryPlan& memory() const;
 
-  // A consistent picture, at most one forward pass old. It does not wait for the model.
+  // A consistent image, at most one forward pass old. It does not wait for the model.
   EngineStatus status() const;
 
   // Reads its images and videos too, which may take a while.
-  ChatPrompt render(const Conversation& conversation, const WantedCheck& check = {}) const;
+  ChatPrompt render(const Conversation& conversation, const CancellationCheck& check = {}) const;
 
   // A request with the defaults of the model and of the options.
   Request new_request(std::vector<Token> prompt = {}) const;

@@ -10,11 +10,11 @@ Job::Job(Request request, std::shared_ptr<Channel> channel, const ReplyRules& ru
       request_(std::move(request)),
       tokens_(std::move(request_.prompt)),
       channel_(std::move(channel)),
-      pictures_(std::move(request_.pictures)),
-      chooser_(request_, rules),
+      images_(std::move(request_.images)),
+      sampler_(request_, rules),
       stop_strings_(std::move(request_.stop)) {
   usage_.prompt_tokens = tokens_.size();
-  if (!pictures_.empty()) keys_ = pictures_.cache_keys(tokens_);
+  if (!images_.empty()) keys_ = images_.cache_keys(tokens_);
   if (request_.pooling) pooler_.emplace(*request_.pooling, tokens_.size());
 }
 
@@ -31,7 +31,7 @@ void Job::resume(Sequence sequence) {
 
 std::vector<Row> Job::rows_at(std::span<const Token> tokens, size_t first) const {
   std::vector<Row> rows = text_rows(tokens, first);
-  pictures_.apply(rows, first);
+  images_.apply(rows, first);
   return rows;
 }
 
@@ -39,7 +39,7 @@ Segment Job::next_segment(size_t count) {
   rows_ = rows_at(std::span(tokens_).subspan(computed_, count), computed_);
   for (size_t i = 0; pooler_ && i < count; ++i) rows_[i].wants_hidden = pooler_->wants(computed_ + i);
   rows_.back().wants_logits = count == pending() && request_.max_tokens != size_t{0};
-  rows_.back().exact_logits = chooser_.exact_logits();
+  rows_.back().exact_logits = sampler_.exact_logits();
   return {.sequence = &sequence_, .rows = rows_};
 }
 
@@ -54,16 +54,16 @@ Segment Job::segment_with(std::span<const Token> drafts) {
   rows_ = rows_at(tokens, computed_);
   for (Row& row : rows_) {
     row.wants_logits = true;
-    row.exact_logits = chooser_.exact_logits();
+    row.exact_logits = sampler_.exact_logits();
   }
-  return {.sequence = &sequence_, .rows = rows_, .provisional = drafts.size()};
+  return {.sequence = &sequence_, .rows = rows_, .unverified = drafts.size()};
 }
 
 void Job::advance(std::span<const Logits> logits, std::span<const std::span<const float>> hidden) {
   const std::span<const Row> drafts = std::span(rows_).last(logits.empty() ? 0 : logits.size() - 1);
   computed_ += rows_.size() - drafts.size();
   usage_.drafted_tokens += drafts.size();
-  pictures_.release_before(computed_);
+  images_.release_before(computed_);
   for (const std::span<const float> row : hidden) pooler_->add(row);
   const bool in_prompt = usage_.generated_tokens == 0;
   if (in_prompt) usage_.computed_tokens = computed_ - usage_.cached_tokens;
@@ -98,10 +98,10 @@ bool Job::is_out_of_time() const {
 
 Update Job::choose_token(const Logits& logits) {
   Update update;
-  update.tokens.push_back(chooser_.choose(logits, tokens_));
+  update.tokens.push_back(sampler_.choose(logits, tokens_));
   const Token token = update.tokens.back().token;
   tokens_.push_back(token);
-  if (!pictures_.empty()) keys_.push_back(token);
+  if (!images_.empty()) keys_.push_back(token);
   ++usage_.generated_tokens;
 
   std::string_view piece = rules_.text_of(token);

@@ -33,15 +33,15 @@ class Job {
 
   std::span<const Token> tokens() const { return tokens_; }
 
-  // The tokens as the prompt cache knows them, which tells pictures apart.
-  std::span<const Token> keys() const { return pictures_.empty() ? tokens_ : keys_; }
+  // The tokens as the prompt cache knows them, which tells images apart.
+  std::span<const Token> keys() const { return images_.empty() ? tokens_ : keys_; }
 
   bool replies() const { return !pooler_; }  // or else it gives an embedding
   size_t computed() const { return computed_; }
   Sequence& sequence() { return sequence_; }
   const Usage& usage() const { return usage_; }
   bool uses_cache() const { return request_.cache_prompt; }
-  const Sampler& sampler() const { return chooser_.sampler(); }
+  const Sampler& sampler() const { return sampler_.sampler(); }
   std::optional<size_t> max_tokens() const { return request_.max_tokens; }
 
   // Tokens still to be computed before the next one can be chosen.
@@ -52,14 +52,14 @@ class Job {
   // The most that the reply may still grow by.
   size_t tokens_left() const;
 
-  // A picture among the next `rows` pending tokens that the job lacks the embeddings of; or null.
-  std::shared_ptr<const Picture> missing_picture(size_t rows) const {
-    return pictures_.missing(computed_, computed_ + rows);
+  // An image among the next `rows` pending tokens that the job lacks the embeddings of; or null.
+  std::shared_ptr<const PreparedImage> missing_image(size_t rows) const {
+    return images_.missing(computed_, computed_ + rows);
   }
-  void take_picture(Embeddings embeddings, size_t rows) {  // that one's
-    pictures_.supply(computed_, computed_ + rows, std::move(embeddings));
+  void take_image(Embeddings embeddings, size_t rows) {  // that one's
+    images_.supply(computed_, computed_ + rows, std::move(embeddings));
   }
-  void release_pictures() { pictures_.release_before(tokens_.size()); }
+  void release_images() { images_.release_before(tokens_.size()); }
 
   // Rows for `tokens` in the places from `first` on. None of them asks for a result.
   std::vector<Row> rows_at(std::span<const Token> tokens, size_t first) const;
@@ -67,7 +67,7 @@ class Job {
   // The next `count` pending tokens, valid until the next call.
   Segment next_segment(size_t count);
 
-  // For a job that is decoding: its last token, and guesses at what follows as provisional rows.
+  // For a job that is decoding: its last token, and draft tokens at what follows as unverified tokens.
   Segment segment_with(std::span<const Token> drafts);
 
   // Records that the segment was computed, and reports to the reader. There are `logits` for each row that
@@ -93,15 +93,15 @@ class Job {
   Request request_;            // without its prompt and stop strings
   std::vector<Token> tokens_;  // the prompt, then the reply
   std::shared_ptr<Channel> channel_;
-  PromptPictures pictures_;
-  std::vector<Token> keys_;  // if there are pictures
+  PromptImages images_;
+  std::vector<Token> keys_;  // if there are images
   std::optional<Pooler> pooler_;
 
   Sequence sequence_;
   size_t computed_ = 0;
   std::vector<Row> rows_;
 
-  Chooser chooser_;
+  ConstrainedSampler sampler_;
   Utf8Decoder decoder_;
   IndentLimit indent_limit_{request_.min_indent};
   StopStrings stop_strings_;

@@ -39,8 +39,8 @@ struct Request {
   size_t min_indent = 0;   // before a line that is indented less
   double max_seconds = 0;  // at the first line break this long after the first token
 
-  std::vector<PlacedPicture> pictures;  // in the order of the prompt
-  std::optional<Pooling> pooling;       // asks for the prompt's embedding, and for no reply
+  std::vector<PlacedImage> images;  // in the order of the prompt
+  std::optional<Pooling> pooling;   // asks for the prompt's embedding, and for no reply
 };
 
 // The prompt leaves no room for a reply. Coding agents look for the phrases of this message, and
@@ -74,7 +74,7 @@ struct Usage {
   size_t generated_tokens = 0;    // the end token included
   double prompt_seconds = 0;      // from leaving the queue to the first token
   double generation_seconds = 0;  // from the first token to the last
-  size_t drafted_tokens = 0;      // guesses that the model checked
+  size_t drafted_tokens = 0;      // draft tokens that the model checked
   size_t accepted_tokens = 0;     // of those, the right ones
 };
 

@@ -17,7 +17,7 @@ namespace {
 using namespace std::chrono_literals;
 
 // A pass with fewer rows ends soon enough by itself.
-constexpr size_t kLeastRowsToAbandon = 32;
+constexpr size_t kMinRowsToCancel = 32;
 
 // Runs a step of one job, so that a failure in it ends that job alone.
 template <class Step>
@@ -65,7 +65,7 @@ SlotStatus* slot_of(const Task& task, std::vector<SlotStatus>& slots) {
 }  // namespace
 
 Scheduler::Scheduler(Forward forward, PromptCache& cache, const SchedulerLimits& limits,
-                     Speculator* speculator, PictureEncoder* encoder)
+                     Speculator* speculator, ImageEncoder* encoder)
     : forward_(std::move(forward)),
       cache_(cache),
       limits_(limits),
@@ -89,7 +89,7 @@ Scheduler::~Scheduler() {
     task.job.fail(std::make_exception_ptr(Error(Code::kUnavailable, "Quoll is stopping.")));
 }
 
-void Scheduler::submit(Job job, Landmarks landmarks) {
+void Scheduler::submit(Job job, CheckpointPositions checkpoints) {
   if (job.uses_cache()) cache_.refresh();
   {
     const std::lock_guard lock(mutex_);
@@ -99,7 +99,7 @@ void Scheduler::submit(Job job, Landmarks landmarks) {
     if (waiting_.size() >= limits_.max_queue || tokens > limits_.max_queued_tokens)
       throw Error(Code::kUnavailable, "{} requests are already waiting, which is the limit. Try again later.",
                   waiting_.size());
-    waiting_.emplace_back(std::move(job), std::move(landmarks), submitted_++, cache_);
+    waiting_.emplace_back(std::move(job), std::move(checkpoints), submitted_++, cache_);
   }
   changed_.notify_one();
 }
@@ -121,11 +121,11 @@ void Scheduler::run() {
       preempt();
       admit();
       for (Task& task : active_) guarded(task.job, [&] { task.check_reading(); });
-      encode_pictures();
+      encode_images();
       plan_batch();
       add_drafts();
       compute_batch();
-    } catch (const PassAbandoned&) {
+    } catch (const PassCancelled&) {
       for (Task* task : batch_tasks_) guarded(task->job, [&] { task->resume(); });
     } catch (...) {
       recover(std::current_exception());
@@ -197,7 +197,7 @@ void Scheduler::admit() {
     status_lock.unlock();
     guarded(task.job, [&] {
       task.start();
-      if (speculator_ != nullptr && task.job.replies()) speculator_->start(task.job, task.landmarks());
+      if (speculator_ != nullptr && task.job.replies()) speculator_->start(task.job, task.checkpoints());
     });
   }
 }
@@ -207,7 +207,7 @@ void Scheduler::stop(Task& task) {
   if (speculator_ != nullptr) speculator_->stop(task.job);
 }
 
-void Scheduler::encode_pictures() {
+void Scheduler::encode_images() {
   if (encoder_ == nullptr) return;
   std::vector<Job*> jobs;
   for (Task& task : active_)
@@ -219,7 +219,7 @@ void Scheduler::encode_pictures() {
 void Scheduler::plan_batch() {
   size_t room = limits_.max_rows;
   const auto add = [&](Task& task) {
-    if (room == 0 || task.job.is_over() || task.is_reading() || task.job.missing_picture(limits_.max_rows) ||
+    if (room == 0 || task.job.is_over() || task.is_reading() || task.job.missing_image(limits_.max_rows) ||
         std::ranges::count(batch_tasks_, &task) > 0)
       return;
     batch_tasks_.push_back(&task);
@@ -256,7 +256,7 @@ void Scheduler::add_drafts() {
 }
 
 // Whether more of the pass is wasted than stopping it would throw away.
-bool Scheduler::should_abandon() const {
+bool Scheduler::should_cancel() const {
   size_t wasted = 0;
   size_t lost = 0;
   for (size_t i = 0; i < batch_.size(); ++i) {
@@ -273,12 +273,12 @@ void Scheduler::compute_batch() {
   if (batch_.empty()) return;
   size_t rows = 0;
   for (const Segment& segment : batch_) rows += segment.rows.size();
-  const bool may_be_abandoned = rows >= kLeastRowsToAbandon && !batch_tasks_.front()->job.is_decoding();
-  for (Task* task : batch_tasks_) task->before_pass(may_be_abandoned);
+  const bool cancellable = rows >= kMinRowsToCancel && !batch_tasks_.front()->job.is_decoding();
+  for (Task* task : batch_tasks_) task->before_pass(cancellable);
 
   const auto prompts = static_cast<size_t>(
       std::ranges::count_if(batch_tasks_, [](const Task* task) { return !task->job.is_decoding(); }));
-  advance(forward_(batch_, [&] { return may_be_abandoned && should_abandon(); }));
+  advance(forward_(batch_, [&] { return cancellable && should_cancel(); }));
   for (Task* task : batch_tasks_) guarded(task->job, [&] { task->after_pass(); });
   if (speculator_ == nullptr) return;
   speculator_->learn();
@@ -349,7 +349,7 @@ void Scheduler::retire() {
   }
   if (ended.empty()) return;
   for (Task& task : ended) stop(task);
-  if (active_.empty()) encode_pictures();  // drops a picture that nobody waits for
+  if (active_.empty()) encode_images();  // drops an image that nobody waits for
   const std::lock_guard lock(status_mutex_);
   publish();
 }
@@ -371,7 +371,7 @@ void Scheduler::publish() {
   }
   status_.cache = cache_.status();
   status_.experts = cache_.model().backend().traffic();
-  if (encoder_ != nullptr) status_.pictures = encoder_->counters();
+  if (encoder_ != nullptr) status_.images = encoder_->counters();
 }
 
 }  // namespace quoll

@@ -19,7 +19,7 @@
 
 namespace quoll {
 
-class PictureEncoder;
+class ImageEncoder;
 class Speculator;
 
 struct SchedulerLimits {
@@ -41,13 +41,13 @@ class Scheduler {
 
   // The last two may be null.
   Scheduler(Forward forward, PromptCache& cache, const SchedulerLimits& limits,
-            Speculator* speculator = nullptr, PictureEncoder* encoder = nullptr);
+            Speculator* speculator = nullptr, ImageEncoder* encoder = nullptr);
 
   // Stops the forward pass in progress, and fails the jobs that remain.
   ~Scheduler();
 
   // Any thread may call these two. Throws if the queue is full.
-  void submit(Job job, Landmarks landmarks = {});
+  void submit(Job job, CheckpointPositions checkpoints = {});
   EngineStatus status() const;
 
  private:
@@ -56,13 +56,13 @@ class Scheduler {
   size_t pages_in_use() const;
   void preempt();
   void admit();
-  void encode_pictures();
+  void encode_images();
   void plan_batch();
   void add_drafts();
   void compute_batch();
   void advance(const Outputs& outputs);
   void stop(Task& task);
-  bool should_abandon() const;
+  bool should_cancel() const;
   void recover(const std::exception_ptr& failure);
   void check_health();
   void retire();
@@ -72,7 +72,7 @@ class Scheduler {
   PromptCache& cache_;
   const SchedulerLimits limits_;
   Speculator* const speculator_;
-  PictureEncoder* const encoder_;
+  ImageEncoder* const encoder_;
 
   mutable std::mutex mutex_;  // guards the next two, and changes to stopping_
   std::list<Task> waiting_;

@@ -34,13 +34,13 @@ struct EngineCounters {
   uint64_t preemptions = 0;       // times that a request gave up its place for lack of context
   size_t longest_sequence = 0;    // prompt plus reply
 
-  uint64_t drafts = 0;  // times that a request had guesses checked
+  uint64_t drafts = 0;  // times that a request had draft tokens checked
   uint64_t drafted_tokens = 0;
   uint64_t accepted_tokens = 0;
   std::vector<uint64_t> accepted_by_position;  // in a draft; as long as the longest so far
 };
 
-struct PictureCounters {
+struct ImageCounters {
   uint64_t encoded = 0;  // images, and pairs of a video's frames
   uint64_t reused = 0;   // from the cache of embeddings; those in a cached prompt are not even asked for
   double seconds = 0;
@@ -67,7 +67,7 @@ struct EngineStatus {
   EngineCounters counters;
   CacheStatus cache;
   ExpertTraffic experts;
-  PictureCounters pictures;
+  ImageCounters images;
 };
 
 }  // namespace quoll

@@ -9,7 +9,7 @@ namespace quoll {
 namespace {
 
 // Each failure rules one file out, and then a shorter snapshot may still be sound.
-constexpr size_t kMostFailedReads = 8;
+constexpr size_t kMaxFailedReads = 8;
 
 // Tokens between snapshots inside a prompt. Agents put dates and listings into their first messages.
 size_t spacing_at(size_t position) { return position <= 16384 ? 1024 : 4096; }
@@ -26,9 +26,9 @@ void attempt(Step step) {
 
 }  // namespace
 
-Task::Task(Job submitted, Landmarks landmarks, uint64_t id, PromptCache& cache)
+Task::Task(Job submitted, CheckpointPositions checkpoints, uint64_t id, PromptCache& cache)
     : job(std::move(submitted)), cache_(cache), origin_{id, job.tokens().size()} {
-  if (job.uses_cache()) landmarks_ = std::move(landmarks);
+  if (job.uses_cache()) checkpoints_ = std::move(checkpoints);
 }
 
 bool Task::follows(Task& leader) const {
@@ -37,15 +37,15 @@ bool Task::follows(Task& leader) const {
   const size_t shared = std::min({common_length(job.keys(), leader.job.keys()), job.tokens().size() - 1,
                                   leader.job.tokens().size() - 1});
   if (shared < kPageTokens || shared <= leader.job.computed()) return false;
-  if (leader.landmarks_.contains(shared)) return true;
+  if (leader.checkpoints_.contains(shared)) return true;
   if (shared - leader.job.computed() < kPageTokens) return false;
-  add_landmark(leader.landmarks_, shared, Worth::kAnchor);
+  add_checkpoint(leader.checkpoints_, shared, Priority::kAnchor);
   return true;
 }
 
 void Task::start() {
   job.start();
-  if (job.uses_cache() && failed_reads_ < kMostFailedReads)
+  if (job.uses_cache() && failed_reads_ < kMaxFailedReads)
     attempt([&] { reading_ = cache_.fetch(job.keys()); });
   if (!is_reading()) resume();
 }
@@ -58,41 +58,41 @@ void Task::check_reading() {
     ++failed_reads_;
     return start();
   }
-  keep(*sequence, Worth::kLatest);
+  keep(*sequence, Priority::kLatest);
   resume();
 }
 
 void Task::resume() {
-  job.resume(job.uses_cache() ? cache_.resume(job.keys(), landmarks_) : Sequence());
+  job.resume(job.uses_cache() ? cache_.resume(job.keys(), checkpoints_) : Sequence());
   last_snapshot_ = job.computed();
   temporary_snapshot_ = 0;
 }
 
-// Rows after a landmark are computed as provisional ones where the journal can hold them. The snapshot is
-// then made by a replay, which costs much less than another pass through the weights.
+// Rows after a checkpoint are computed as unverified ones where the replay buffer can hold them. The snapshot
+// is then made by a replay, which costs much less than another pass through the weights.
 Segment Task::next_segment(size_t room) {
   const size_t end = job.computed() + std::min(room, job.pending());
-  const auto landmark = landmarks_.upper_bound(job.computed());
-  const size_t beyond = landmark == landmarks_.end() ? 0 : end - std::min(end, landmark->first);
-  if (beyond > (cache_.model().options().rolls_back ? kJournalRows : 0))
-    return job.next_segment(landmark->first - job.computed());
+  const auto checkpoint = checkpoints_.upper_bound(job.computed());
+  const size_t beyond = checkpoint == checkpoints_.end() ? 0 : end - std::min(end, checkpoint->first);
+  if (beyond > (cache_.model().options().rolls_back ? kReplayRows : 0))
+    return job.next_segment(checkpoint->first - job.computed());
   Segment segment = job.next_segment(end - job.computed());
-  segment.provisional = beyond;
+  segment.unverified = beyond;
   return segment;
 }
 
-bool Task::keep(const Sequence& sequence, Worth worth) {
+bool Task::keep(const Sequence& sequence, Priority priority) {
   bool is_new = false;
-  attempt([&] { is_new = cache_.keep(job.keys(), sequence, worth, origin_); });
+  attempt([&] { is_new = cache_.keep(job.keys(), sequence, priority, origin_); });
   return is_new;
 }
 
-void Task::before_pass(bool may_be_abandoned) {
+void Task::before_pass(bool cancellable) {
   if (!job.uses_cache() || job.is_decoding()) return;
   if (job.computed() >= last_snapshot_ + spacing_at(job.computed())) {
-    keep(job.sequence(), Worth::kSpare);
+    keep(job.sequence(), Priority::kLow);
     last_snapshot_ = job.computed();
-  } else if (may_be_abandoned && keep(job.sequence(), Worth::kSpare)) {
+  } else if (cancellable && keep(job.sequence(), Priority::kLow)) {
     temporary_snapshot_ = job.computed();
   }
 }
@@ -101,28 +101,28 @@ void Task::after_pass() {
   if (temporary_snapshot_ > 0) cache_.forget(job.keys().first(std::exchange(temporary_snapshot_, 0)));
   Sequence& sequence = job.sequence();
   const size_t settled = sequence.length();
-  const size_t end = std::min(settled + sequence.provisional(), job.computed());
-  auto landmark = landmarks_.lower_bound(settled);
-  for (; landmark != landmarks_.end() && landmark->first < end; ++landmark) {
+  const size_t end = std::min(settled + sequence.unverified(), job.computed());
+  auto checkpoint = checkpoints_.lower_bound(settled);
+  for (; checkpoint != checkpoints_.end() && checkpoint->first < end; ++checkpoint) {
     attempt([&] {
       Sequence copy = sequence;
-      cache_.model().commit(copy, landmark->first - settled);
-      keep(copy, landmark->second);
+      cache_.model().commit(copy, checkpoint->first - settled);
+      keep(copy, checkpoint->second);
     });
-    last_snapshot_ = landmark->first;
+    last_snapshot_ = checkpoint->first;
   }
-  if (sequence.provisional() > 0) cache_.model().commit(sequence, end - settled);
-  if (landmark != landmarks_.end() && landmark->first == end) {
-    keep(sequence, landmark->second);
+  if (sequence.unverified() > 0) cache_.model().commit(sequence, end - settled);
+  if (checkpoint != checkpoints_.end() && checkpoint->first == end) {
+    keep(sequence, checkpoint->second);
     last_snapshot_ = end;
   }
 }
 
 void Task::stop() {
   reading_ = {};
-  job.release_pictures();
+  job.release_images();
   const Sequence sequence = std::exchange(job.sequence(), {});
-  if (job.uses_cache()) keep(sequence, Worth::kLatest);
+  if (job.uses_cache()) keep(sequence, Priority::kLatest);
 }
 
 }  // namespace quoll

@@ -14,13 +14,13 @@ namespace quoll {
 // A job and its dealings with the prompt cache: where it starts from, and which snapshots it leaves.
 class Task {
  public:
-  Task(Job submitted, Landmarks landmarks, uint64_t id, PromptCache& cache);
+  Task(Job submitted, CheckpointPositions checkpoints, uint64_t id, PromptCache& cache);
 
   Job job;
 
   uint64_t id() const { return origin_.request; }
 
-  const Landmarks& landmarks() const { return landmarks_; }
+  const CheckpointPositions& checkpoints() const { return checkpoints_; }
 
   // Whether this had better wait for `leader`, which is computing a long start that the two share. If so,
   // the leader will leave a snapshot there.
@@ -31,13 +31,13 @@ class Task {
   bool is_reading() const { return reading_.valid(); }
   void check_reading();
 
-  // At most `room` rows. They stop at a landmark, unless it is among the last few.
+  // At most `room` rows. They stop at a checkpoint, unless it is among the last few.
   Segment next_segment(size_t room);
 
-  // Before a pass over its prompt. One that may be abandoned needs a snapshot to return to.
-  void before_pass(bool may_be_abandoned);
+  // Before a pass over its prompt. One that may be cancelled needs a snapshot to return to.
+  void before_pass(bool cancellable);
 
-  // After Job::advance(): settles the provisional rows, and takes the snapshots that the pass has reached.
+  // After Job::advance(): settles the unverified tokens, and takes the snapshots that the pass has reached.
   void after_pass();
 
   // Goes on from the best snapshot in memory.
@@ -47,11 +47,11 @@ class Task {
   void stop();
 
  private:
-  bool keep(const Sequence& sequence, Worth worth);
+  bool keep(const Sequence& sequence, Priority priority);
 
   PromptCache& cache_;
   Origin origin_;
-  Landmarks landmarks_;
+  CheckpointPositions checkpoints_;
   std::future<std::optional<Sequence>> reading_;
   size_t failed_reads_ = 0;
   size_t last_snapshot_ = 0;  // its position, as is the next

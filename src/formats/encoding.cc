@@ -58,11 +58,11 @@ uint8_t code_at(const Codebook* codebook, const Panel& panel, size_t col) {
   return ((entry >> (8 * (within % 4) + 4 * (within / 4))) & 15) | ((group.signs >> i) & 1);
 }
 
-constexpr size_t kLeastSpan = 16;
+constexpr size_t kMinSpan = 16;
 
 // Of a fixed length, so that it is vectorised: the output head is decoded whole at start-up.
 void apply(Affine affine, const uint8_t* __restrict levels, float* __restrict out) {
-  for (size_t i = 0; i < kLeastSpan; ++i)
+  for (size_t i = 0; i < kMinSpan; ++i)
     out[i] = static_cast<float>(double{affine.scale} * levels[i] + affine.offset);
 }
 
@@ -101,7 +101,7 @@ void Encoding::decode(const StoredBytes& from, size_t count, float* out) const {
     }
     for (size_t start = 0, span = 0; start < cols; start += scheme.span, ++span) {
       const Affine affine = affine_of(scheme, panel, span);
-      for (size_t at = start; at < std::min(cols, start + scheme.span); at += kLeastSpan)
+      for (size_t at = start; at < std::min(cols, start + scheme.span); at += kMinSpan)
         apply(affine, panel.codes + at, out + first + at);
     }
   }

@@ -7,10 +7,10 @@
 namespace quoll {
 
 std::optional<uint64_t> element_count(std::span<const size_t> shape) {
-  constexpr uint64_t kMost = uint64_t{1} << 48;
+  constexpr uint64_t kMax = uint64_t{1} << 48;
   uint64_t count = 1;
   for (const size_t dimension : shape)
-    if (__builtin_mul_overflow(count, dimension, &count) || count > kMost) return std::nullopt;
+    if (__builtin_mul_overflow(count, dimension, &count) || count > kMax) return std::nullopt;
   return count;
 }
 

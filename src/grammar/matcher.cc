@@ -10,8 +10,8 @@ namespace {
 
 // Matching runs on the thread that all requests share. Work is counted in items handled.
 constexpr size_t kWorkPerToken = 100'000;
-constexpr size_t kMostWork = 4'000'000;  // what may be saved up for a hard token
-constexpr size_t kWorkPerCall = 8;       // a call allocates and hashes
+constexpr size_t kMaxExpansionWork = 4'000'000;  // what may be saved up for a hard token
+constexpr size_t kWorkPerCall = 8;               // a call allocates and hashes
 constexpr size_t kCrowdedBytes = size_t{16} << 20;
 
 constexpr uint32_t kAcceptPosition = 1;
@@ -53,14 +53,14 @@ Matcher::Matcher(std::shared_ptr<const Grammar> grammar)
     : grammar_(std::move(grammar)),
       columns_(grammar_->byte_classes + grammar_->tokens.size() + 1),
       table_(columns_, kDead),
-      work_left_(kMostWork) {}
+      work_left_(kMaxExpansionWork) {}
 
 void Matcher::spend(size_t work) {
   if (work > work_left_) give_up();
   work_left_ -= work;
 }
 
-void Matcher::refill() { work_left_ = std::min(work_left_ + kWorkPerToken, kMostWork); }
+void Matcher::refill() { work_left_ = std::min(work_left_ + kWorkPerToken, kMaxExpansionWork); }
 
 Matcher::State Matcher::start() {
   moved_ = {Item{0, 0, 0}};

@@ -8,7 +8,7 @@ namespace quoll {
 namespace {
 
 constexpr size_t kExactDigits = 15;  // a double holds any number with so few
-constexpr size_t kMostDigits = 19;   // of a 64-bit integer; without a limit, models can run on for ever
+constexpr size_t kMaxDigits = 19;    // of a 64-bit integer; without a limit, models can run on for ever
 
 struct Decimal {
   bool negative = false;
@@ -95,7 +95,7 @@ struct Digits {
 
 Symbol magnitudes(GrammarBuilder& builder, const Decimal& low, const std::optional<Decimal>& high,
                   bool fractions) {
-  const size_t longest = high ? high->whole.size() : std::max(kMostDigits, low.whole.size() + 1);
+  const size_t longest = high ? high->whole.size() : std::max(kMaxDigits, low.whole.size() + 1);
   const size_t finest = std::max(low.fraction.size(), high ? high->fraction.size() : 0);
   const Symbol rule = builder.rule();
   for (size_t whole = low.whole.size(); whole <= longest; ++whole) {
@@ -113,9 +113,9 @@ Symbol any_number(GrammarBuilder& builder, bool fractions) {
   };
   Phrase phrase = {
       builder.optional({builder.text("-")}),
-      builder.choice({{builder.text("0")}, {builder.character({'1', '9'}), digits(0, kMostDigits - 1)}})};
+      builder.choice({{builder.text("0")}, {builder.character({'1', '9'}), digits(0, kMaxDigits - 1)}})};
   if (fractions) {
-    phrase.push_back(builder.optional({builder.text("."), digits(1, kMostDigits)}));
+    phrase.push_back(builder.optional({builder.text("."), digits(1, kMaxDigits)}));
     phrase.push_back(
         builder.optional({builder.character(CharSet::of(U"eE")),
                           builder.optional({builder.character(CharSet::of(U"+-"))}), digits(1, 2)}));

@@ -8,7 +8,7 @@ namespace quoll {
 namespace {
 
 constexpr std::string_view kEndOfArgument = "\n</parameter>\n";
-constexpr size_t kMostUnordered = 6;        // parameters that may come in any order: a rule for each subset
+constexpr size_t kMaxUnordered = 6;         // parameters that may come in any order: a rule for each subset
 constexpr uint32_t kLongestCounted = 1024;  // a bare string that may be longer is taken for a document
 
 // The formats that are enforced, as patterns.
@@ -368,7 +368,7 @@ Symbol SchemaCompiler::parameter_blocks(const Conjunction& schema) {
 
   Phrase blocks;
   for (const Property& member : members) blocks.push_back(block(builder_.text(member.name), member.schema));
-  if (members.size() > kMostUnordered) {
+  if (members.size() > kMaxUnordered) {
     for (size_t i = 0; i < members.size(); ++i) blocks[i].min = members[i].required ? 1 : 0;
     return builder_.group(std::move(blocks));
   }

@@ -28,7 +28,7 @@ constexpr int kRetries = 3;
 constexpr int kRetriesOnceUnderWay = 8;  // about a minute, in which a wireless network can come back
 constexpr int kRetriesForLimit = 6;
 constexpr size_t kLargestAnswer = 32'000'000;
-constexpr int kMostPages = 100;  // of 1,000 files each
+constexpr int kMaxPages = 100;  // of 1,000 files each
 
 bool may_pass(const HttpResponse& response) {
   return !response.failure.empty() || response.status == 408 || response.status == 429 ||
@@ -113,8 +113,8 @@ std::string query_of_next_page(const std::string& link) {
 
 // Returns a refusal, and throws for any other failure.
 Page get_page(const HubSettings& settings, const std::string& repository, const std::string& url,
-              Patience patience) {
-  for (Retries retries(settings, repository, patience);;) {
+              Timeouts timeout) {
+  for (Retries retries(settings, repository, timeout);;) {
     std::string text;
     const HttpResponse response =
         http_get(settings, url, 0, [&](const HttpResponse&, std::string_view bytes) {
@@ -158,9 +158,9 @@ void add_file(const Json& entry, std::vector<RepositoryFile>& files) {
 }
 
 std::string newest_commit(const HubSettings& settings, const std::string& repository, const std::string& api,
-                          Patience patience) {
+                          Timeouts timeout) {
   // Not api/models/REPO/refs, which some mirrors refuse.
-  const Page page = get_page(settings, repository, api + "/revision/main", patience);
+  const Page page = get_page(settings, repository, api + "/revision/main", timeout);
   const std::string code = page.response.header("x-error-code");
   if (code == "RevisionNotFound")
     throw Error(Code::kNotFound,
@@ -185,11 +185,11 @@ void sleep_unless_stopped(const HubSettings& settings, milliseconds wait) {
 
 }  // namespace
 
-Retries::Retries(const HubSettings& settings, std::string subject, Patience patience)
+Retries::Retries(const HubSettings& settings, std::string subject, Timeouts timeout)
     : settings_(settings),
       subject_(std::move(subject)),
-      failures_{patience == Patience::kWait ? kRetries : 0},
-      rate_limits_{patience == Patience::kWait ? kRetriesForLimit : 0} {}
+      failures_{timeout == Timeouts::kWait ? kRetries : 0},
+      rate_limits_{timeout == Timeouts::kWait ? kRetriesForLimit : 0} {}
 
 void Retries::wait_or_throw(const HttpResponse& response) {
   const bool is_limited = response.status == 429;
@@ -216,18 +216,18 @@ bool may_lack_commits(const HttpResponse& response) {
   return response.status == 400 || response.status == 404;
 }
 
-Listing list_repository(const HubSettings& settings, const std::string& repository, Patience patience) {
+Listing list_repository(const HubSettings& settings, const std::string& repository, Timeouts timeout) {
   const std::string api = settings.endpoint + "/api/models/" + repository;
-  Listing listing{newest_commit(settings, repository, api, patience)};
+  Listing listing{newest_commit(settings, repository, api, timeout)};
 
   std::string revision = listing.commit;
   std::string query = "?recursive=true";
   const auto get = [&] {
-    return get_page(settings, repository, fmt::format("{}/tree/{}{}", api, revision, query), patience);
+    return get_page(settings, repository, fmt::format("{}/tree/{}{}", api, revision, query), timeout);
   };
   for (int pages = 0; !query.empty(); ++pages) {
-    if (pages == kMostPages)
-      throw not_a_hub(settings, repository, fmt::format("has over {} pages", kMostPages));
+    if (pages == kMaxPages)
+      throw not_a_hub(settings, repository, fmt::format("has over {} pages", kMaxPages));
     Page page = get();
     if (pages == 0 && may_lack_commits(page.response)) {
       revision = "main";

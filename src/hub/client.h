@@ -11,13 +11,13 @@
 namespace quoll {
 
 // Whether a failure that may pass is waited out. Not if the cache has something to go on with.
-enum class Patience { kNone, kWait };
+enum class Timeouts { kNone, kWait };
 
 // Decides whether a failed request is made again.
 class Retries {
  public:
   // `subject` names the repository or file in messages.
-  Retries(const HubSettings& settings, std::string subject, Patience patience);
+  Retries(const HubSettings& settings, std::string subject, Timeouts timeout);
 
   // Waits and returns if another try may work. Otherwise throws an Error that explains the response.
   void wait_or_throw(const HttpResponse& response);
@@ -46,7 +46,7 @@ struct Listing {
   std::vector<RepositoryFile> files;  // an id is empty where the hub gave no usable one
 };
 
-Listing list_repository(const HubSettings& settings, const std::string& repository, Patience patience);
+Listing list_repository(const HubSettings& settings, const std::string& repository, Timeouts timeout);
 
 std::string file_url(const HubSettings& settings, const std::string& repository, const std::string& revision,
                      const std::string& path);

@@ -50,9 +50,9 @@ std::optional<CachedModel> large_from_hub(const HubSettings& settings, const Sur
   const Suggestion offer = large_model_for(surroundings.memory);
   const std::string memory = format_bytes(surroundings.memory);
   return attempt(kLargeModel, surroundings, [&] {
-    if (surroundings.memory < kLeastMemoryForLarge)
+    if (surroundings.memory < kMinMemoryForLarge)
       throw Error(Code::kSystem, "It is offered from {} of memory, and this machine has {}.",
-                  format_bytes(kLeastMemoryForLarge), memory);
+                  format_bytes(kMinMemoryForLarge), memory);
     if (!surroundings.ask)
       throw Error(Code::kUnavailable,
                   "It is not in the cache, and there is no terminal to ask about a download.");

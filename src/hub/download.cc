@@ -144,7 +144,7 @@ HttpResponse request_rest(const HubSettings& settings, const std::string& url, c
 
 void complete(const HubSettings& settings, const std::string& repository, std::string revision,
               const RepositoryFile& file, PartialFile& partial) {
-  Retries retries(settings, fmt::format("{} of {}", file.path, repository), Patience::kWait);
+  Retries retries(settings, fmt::format("{} of {}", file.path, repository), Timeouts::kWait);
   uint64_t furthest = partial.size();
   while (partial.size() < file.size) {
     HttpResponse response =

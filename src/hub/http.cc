@@ -18,7 +18,7 @@
 namespace quoll {
 namespace {
 
-constexpr int kMostRedirects = 10;
+constexpr int kMaxRedirects = 10;
 constexpr long kConnectSeconds = 10;
 constexpr long kBufferBytes = 512 << 10;
 
@@ -169,7 +169,7 @@ HttpResponse follow_redirects(const HubSettings& settings, bool with_token, std:
                 "MODEL_ENDPOINT.",
                 settings.endpoint);
 
-  for (int redirects = 0; redirects <= kMostRedirects; ++redirects) {
+  for (int redirects = 0; redirects <= kMaxRedirects; ++redirects) {
     const std::optional<Origin> origin = origin_of(url);
     if (!origin || (hub->scheme == "https" && origin->scheme != "https"))
       throw Error(
@@ -186,7 +186,7 @@ HttpResponse follow_redirects(const HubSettings& settings, bool with_token, std:
     if (url.empty()) return response;
   }
   throw Error(Code::kUnavailable, "{} redirected more than {} times. Check HF_ENDPOINT and any proxy.",
-              hub->host, kMostRedirects);
+              hub->host, kMaxRedirects);
 }
 
 // From `"api";r=0;t=55, "pages";r=9;t=200`: the seconds `t` until each quota with no requests `r` left is

@@ -29,14 +29,14 @@ Error no_such_model(const ModelName& name, const std::vector<ModelFiles>& models
           name.file.empty() ? name.quant : name.file, choices};
 }
 
-RemoteModel look_up(const HubSettings& settings, const ModelName& name, Patience patience,
+RemoteModel look_up(const HubSettings& settings, const ModelName& name, Timeouts timeout,
                     bool with_projector = false) {
   if (settings.offline)
     throw Error(Code::kUnavailable,
                 "{} cannot be downloaded in offline mode. Drop --offline and unset HF_HUB_OFFLINE, or see "
                 "`quoll list` for the models in {}.",
                 name.text(), settings.cache.string());
-  const Listing listing = list_repository(settings, name.repository, patience);
+  const Listing listing = list_repository(settings, name.repository, timeout);
   const std::vector<ModelFiles> models = models_among(listing.files);
   const ModelFiles* model = select_model(models, name);
   if (model == nullptr) throw no_such_model(name, models);
@@ -90,7 +90,7 @@ fs::path find_companion_in(Companion kind, const fs::path& root, const fs::path&
 }  // namespace
 
 RemoteModel look_up_model(const HubSettings& settings, const ModelName& name, bool with_projector) {
-  return look_up(settings, name, Patience::kWait, with_projector);
+  return look_up(settings, name, Timeouts::kWait, with_projector);
 }
 
 CachedModel download_model(const HubSettings& settings, const RemoteModel& remote) {
@@ -121,7 +121,7 @@ CachedModel get_model(const HubSettings& settings, const ModelName& name) {
   if (!cached) return download_model(settings, look_up_model(settings, name));
   if (settings.offline) return *cached;
   try {
-    return download_model(settings, look_up(settings, name, Patience::kNone));
+    return download_model(settings, look_up(settings, name, Timeouts::kNone));
   } catch (const Error& error) {
     spdlog::warn("{}", error.what());
     spdlog::warn("Using the copy of {} in the cache.", cached->name.text());
@@ -135,14 +135,14 @@ fs::path find_companion(Companion kind, const fs::path& path) {
 }
 
 fs::path get_companion(Companion kind, const HubSettings& settings, const std::string& repository,
-                       const fs::path& path, Patience patience) {
+                       const fs::path& path, Timeouts timeout) {
   const CachedRepository cache(settings.cache, repository);
   const fs::path snapshot = cache.snapshot(path.lexically_relative(cache.snapshot("")).begin()->string());
   const fs::path entry = path.lexically_relative(snapshot);
   fs::path cached = find_companion_in(kind, snapshot, entry, /*deep=*/true);
   if (!cached.empty() || settings.offline) return cached;
   try {
-    const Listing listing = list_repository(settings, repository, patience);
+    const Listing listing = list_repository(settings, repository, timeout);
     const RepositoryFile* found = select_companion(kind, listing.files, entry.string());
     if (found == nullptr || found->id.empty()) return {};
     return download_model(

@@ -34,6 +34,6 @@ CachedModel get_model(const HubSettings& settings, const ModelName& name);
 std::filesystem::path find_companion(Companion kind, const std::filesystem::path& path);
 std::filesystem::path get_companion(Companion kind, const HubSettings& settings,
                                     const std::string& repository, const std::filesystem::path& path,
-                                    Patience patience);
+                                    Timeouts timeout);
 
 }  // namespace quoll

@@ -47,7 +47,7 @@ std::vector<Suggestion> small_models() {
 
 std::vector<Suggestion> suggestions_for(uint64_t memory) {
   std::vector<Suggestion> models;
-  if (memory >= kLeastMemoryForLarge) models = large_models(memory);
+  if (memory >= kMinMemoryForLarge) models = large_models(memory);
   for (Suggestion& small : small_models()) {
     small.recommended = models.empty();
     models.push_back(std::move(small));
@@ -56,7 +56,7 @@ std::vector<Suggestion> suggestions_for(uint64_t memory) {
 }
 
 bool is_suggested(std::string_view repository) {
-  return std::ranges::any_of(suggestions_for(kLeastMemoryForLarge),
+  return std::ranges::any_of(suggestions_for(kMinMemoryForLarge),
                              [&](const Suggestion& model) { return model.name.repository == repository; });
 }
 

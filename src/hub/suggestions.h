@@ -11,7 +11,7 @@
 namespace quoll {
 
 constexpr const char* kLargeModel = "Qwen3.6-35B-A3B";
-constexpr uint64_t kLeastMemoryForLarge = 7'000'000'000;  // with its experts on disk
+constexpr uint64_t kMinMemoryForLarge = 7'000'000'000;  // with its experts on disk
 
 struct Suggestion {
   ModelName name;

@@ -11,7 +11,7 @@
 namespace quoll {
 namespace {
 
-constexpr int kMostScans = 100;  // encoders write about ten, and each is a pass over the whole image
+constexpr int kMaxScans = 100;  // encoders write about ten, and each is a pass over the whole image
 constexpr unsigned kLargestReduction = 4;
 constexpr unsigned kLastBlockRows = 32;
 
@@ -103,8 +103,8 @@ class JpegReader {
 
   static void count_scans(j_common_ptr jpeg) {
     JpegReader& self = of(jpeg);
-    if (self.jpeg_.input_scan_number <= kMostScans) return;
-    std::snprintf(self.fault_, sizeof self.fault_, "it has more than %d scans", kMostScans);
+    if (self.jpeg_.input_scan_number <= kMaxScans) return;
+    std::snprintf(self.fault_, sizeof self.fault_, "it has more than %d scans", kMaxScans);
     std::longjmp(self.landing_, 1);
   }
 

@@ -17,7 +17,7 @@ namespace quoll {
 using MediaDigest = std::array<uint8_t, 32>;
 
 // What the vision tower reads at once: an image, or two frames of a video.
-struct Picture {
+struct PreparedImage {
   ImageSize size;      // multiples of kCellPixels
   MediaDigest digest;  // of all that decides its embeddings
   double seconds = 0;  // into its video
@@ -46,6 +46,6 @@ struct MediaOptions {
 };
 
 // Throws if the work is no longer wanted. Long waits call it now and then.
-using WantedCheck = std::function<void()>;
+using CancellationCheck = std::function<void()>;
 
 }  // namespace quoll

@@ -13,8 +13,9 @@
 
 namespace quoll {
 
-Program::Program(const std::vector<std::string>& arguments, Deadline deadline, WantedCheck check_wanted)
-    : deadline_(deadline), check_wanted_(std::move(check_wanted)), errors_(std::tmpfile()) {
+Program::Program(const std::vector<std::string>& arguments, Deadline deadline,
+                 CancellationCheck check_cancelled)
+    : deadline_(deadline), check_cancelled_(std::move(check_cancelled)), errors_(std::tmpfile()) {
   std::vector<const char*> words;
   for (const std::string& argument : arguments) words.push_back(argument.c_str());
   words.push_back(nullptr);
@@ -37,12 +38,12 @@ Program::~Program() {
 }
 
 bool Program::fill() {
-  constexpr int kPatienceMilliseconds = 100;
+  constexpr int kTimeoutMilliseconds = 100;
   while (unread_.empty()) {
-    if (check_wanted_) check_wanted_();
+    if (check_cancelled_) check_cancelled_();
     if (std::chrono::steady_clock::now() > deadline_) throw TooSlow();
     pollfd entry{output_, POLLIN, 0};
-    if (::poll(&entry, 1, kPatienceMilliseconds) <= 0) continue;
+    if (::poll(&entry, 1, kTimeoutMilliseconds) <= 0) continue;
     const ssize_t count = ::read(output_, buffer_.data(), buffer_.size());
     if (count == 0 || (count < 0 && errno != EINTR)) return false;
     if (count > 0) unread_ = {buffer_.data(), static_cast<size_t>(count)};

@@ -19,7 +19,7 @@ class Program {
   struct TooSlow {};
 
   // Throws kUnsupported if it is not installed.
-  Program(const std::vector<std::string>& arguments, Deadline deadline, WantedCheck check_wanted);
+  Program(const std::vector<std::string>& arguments, Deadline deadline, CancellationCheck check_cancelled);
   Program(const Program&) = delete;
   Program& operator=(const Program&) = delete;
   ~Program();
@@ -39,7 +39,7 @@ class Program {
   bool fill();
 
   const Deadline deadline_;
-  const WantedCheck check_wanted_;
+  const CancellationCheck check_cancelled_;
   std::unique_ptr<std::FILE, Closer> errors_;
   int output_ = -1, id_ = -1;
   std::vector<char> buffer_ = std::vector<char>(size_t{1} << 16);

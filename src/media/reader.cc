@@ -18,9 +18,9 @@ namespace {
 constexpr size_t kCellArea = kCellPixels * kCellPixels;
 
 // Of all frames together, as the family publishes them.
-constexpr size_t kLeastVideoPixels = 4096, kMostVideoPixels = 25'165'824;
+constexpr size_t kMinVideoPixels = 4096, kMaxVideoPixels = 25'165'824;
 
-constexpr size_t kBytesPerPicture = 512;  // beside its file or frames
+constexpr size_t kBytesPerImage = 512;  // beside its file or frames
 
 MediaDigest digest_of(std::string_view bytes) {
   MediaDigest digest{};
@@ -34,11 +34,11 @@ std::string pixels_digest(const Image& image) {
   return text_of(digest_of({reinterpret_cast<const char*>(image.rgb.data()), image.rgb.size()}));
 }
 
-MediaDigest picture_digest(const MediaDigest& tower, const std::string& contents, ImageSize size) {
+MediaDigest image_digest(const MediaDigest& tower, const std::string& contents, ImageSize size) {
   return digest_of(fmt::format("{}{} {} {}", text_of(tower), contents, size.width, size.height));
 }
 
-// A long, thin picture may round to more cells than the tower has room for.
+// A long, thin image may round to more cells than the tower has room for.
 ImageSize at_most(ImageSize size, size_t tokens) {
   while (size.pixels() > tokens * kCellArea)
     (size.width > size.height ? size.width : size.height) -= kCellPixels;
@@ -50,7 +50,8 @@ ImageSize at_most(ImageSize size, size_t tokens) {
 MediaReader::MediaReader(MediaOptions options, size_t context, size_t room, const MediaDigest& tower)
     : options_(std::move(options)), context_(context), room_(room), tower_(tower) {}
 
-std::shared_ptr<const Medium> MediaReader::read(const Attachment& attachment, const WantedCheck& check) {
+std::shared_ptr<const Medium> MediaReader::read(const Attachment& attachment,
+                                                const CancellationCheck& check) {
   std::unique_lock turn(fetching_, std::defer_lock);
   const bool is_in_request = attachment.address.substr(0, 64).find("://") == std::string::npos;
   while ((attachment.is_video || !is_in_request) && !turn.try_lock_for(std::chrono::milliseconds(100)))
@@ -77,11 +78,11 @@ std::shared_ptr<const Medium> MediaReader::recall(const MediaDigest& digest) {
 }
 
 std::shared_ptr<const Medium> MediaReader::remember(Medium medium) {
-  constexpr size_t kMostIdle = 4096;
-  medium.bytes += medium.pictures.size() * kBytesPerPicture;
+  constexpr size_t kMaxIdle = 4096;
+  medium.bytes += medium.images.size() * kBytesPerImage;
   const std::lock_guard lock(mutex_);
   const auto is_full = [&] { return held_bytes_ + medium.bytes > room_; };
-  for (auto old = held_.begin(); old != held_.end() && (is_full() || held_.size() > kMostIdle);) {
+  for (auto old = held_.begin(); old != held_.end() && (is_full() || held_.size() > kMaxIdle);) {
     const auto current = old++;
     if (current->use_count() > 1) continue;
     held_bytes_ -= (*current)->bytes;
@@ -112,17 +113,17 @@ Medium MediaReader::read_image(std::string bytes, const MediaDigest& digest) {
     return std::vector{std::make_shared<const Image>(
         upright(resized(std::move(decoded.image), oriented(size, turn), is_on_its_side(turn)), turn))};
   };
-  return {{{size, picture_digest(tower_, text_of(digest), size), 0, frames}}, digest, file->capacity()};
+  return {{{size, image_digest(tower_, text_of(digest), size), 0, frames}}, digest, file->capacity()};
 }
 
 // A video gets at most half of the context, and a token covers a cell of two frames.
 Medium MediaReader::read_frames(const MediaSource& source, const MediaDigest& digest,
-                                const WantedCheck& check) const {
+                                const CancellationCheck& check) const {
   const auto fit = [&](ImageSize size, size_t frames) {
     frames = round_up(frames, 2);
     const size_t most = std::min(
-        {kMostVideoPixels, context_ * kCellArea, frames * options_.max_tokens * kCellArea, room_ / 8});
-    return at_most(fitted_size(size, frames, kLeastVideoPixels, most), options_.max_tokens);
+        {kMaxVideoPixels, context_ * kCellArea, frames * options_.max_tokens * kCellArea, room_ / 8});
+    return at_most(fitted_size(size, frames, kMinVideoPixels, most), options_.max_tokens);
   };
   const std::vector<VideoFrame> frames =
       read_video(source, {options_.frames_per_second, max_pixels() / 2, fit}, check);
@@ -130,8 +131,8 @@ Medium MediaReader::read_frames(const MediaSource& source, const MediaDigest& di
   for (size_t i = 0; i < frames.size(); i += 2) {
     const VideoFrame &first = frames[i], &second = frames[std::min(i + 1, frames.size() - 1)];
     const ImageSize size = first.image->size;
-    medium.pictures.push_back(
-        {size, picture_digest(tower_, pixels_digest(*first.image) + pixels_digest(*second.image), size),
+    medium.images.push_back(
+        {size, image_digest(tower_, pixels_digest(*first.image) + pixels_digest(*second.image), size),
          (first.seconds + second.seconds) / 2,
          [pair = std::vector{first.image, second.image}] { return pair; }});
     medium.bytes += 2 * first.image->rgb.size();

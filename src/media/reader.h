@@ -12,14 +12,14 @@
 
 namespace quoll {
 
-// An image is one picture, and a video one for each two frames.
+// An image is one image, and a video one for each two frames.
 struct Medium {
-  std::vector<Picture> pictures;
+  std::vector<PreparedImage> images;
   MediaDigest digest{};
   size_t bytes = 0;
 };
 
-// Turns attachments into pictures, and remembers them for the requests that follow. Any thread may use it.
+// Turns attachments into images, and remembers them for the requests that follow. Any thread may use it.
 class MediaReader {
  public:
   // `room` is for the files and frames that it holds; see bytes(). `tower` goes into every digest.
@@ -29,14 +29,15 @@ class MediaReader {
   static uint64_t bytes(size_t room) { return 3 * room; }
 
   // Throws if the attachment cannot be read, or if the requests in progress hold all the room.
-  std::shared_ptr<const Medium> read(const Attachment& attachment, const WantedCheck& check);
+  std::shared_ptr<const Medium> read(const Attachment& attachment, const CancellationCheck& check);
 
  private:
   size_t max_pixels() const { return room_ / 4; }
   std::shared_ptr<const Medium> recall(const MediaDigest& digest);
   std::shared_ptr<const Medium> remember(Medium medium);
   Medium read_image(std::string bytes, const MediaDigest& digest);
-  Medium read_frames(const MediaSource& source, const MediaDigest& digest, const WantedCheck& check) const;
+  Medium read_frames(const MediaSource& source, const MediaDigest& digest,
+                     const CancellationCheck& check) const;
 
   const MediaOptions options_;
   const size_t context_, room_;

@@ -44,7 +44,7 @@ MediaSource open_file(const fs::path& path, bool is_video, size_t max_bytes) {
 }  // namespace
 
 MediaSource open_source(const Attachment& attachment, const MediaOptions& options, size_t max_bytes,
-                        const WantedCheck& check) {
+                        const CancellationCheck& check) {
   std::string_view address = trimmed(attachment.address);
   const std::string start = ascii_lowercase(address.substr(0, 8));
   if (start.starts_with("http://") || start.starts_with("https://"))

@@ -17,12 +17,12 @@ struct MediaSource {
 };
 
 MediaSource open_source(const Attachment& attachment, const MediaOptions& options, size_t max_bytes,
-                        const WantedCheck& check);
+                        const CancellationCheck& check);
 
 // In web.cc. Each connection's address is checked as it is made, so neither a name nor a redirect gets round
 // that.
 std::string fetch_from_web(const std::string& url, bool private_hosts, size_t max_bytes,
-                           const WantedCheck& check);
+                           const CancellationCheck& check);
 
 // Whether an address belongs to the open internet, and not to this machine or a private network.
 bool is_public_address(const sockaddr& address);

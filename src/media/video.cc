@@ -20,8 +20,8 @@ namespace quoll {
 namespace {
 
 constexpr std::chrono::seconds kVideoTime{300};
-constexpr size_t kMostFileFrames = 1'000'000;  // over four hours at 60 a second
-constexpr size_t kLeastFrames = 4, kMostFrames = 768;
+constexpr size_t kMaxFileFrames = 1'000'000;  // over four hours at 60 a second
+constexpr size_t kMinFrames = 4, kMaxFrames = 768;
 
 // Containers that hold their own data. Playlists and the like would make ffmpeg open other files.
 constexpr const char* kContainers = "mov,matroska,webm,avi,mpegts,mpeg,flv,ogg,asf,gif";
@@ -73,7 +73,7 @@ std::optional<Image> read_frame(Program& ffmpeg, size_t max_pixels) {
 
 class VideoReader {
  public:
-  VideoReader(std::string path, const VideoRules& rules, const WantedCheck& check)
+  VideoReader(std::string path, const VideoRules& rules, const CancellationCheck& check)
       : path_(std::move(path)), rules_(rules), check_(check) {}
 
   std::vector<VideoFrame> read() {
@@ -142,9 +142,9 @@ class VideoReader {
         latest = std::max(latest, std::atof(value.c_str()));
       }
       if (key == "width" || key == "height" || key == "avg_frame_rate") stream[key] = value;
-      if (total_ > kMostFileFrames)
+      if (total_ > kMaxFileFrames)
         throw Error(Code::kInvalidInput, "has more than {} frames, which is the limit. Send a part.",
-                    kMostFileFrames);
+                    kMaxFileFrames);
     }
     const ImageSize size{parse_integer<uint32_t>(stream["width"]).value_or(0),
                          parse_integer<uint32_t>(stream["height"]).value_or(0)};
@@ -161,7 +161,7 @@ class VideoReader {
 
   const std::string path_;
   const VideoRules& rules_;
-  const WantedCheck& check_;
+  const CancellationCheck& check_;
   const Program::Deadline deadline_ = std::chrono::steady_clock::now() + kVideoTime;
   size_t total_ = 0;
   double rate_ = 0;
@@ -170,8 +170,8 @@ class VideoReader {
 }  // namespace
 
 std::vector<size_t> chosen_frames(size_t total, double file_rate, double wanted_rate) {
-  const double wanted = std::min<double>(static_cast<double>(total) / file_rate * wanted_rate, kMostFrames);
-  const size_t count = std::min(std::max(static_cast<size_t>(wanted), kLeastFrames), total);
+  const double wanted = std::min<double>(static_cast<double>(total) / file_rate * wanted_rate, kMaxFrames);
+  const size_t count = std::min(std::max(static_cast<size_t>(wanted), kMinFrames), total);
   const double step = count > 1 ? static_cast<double>(total - 1) / static_cast<double>(count - 1) : 0;
   std::vector<size_t> frames;
   for (size_t i = 0; i < count; ++i)
@@ -180,7 +180,7 @@ std::vector<size_t> chosen_frames(size_t total, double file_rate, double wanted_
 }
 
 std::vector<VideoFrame> read_video(const MediaSource& source, const VideoRules& rules,
-                                   const WantedCheck& check) {
+                                   const CancellationCheck& check) {
   std::optional<TemporaryFile> copy;
   if (source.file.empty()) copy.emplace(source.bytes);
   try {

@@ -28,6 +28,6 @@ std::vector<size_t> chosen_frames(size_t total, double file_rate, double wanted_
 
 // At least one frame.
 std::vector<VideoFrame> read_video(const MediaSource& source, const VideoRules& rules,
-                                   const WantedCheck& check);
+                                   const CancellationCheck& check);
 
 }  // namespace quoll

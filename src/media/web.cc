@@ -16,7 +16,7 @@
 namespace quoll {
 namespace {
 
-constexpr long kFetchSeconds = 30, kMostMediaRedirects = 5;
+constexpr long kFetchSeconds = 30, kMaxMediaRedirects = 5;
 
 struct Network {
   uint32_t first;
@@ -47,7 +47,7 @@ bool is_public_ipv6(const in6_addr& address) {
 
 class Fetch {
  public:
-  Fetch(bool private_hosts, size_t max_bytes, const WantedCheck& check)
+  Fetch(bool private_hosts, size_t max_bytes, const CancellationCheck& check)
       : private_hosts_(private_hosts), max_bytes_(max_bytes), check_(check) {
     static const CURLcode started = curl_global_init(CURL_GLOBAL_DEFAULT);
     if (started == CURLE_OK) curl_.reset(curl_easy_init());
@@ -84,7 +84,7 @@ class Fetch {
     set(CURLOPT_NOSIGNAL, 1L);
     set(CURLOPT_FAILONERROR, 1L);
     set(CURLOPT_FOLLOWLOCATION, 1L);
-    set(CURLOPT_MAXREDIRS, kMostMediaRedirects);
+    set(CURLOPT_MAXREDIRS, kMaxMediaRedirects);
     set(CURLOPT_TIMEOUT, kFetchSeconds);
 #if LIBCURL_VERSION_NUM >= 0x075500
     set(CURLOPT_PROTOCOLS_STR, "http,https");
@@ -146,7 +146,7 @@ class Fetch {
 
   const bool private_hosts_;
   const size_t max_bytes_;
-  const WantedCheck& check_;
+  const CancellationCheck& check_;
   std::unique_ptr<CURL, void (*)(CURL*)> curl_{nullptr, curl_easy_cleanup};
   std::string body_;
   bool refused_ = false;
@@ -162,7 +162,7 @@ bool is_public_address(const sockaddr& address) {
 }
 
 std::string fetch_from_web(const std::string& url, bool private_hosts, size_t max_bytes,
-                           const WantedCheck& check) {
+                           const CancellationCheck& check) {
   return Fetch(private_hosts, max_bytes, check).get(url);
 }
 

@@ -31,10 +31,10 @@ class BufferPool {
   void set_limit(uint64_t bytes, Reclaim reclaim);
 
   // So many bytes of this kind of buffer count against the limit, whether they are in use or not.
-  void reserve(Holds holds, uint64_t bytes);
+  void reserve(BufferKind holds, uint64_t bytes);
 
   // Throws if the limit would be passed with everything reclaimed.
-  std::shared_ptr<Buffer> take(Holds holds, size_t bytes, Contents contents);
+  std::shared_ptr<Buffer> take(BufferKind holds, size_t bytes, Contents contents);
 
   // Has a spare state of this size ready, if the limit leaves room for one.
   void prepare_spare(size_t bytes);
@@ -47,14 +47,14 @@ class BufferPool {
   uint64_t held() const;  // used or spare
 
  private:
-  struct Shelf;
+  struct FreeList;
 
-  void make_room(Holds holds, uint64_t bytes);
+  void make_room(BufferKind holds, uint64_t bytes);
 
   Backend& backend_;
   uint64_t limit_ = UINT64_MAX;
   Reclaim reclaim_;
-  std::shared_ptr<Shelf> shelf_;
+  std::shared_ptr<FreeList> free_list_;
 };
 
 }  // namespace quoll

@@ -8,8 +8,8 @@
 
 namespace quoll {
 
-// One row's logits. Unless the row asked for all of them to be exact, some may be the cheap head's estimates,
-// so pass this on and not a plain span.
+// One row's logits. Unless the row asked for all of them to be exact, some may be the approximate LM head's
+// estimates, so pass this on and not a plain span.
 class Logits : public std::span<const float> {
  public:
   // Values that are all exact.

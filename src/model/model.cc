@@ -62,7 +62,7 @@ struct Layout {
     costs.scratch_bytes = backend.reserve_scratch();
     costs.kv_bytes_per_token = sizes.page_bytes / kPageTokens;
     costs.recurrent_bytes = sizes.recurrent_bytes;
-    costs.journal_bytes = kJournalRows * sizes.journal_bytes_per_row;
+    costs.replay_bytes = kReplayRows * sizes.replay_bytes_per_row;
   }
 
   StateSizes sizes;
@@ -78,7 +78,7 @@ struct Model::Parts : Layout {
   Batch batch;
 };
 
-Plan make_plan(const Config& config, const ModelOptions& options, bool mtp) {
+ModelShape make_plan(const Config& config, const ModelOptions& options, bool mtp) {
   return {.hidden = config.hidden,
           .vocabulary = config.vocabulary,
           .norm_epsilon = config.norm_epsilon,
@@ -117,8 +117,8 @@ Model::Model(const Checkpoint& checkpoint, std::unique_ptr<Backend> backend, con
       buffers_(*backend_),
       parts_(std::make_unique<Parts>(checkpoint, config_, options_, *backend_, costs_, mtp)) {
   const StateSizes& sizes = parts_->sizes;
-  buffers_.reserve(Holds::kPage, sizes.reserved_pages * BufferPool::footprint(sizes.page_bytes));
-  buffers_.reserve(Holds::kState, sizes.reserved_states * BufferPool::footprint(sizes.recurrent_bytes));
+  buffers_.reserve(BufferKind::kPage, sizes.reserved_pages * BufferPool::footprint(sizes.page_bytes));
+  buffers_.reserve(BufferKind::kState, sizes.reserved_states * BufferPool::footprint(sizes.recurrent_bytes));
   backend_->finish_loading();
 }
 
@@ -128,9 +128,9 @@ void Model::check(std::span<const Segment> batch) const {
   size_t rows = 0;
   size_t outputs = 0;
   for (const Segment& segment : batch) {
-    require(!segment.rows.empty() && segment.provisional <= segment.rows.size(), "a segment lacks rows");
-    require(segment.provisional == 0 || options_.rolls_back, "this model takes no provisional rows");
-    require(segment.sequence->provisional_ == 0, "a sequence's provisional rows were never settled");
+    require(!segment.rows.empty() && segment.unverified <= segment.rows.size(), "a segment lacks rows");
+    require(segment.unverified == 0 || options_.rolls_back, "this model takes no provisional rows");
+    require(segment.sequence->unverified_ == 0, "a sequence's provisional rows were never settled");
     require(std::ranges::count(batch, segment.sequence, &Segment::sequence) == 1,
             "a batch names a sequence twice");
     rows += segment.rows.size();
@@ -147,7 +147,7 @@ void Model::check(std::span<const Segment> batch) const {
 }
 
 // Before a buffer is written, its other owners are left with the old contents.
-void Model::unshare(Holds holds, std::shared_ptr<Buffer>& buffer) {
+void Model::unshare(BufferKind holds, std::shared_ptr<Buffer>& buffer) {
   if (buffer.use_count() == 1) {
     // use_count() does not synchronise. Dropping a copy does, with a thread that was reading the buffer.
     std::shared_ptr<Buffer>(buffer).reset();
@@ -160,10 +160,10 @@ void Model::unshare(Holds holds, std::shared_ptr<Buffer>& buffer) {
 
 void Model::add_pages(Sequence& sequence, size_t rows) {
   if (sequence.length_ % kPageTokens != 0)
-    unshare(Holds::kPage, sequence.pages_[sequence.length_ / kPageTokens]);
+    unshare(BufferKind::kPage, sequence.pages_[sequence.length_ / kPageTokens]);
   while (sequence.pages_.size() * kPageTokens < sequence.length_ + rows)
     sequence.pages_.push_back(
-        buffers_.take(Holds::kPage, parts_->sizes.page_bytes, BufferPool::Contents::kZero));
+        buffers_.take(BufferKind::kPage, parts_->sizes.page_bytes, BufferPool::Contents::kZero));
 }
 
 // Gives the sequence memory of its own for everything that this segment will write.
@@ -177,11 +177,11 @@ void Model::make_room(const Segment& segment) {
   }
   if (sizes.recurrent_bytes == 0) return;
   if (sequence.recurrent_ == nullptr)
-    sequence.recurrent_ = buffers_.take(Holds::kState, sizes.recurrent_bytes, kZero);
-  unshare(Holds::kState, sequence.recurrent_);
-  if (segment.provisional > 0)
-    sequence.journal_ = buffers_.take(
-        Holds::kJournal, round_up(segment.provisional, kJournalRows) * sizes.journal_bytes_per_row, kAny);
+    sequence.recurrent_ = buffers_.take(BufferKind::kState, sizes.recurrent_bytes, kZero);
+  unshare(BufferKind::kState, sequence.recurrent_);
+  if (segment.unverified > 0)
+    sequence.replay_buffer_ = buffers_.take(
+        BufferKind::kReplay, round_up(segment.unverified, kReplayRows) * sizes.replay_bytes_per_row, kAny);
 }
 
 // Sequences that share a page have it at the same index.
@@ -190,7 +190,7 @@ void Model::separate_pages(std::span<const Segment> batch) {
     auto& own = batch[i].sequence->pages_;
     for (const Segment& earlier : batch.first(i))
       for (size_t at = 0; at < std::min(own.size(), earlier.sequence->pages_.size()); ++at)
-        if (own[at] == earlier.sequence->pages_[at]) unshare(Holds::kPage, own[at]);
+        if (own[at] == earlier.sequence->pages_[at]) unshare(BufferKind::kPage, own[at]);
   }
 }
 
@@ -215,8 +215,8 @@ void Model::describe(std::span<const Segment> batch) {
   out = {};
   for (const Segment& segment : batch) {
     const Sequence& sequence = *segment.sequence;
-    out.runs.push_back({out.tokens.size(), segment.rows.size(), segment.provisional, sequence.length_,
-                        sequence.pages_, sequence.recurrent_.get(), sequence.journal_.get()});
+    out.runs.push_back({out.tokens.size(), segment.rows.size(), segment.unverified, sequence.length_,
+                        sequence.pages_, sequence.recurrent_.get(), sequence.replay_buffer_.get()});
     for (const Row& row : segment.rows) {
       if (row.wants_logits) {
         out.logit_rows.push_back(out.tokens.size());
@@ -241,7 +241,7 @@ const Outputs& Model::finish_pass() {
   return outputs_;
 }
 
-const Outputs& Model::forward(std::span<const Segment> batch, const std::function<bool()>& abandon) {
+const Outputs& Model::forward(std::span<const Segment> batch, const std::function<bool()>& cancel) {
   check(batch);
   outputs_ = {};
   if (batch.empty()) return outputs_;
@@ -255,9 +255,9 @@ const Outputs& Model::forward(std::span<const Segment> batch, const std::functio
   ops.embed(parts.weights.embedding, parts.x);
   show(PassStage::kInput);
   for (size_t index = 0; index < parts.weights.layers.size();) {
-    if (abandon && abandon()) {
+    if (cancel && cancel()) {
       ops.finish();
-      throw PassAbandoned();
+      throw PassCancelled();
     }
     run_layer(parts.weights.layers[index]);
     ops.enter_layer(++index);
@@ -266,23 +266,23 @@ const Outputs& Model::forward(std::span<const Segment> batch, const std::functio
   if (parts.mtp) feed_mtp(ops, parts.weights.embedding, *parts.mtp, parts.normed, parts.x);
   finish_pass();
   for (const Segment& segment : batch) {
-    segment.sequence->length_ += segment.rows.size() - segment.provisional;
-    segment.sequence->provisional_ = segment.provisional;
+    segment.sequence->length_ += segment.rows.size() - segment.unverified;
+    segment.sequence->unverified_ = segment.unverified;
   }
   return outputs_;
 }
 
 bool Model::has_mtp() const { return parts_->mtp.has_value(); }
 
-const Outputs& Model::look_ahead(std::span<const Lookahead> batch) {
+const Outputs& Model::mtp_forward(std::span<const MtpRow> batch) {
   std::vector<Segment> segments;
-  for (const Lookahead& one : batch) {
+  for (const MtpRow& one : batch) {
     require(has_mtp() && one.sequence->length_ > 0, "there is nothing to look ahead from");
     require(one.hidden.size() == (one.ahead == 0 ? 0 : config_.hidden), "a hidden state has the wrong size");
     segments.push_back({one.sequence, {&one.row, 1}});
   }
   check(segments);
-  for (const Lookahead& one : batch) {
+  for (const MtpRow& one : batch) {
     if (one.ahead == 0) one.sequence->pages_.resize(ceil_div(one.sequence->length_, kPageTokens));
     add_pages(*one.sequence, one.ahead + 1);
   }
@@ -304,23 +304,23 @@ const Outputs& Model::look_ahead(std::span<const Lookahead> batch) {
 }
 
 void Model::commit(Sequence& sequence, size_t accepted) {
-  require(accepted <= sequence.provisional_, "more rows are accepted than were provisional");
+  require(accepted <= sequence.unverified_, "more rows are accepted than were provisional");
   if (accepted > 0 && sequence.recurrent_ != nullptr) {
     Sequence replayed = std::exchange(sequence, {});  // a failure leaves no half of a state to be saved
-    unshare(Holds::kState, replayed.recurrent_);
+    unshare(BufferKind::kState, replayed.recurrent_);
     for (size_t index = 0; index < parts_->weights.layers.size(); ++index) {
       backend_->enter_layer(index);
       if (const auto* delta_net = std::get_if<DeltaNetWeights>(&parts_->weights.layers[index].mixer))
-        backend_->replay_delta_net(*delta_net, *replayed.journal_, accepted, *replayed.recurrent_);
+        backend_->replay_delta_net(*delta_net, *replayed.replay_buffer_, accepted, *replayed.recurrent_);
     }
-    if (has_mtp()) backend_->replay_hidden(*replayed.journal_, accepted, *replayed.recurrent_);
+    if (has_mtp()) backend_->replay_hidden(*replayed.replay_buffer_, accepted, *replayed.recurrent_);
     backend_->finish();
     sequence = std::move(replayed);
   }
   // Keys and values past the new length are simply written over.
   sequence.length_ += accepted;
-  sequence.provisional_ = 0;
-  sequence.journal_ = nullptr;
+  sequence.unverified_ = 0;
+  sequence.replay_buffer_ = nullptr;
   sequence.pages_.resize(std::min(sequence.pages_.size(), ceil_div(sequence.length_, kPageTokens)));
 }
 

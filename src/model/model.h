@@ -24,7 +24,8 @@ struct Row {
   std::span<const float> embedding;  // if not empty, used in place of the token's
   bool wants_logits = false;
   bool wants_hidden = false;  // the state after the final norm
-  // So many of the best logits are exact. The others may be the cheap head's estimates, which lie below them.
+  // So many of the best logits are exact. The others may be the approximate LM head's estimates, which lie
+  // below them.
   size_t exact_logits = kAllLogits;
 };
 
@@ -32,12 +33,12 @@ struct Row {
 struct Segment {
   Sequence* sequence = nullptr;
   std::span<const Row> rows;
-  size_t provisional = 0;  // this many of the last rows are drafts, to be settled by Model::commit()
+  size_t unverified = 0;  // this many of the last rows are drafts, to be settled by Model::commit()
 };
 
-// One row for the MTP head, which guesses the token after the row's from the hidden state of the token
+// One row for the MTP head, which draft tokens the token after the row's from the hidden state of the token
 // before.
-struct Lookahead {
+struct MtpRow {
   Sequence* sequence = nullptr;
   Row row;
   size_t ahead = 0;               // rows between the sequence's end and this one, each from an earlier call
@@ -59,7 +60,7 @@ struct ModelOptions {
   size_t max_rows = 1024;      // in one forward pass
   size_t max_output_rows = 8;  // of those, how many may ask for logits
   bool cheap_head = true;      // where it pays
-  bool rolls_back = true;      // else no row may be provisional
+  bool rolls_back = true;      // else no row may be unverified
   std::vector<size_t> layers;  // for a trial: only these of the file's; empty: all
 };
 
@@ -82,7 +83,7 @@ struct ModelCosts {
   uint64_t multiply_adds_per_token = 0;  // in prefill: without the head and attention's scores
   uint64_t kv_bytes_per_token = 0;
   uint64_t recurrent_bytes = 0;  // DeltaNet's state, for each sequence and each saved copy
-  uint64_t journal_bytes = 0;    // for each sequence with up to kJournalRows provisional rows
+  uint64_t replay_bytes = 0;     // for each sequence with up to kReplayRows unverified tokens
   uint64_t scratch_bytes = 0;    // of a forward pass, logits included
 
   // Parts of weight_bytes, for placing them.
@@ -97,9 +98,9 @@ using Probe = std::function<void(PassStage stage, std::span<float> rows)>;
 struct Layer;
 
 // Thrown by a forward pass that was told to stop. Its sequences are in no known state.
-struct PassAbandoned {};
+struct PassCancelled {};
 
-Plan make_plan(const Config& config, const ModelOptions& options, bool mtp);
+ModelShape make_plan(const Config& config, const ModelOptions& options, bool mtp);
 
 // The costs of a model, without loading its weights.
 ModelCosts measure_model(const Checkpoint& checkpoint, Backend& unused_backend, const ModelOptions& options,
@@ -122,16 +123,16 @@ class Model {
   BufferPool& buffers() { return buffers_; }
 
   // Extends each sequence by its rows. Throws before changing any if a token is out of range.
-  // `abandon` is asked before each layer.
-  const Outputs& forward(std::span<const Segment> batch, const std::function<bool()>& abandon = {});
+  // `cancel` is asked before each layer.
+  const Outputs& forward(std::span<const Segment> batch, const std::function<bool()>& cancel = {});
 
-  // Keeps the first `accepted` of the sequence's provisional rows and forgets the others. If that fails, the
+  // Keeps the first `accepted` of the sequence's unverified tokens and forgets the others. If that fails, the
   // sequence is left empty.
   void commit(Sequence& sequence, size_t accepted);
 
   // Runs the MTP head. It writes only past the end of each sequence, which must not be empty.
   bool has_mtp() const;
-  const Outputs& look_ahead(std::span<const Lookahead> batch);
+  const Outputs& mtp_forward(std::span<const MtpRow> batch);
 
   // Empty: none. With one, a GPU runs a pass in pieces.
   void set_probe(Probe probe) { probe_ = std::move(probe); }
@@ -140,7 +141,7 @@ class Model {
   struct Parts;
 
   void check(std::span<const Segment> batch) const;
-  void unshare(Holds holds, std::shared_ptr<Buffer>& buffer);
+  void unshare(BufferKind holds, std::shared_ptr<Buffer>& buffer);
   void add_pages(Sequence& sequence, size_t rows);
   void make_room(const Segment& segment);
   void separate_pages(std::span<const Segment> batch);

@@ -18,7 +18,7 @@ bool Sequence::rewind(size_t length) {
   }
   if (length > length_ || (recurrent_ != nullptr && length != length_)) return false;
   length_ = length;
-  provisional_ = 0;
+  unverified_ = 0;
   pages_.resize(std::min(pages_.size(), ceil_div(length, kPageTokens)));
   return true;
 }

@@ -24,7 +24,7 @@ class Sequence {
   size_t length() const { return length_; }
 
   // Rows that the last forward pass computed on approval. Model::commit() settles them.
-  size_t provisional() const { return provisional_; }
+  size_t unverified() const { return unverified_; }
 
   // For saving. Their contents stay as they are for as long as the caller holds a copy of the pointer.
   const std::vector<std::shared_ptr<Buffer>>& pages() const { return pages_; }
@@ -38,10 +38,10 @@ class Sequence {
   friend class Model;
 
   size_t length_ = 0;
-  size_t provisional_ = 0;
+  size_t unverified_ = 0;
   std::vector<std::shared_ptr<Buffer>> pages_;  // kPageTokens positions each, for all attention layers
   std::shared_ptr<Buffer> recurrent_;           // for all DeltaNet layers
-  std::shared_ptr<Buffer> journal_;             // DeltaNet's inputs for the provisional rows
+  std::shared_ptr<Buffer> replay_buffer_;       // DeltaNet's inputs for the unverified tokens
 };
 
 }  // namespace quoll

@@ -101,7 +101,7 @@ void VisionTower::write_pixels(Place place, float* out) const {
   }
 }
 
-// The bias, and the table of positions sampled bilinearly with its corners on the picture's.
+// The bias, and the table of positions sampled bilinearly with its corners on the image's.
 void VisionTower::write_offsets(Place place, float* out) const {
   const auto on_grid = [&](size_t index, size_t count) {
     return static_cast<double>(index * (grid_ - 1)) / static_cast<double>(count - 1);

@@ -14,14 +14,14 @@ namespace quoll {
 // A still image, or two frames of a video. Their sides are multiples of kCellPixels.
 using Frames = std::vector<std::shared_ptr<const Image>>;
 
-// Turns a picture into embeddings for the language model, a step at a time. One thread at a time.
+// Turns an image into embeddings for the language model, a step at a time. One thread at a time.
 class VisionTower {
  public:
   VisionTower(const VisionWeights& weights, std::unique_ptr<VisionBackend> backend);
 
   std::string arithmetic() const { return backend_->arithmetic(); }
 
-  // Forgets any picture in progress.
+  // Forgets any image in progress.
   void begin(Frames frames);
   void stop();
 

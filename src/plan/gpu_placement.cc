@@ -59,7 +59,7 @@ class GpuPlanner {
 
   GpuPlan at(Placement placement, size_t context) const {
     const size_t parallel = needs_.on_cpu.parallel;
-    const Plan shape = split_plan(needs_.shape, placement.cpu_layers).second;
+    const ModelShape shape = split_plan(needs_.shape, placement.cpu_layers).second;
     GpuPlan plan{.device = needs_.device,
                  .layers = layers_,
                  .cpu_layers = placement.cpu_layers,
@@ -153,7 +153,7 @@ class GpuPlanner {
     const StateSizes a = cpu_state_sizes(first), b = gpu_state_sizes(rest);
     costs.kv_bytes_per_token = (a.page_bytes + b.page_bytes) / kPageTokens;
     costs.recurrent_bytes = a.recurrent_bytes + b.recurrent_bytes;
-    costs.journal_bytes = kJournalRows * (a.journal_bytes_per_row + b.journal_bytes_per_row);
+    costs.replay_bytes = kReplayRows * (a.replay_bytes_per_row + b.replay_bytes_per_row);
     costs.scratch_bytes *= (placement.cpu_layers > 0 ? 1 : 0) + (gpu.room.host_expert_layers > 0 ? 1 : 0);
     costs.scratch_bytes += GpuScratch(rest, gpu.room, needs_.device).on_host + kDriverBytes;
     if (needs_.device.is_in_ram())

@@ -11,7 +11,7 @@ namespace quoll {
 struct GpuNeeds {
   Device device;
   GpuOptions options;
-  Plan shape;
+  ModelShape shape;
   MemoryNeeds on_cpu;  // with the costs of a model that the CPU runs whole
   bool from_disk = false;
   uint64_t vision_bytes = 0;  // on the GPU

@@ -21,14 +21,14 @@ constexpr uint64_t kDraftBytesPerToken = 16;  // its copy of the text, and the l
 // Beyond those of the requests: one that is being copied, and one that the disk's writer still holds.
 constexpr size_t kExtraBuffers = 2;
 
-constexpr uint64_t kLeastDefaultCache = 256 * kMiB;
-constexpr uint64_t kMostDefaultCache = 8192 * kMiB;
+constexpr uint64_t kMinDefaultCache = 256 * kMiB;
+constexpr uint64_t kMaxDefaultCache = 8192 * kMiB;
 
 // Enough to keep a few conversations of the full length.
 uint64_t default_cache(const MemoryNeeds& needs, size_t context) {
   if (needs.cache.fills_memory) return UINT64_MAX;
-  return std::clamp<uint64_t>(4 * context * needs.costs.kv_bytes_per_token, kLeastDefaultCache,
-                              kMostDefaultCache);
+  return std::clamp<uint64_t>(4 * context * needs.costs.kv_bytes_per_token, kMinDefaultCache,
+                              kMaxDefaultCache);
 }
 
 uint64_t index_bytes(const MemoryPlan& plan) {
@@ -40,8 +40,8 @@ uint64_t page_footprint(const ModelCosts& costs) {
   return BufferPool::footprint(costs.kv_bytes_per_token * kPageTokens);
 }
 
-// A draft model keeps two sequences for each request: with its guesses and without. It gets a share of the
-// cache that holds the same prompts as the model's share.
+// A draft model keeps two sequences for each request: with its draft tokens and without. It gets a share of
+// the cache that holds the same prompts as the model's share.
 void add_draft_model(const MemoryNeeds& needs, const ModelCosts& draft, MemoryPlan& plan) {
   const uint64_t context =
       (plan.pages + 2 * needs.parallel + kExtraBuffers) * page_footprint(draft) +
@@ -69,11 +69,11 @@ MemoryPlan plan_for(const MemoryNeeds& needs, size_t context, uint64_t cache_byt
   plan.cheap_head_bytes = costs.cheap_head_bytes;
   plan.vision_bytes = needs.vision_bytes;
   plan.weight_bytes = costs.weight_bytes + costs.weight_bytes / 1000;  // with their alignment and index
-  plan.context_bytes = (plan.pages + kExtraBuffers) * page_footprint(costs) +
-                       (needs.parallel + kExtraBuffers) * BufferPool::footprint(costs.recurrent_bytes) +
-                       needs.parallel * BufferPool::footprint(
-                                            costs.journal_bytes *
-                                            ceil_div(std::max<size_t>(needs.longest_draft, 1), kJournalRows));
+  plan.context_bytes =
+      (plan.pages + kExtraBuffers) * page_footprint(costs) +
+      (needs.parallel + kExtraBuffers) * BufferPool::footprint(costs.recurrent_bytes) +
+      needs.parallel * BufferPool::footprint(costs.replay_bytes *
+                                             ceil_div(std::max<size_t>(needs.longest_draft, 1), kReplayRows));
   plan.scratch_bytes =
       costs.scratch_bytes + needs.parallel * (kSlotBytes + kSlotBytesPerWord * needs.vocabulary);
   plan.submitted_bytes = needs.memory.request_bytes / 2;
@@ -133,7 +133,7 @@ class Planner {
                                                      : default_context();
     const uint64_t room = largest_cache(context, comfortable_);
     const uint64_t cache = needs_.cache.ram_bytes.value_or(
-        experts_take_the_rest() ? std::min(kLeastDefaultCache, room / 8)
+        experts_take_the_rest() ? std::min(kMinDefaultCache, room / 8)
                                 : std::min(default_cache(needs_, context), room));
     if (context == 0 || cache > available_ || plan_for(needs_, context, cache).total() > available_) refuse();
     MemoryPlan plan = plan_for(needs_, context, cache);

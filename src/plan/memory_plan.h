@@ -17,8 +17,8 @@ namespace quoll {
 // A context that a default is not cut below for the sake of the cache or of other programs.
 constexpr size_t kUsefulContext = 4096;
 
-// Nor is it cut below this for the sake of the cheap head, of vision or of another model. Coding agents need
-// as much.
+// Nor is it cut below this for the sake of the approximate LM head, of vision or of another model. Coding
+// agents need as much.
 constexpr size_t kAgentContext = 32768;
 
 struct MemoryNeeds {

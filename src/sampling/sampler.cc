@@ -12,10 +12,11 @@ namespace quoll {
 namespace {
 
 // Up to this top-k, a grammar is first asked about the best tokens only.
-constexpr size_t kMostCheckedLazily = 256;
+constexpr size_t kMaxCheckedLazily = 256;
 
-// Beyond this top-k, the cheap head's shortlist would touch too much of the true head to save anything.
-constexpr size_t kMostShortlisted = 256;
+// Beyond this top-k, the approximate LM head's shortlist would touch too much of the true head to save
+// anything.
+constexpr size_t kMaxShortlisted = 256;
 
 bool is_on(Stage stage, const Sampling& s) {
   switch (stage) {
@@ -81,7 +82,7 @@ Sampler::Sampler(Sampling sampling, Tokenizer tokenizer)
     wanted_ = 1;
 }
 
-bool Sampler::needs_few_logits() const { return wanted_ <= kMostShortlisted; }
+bool Sampler::needs_few_logits() const { return wanted_ <= kMaxShortlisted; }
 
 std::optional<Token> Sampler::sample(const Logits& logits, std::span<const Token> history,
                                      const TokenSet& allowed, TokenMatcher* grammar) {
@@ -110,7 +111,7 @@ void Sampler::penalize(Stage stage, std::span<const Token> history) {
 // is enough. Where it allows little, finding all that it allows is quick.
 void Sampler::select(const Logits& logits, std::span<const Token> history, const TokenSet& allowed,
                      TokenMatcher* grammar) {
-  if (grammar != nullptr && wanted_ <= kMostCheckedLazily && 2 * wanted_ + 16 < logits.size()) {
+  if (grammar != nullptr && wanted_ <= kMaxCheckedLazily && 2 * wanted_ + 16 < logits.size()) {
     select_adjusted(logits, history, 2 * wanted_ + 16, allowed, nullptr);
     size_t kept = 0;
     for (size_t i = 0; i < candidates_.size() && kept < wanted_; ++i)

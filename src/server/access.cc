@@ -107,25 +107,26 @@ bool Access::allows_origin(const std::string& origin, const std::string& authori
          (page == authority && (!keys_.empty() || is_own_name(host_of(page))));
 }
 
-std::optional<Refusal> Access::check(Exchange& exchange, bool needs_key) const {
+std::optional<HttpError> Access::check(Exchange& exchange, bool needs_key) const {
   const HttpRequest& request = exchange.request();
   const std::string authority = ascii_lowercase(request.header("host"));
   if (is_loopback_ && keys_.empty() && !authority.empty() && !is_own_name(host_of(authority)))
-    return Refusal{403,
-                   fmt::format("This server does not answer to the name {:.200}. Behind a proxy or tunnel, "
-                               "restart it with --api-key, or else with that name in --allowed-hosts.",
-                               host_of(authority))};
+    return HttpError{403,
+                     fmt::format("This server does not answer to the name {:.200}. Behind a proxy or tunnel, "
+                                 "restart it with --api-key, or else with that name in --allowed-hosts.",
+                                 host_of(authority))};
   exchange.add_header("Vary", "Origin");
   if (const std::string_view origin = request.header("origin"); !origin.empty()) {
     if (!allows_origin(ascii_lowercase(origin), authority))
-      return Refusal{403, fmt::format("Pages from {:.200} may not use this server. To allow them, restart it "
-                                      "with that origin in --cors-origins.",
-                                      origin)};
+      return HttpError{403,
+                       fmt::format("Pages from {:.200} may not use this server. To allow them, restart it "
+                                   "with that origin in --cors-origins.",
+                                   origin)};
     add_cors_headers(exchange, origin);
   }
   if (!needs_key || keys_.empty() || has_key(request)) return std::nullopt;
   exchange.add_header("WWW-Authenticate", "Bearer");
-  return Refusal{
+  return HttpError{
       401, "Invalid API Key. Send the server's key as \"Authorization: Bearer KEY\" or \"X-Api-Key: KEY\"."};
 }
 

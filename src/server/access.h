@@ -18,7 +18,7 @@ class Access {
   Access(const ServerOptions& options, bool is_loopback);
 
   // Looks only at the headers. Adds the CORS headers to the answer if the request's page may read it.
-  std::optional<Refusal> check(Exchange& exchange, bool needs_key) const;
+  std::optional<HttpError> check(Exchange& exchange, bool needs_key) const;
 
  private:
   using Digest = std::array<uint8_t, 32>;

@@ -92,31 +92,31 @@ Json body_of(const HttpRequest& request) {
   return request.method == "POST" ? parse_json(request.body, "The request") : Json::object();
 }
 
-void answer_with_model(const Site& site, Handler* handler, Exchange& exchange) {
+void answer_with_model(const ServerContext& server, Handler* handler, Exchange& exchange) {
   const HttpRequest& request = exchange.request();
   const Json json = body_of(request);
   const Fields body(json);
   const Json* named = body.find("model");
   const std::string name =
       named != nullptr && named->is_string() ? named->get<std::string>() : request.parameter("model");
-  const WantedCheck check = [&] { exchange.check_wanted(); };
-  const ModelPool::Lease model =
-      site.pool.acquire(name, request.switch_parameter("autoload").value_or(site.catalogue.autoload), check);
+  const CancellationCheck check = [&] { exchange.check_cancelled(); };
+  const ModelPool::Lease model = server.pool.acquire(
+      name, request.switch_parameter("autoload").value_or(server.catalogue.autoload), check);
   handler({model->engine, model->server, model.id(), check}, body, exchange);
 }
 
-void dispatch(const Site& site, std::string_view path, Exchange& exchange) {
+void dispatch(const ServerContext& server, std::string_view path, Exchange& exchange) {
   const HttpRequest& request = exchange.request();
   if (const auto* route = std::ranges::find(kModelRoutes, path, &ModelRoute::path);
       route != std::end(kModelRoutes)) {
     if (request.method != "POST") return refuse_method(path, "POST", exchange);
-    return answer_with_model(site, route->handler, exchange);
+    return answer_with_model(server, route->handler, exchange);
   }
   const std::string_view plain = path.substr(path.starts_with("/v1/") ? 3 : 0);
   for (const SiteRoute& route : kSiteRoutes) {
     if (route.path != plain || route.method != request.method) continue;
     const Json body = body_of(request);
-    return route.handler(site, Fields(body), exchange);
+    return route.handler(server, Fields(body), exchange);
   }
   refuse_missing_feature(plain);
   if (const auto* route = std::ranges::find(kSiteRoutes, plain, &SiteRoute::path);
@@ -140,9 +140,9 @@ std::optional<std::string_view> route_path(std::string_view path, std::string_vi
   return path;
 }
 
-void answer_route(const Site& site, std::string_view path, Exchange& exchange) {
+void answer_route(const ServerContext& server, std::string_view path, Exchange& exchange) {
   try {
-    dispatch(site, path, exchange);
+    dispatch(server, path, exchange);
   } catch (const ContextFull& error) {
     Json body = error_json(400, error.what());
     body["error"].update({{"code", "context_length_exceeded"},

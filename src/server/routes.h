@@ -11,6 +11,6 @@ namespace quoll {
 std::optional<std::string_view> route_path(std::string_view path, std::string_view prefix);
 
 // Finds the handler and the model, and answers. This is the one place where failures become HTTP statuses.
-void answer_route(const Site& site, std::string_view path, Exchange& exchange);
+void answer_route(const ServerContext& server, std::string_view path, Exchange& exchange);
 
 }  // namespace quoll

@@ -43,13 +43,13 @@ struct Models {
       : catalogue(std::move(listed)),
         pool(catalogue, events),
         downloads(catalogue.hub, pool, events),
-        site{options, catalogue, events, pool, downloads} {}
+        server{options, catalogue, events, pool, downloads} {}
 
   const Catalogue catalogue;
   ModelEvents events;
   ModelPool pool;
   Downloads downloads;
-  const Site site;
+  const ServerContext server;
 };
 
 }  // namespace
@@ -72,7 +72,7 @@ struct Server::Parts {
                {.admit = [this](Exchange& exchange) { return admit(exchange); },
                 .handle = [this](Exchange& exchange) { answer(exchange); },
                 .error_body =
-                    [](const HttpRequest& request, const Refusal& refusal) {
+                    [](const HttpRequest& request, const HttpError& refusal) {
                       return error_text(request.path, error_json(refusal.status, refusal.message));
                     },
                 .tls = identity ? &*identity : nullptr,
@@ -82,7 +82,7 @@ struct Server::Parts {
                 .timeout = options.timeout});
   }
 
-  std::optional<Refusal> admit(Exchange& exchange) {
+  std::optional<HttpError> admit(Exchange& exchange) {
     const HttpRequest& request = exchange.request();
     const std::optional<std::string_view> path = route_path(request.path, options.api_prefix);
     const bool is_get = request.method == "GET";
@@ -92,10 +92,10 @@ struct Server::Parts {
             access.check(exchange, /*needs_key=*/!is_health && !is_page && request.method != "OPTIONS"))
       return refusal;
     if (!path)
-      return Refusal{404, fmt::format("Every route of this server starts with {}.", options.api_prefix)};
+      return HttpError{404, fmt::format("Every route of this server starts with {}.", options.api_prefix)};
     if (!loaded && !is_page)
-      return Refusal{503, "Loading model"};  // llama-server's words, which scripts wait on
-    if (is_health && draining) return Refusal{503, "The server is draining. Send new work to another."};
+      return HttpError{503, "Loading model"};  // llama-server's words, which scripts wait on
+    if (is_health && draining) return HttpError{503, "The server is draining. Send new work to another."};
     if (request.method == "POST") activity.touch();
     return std::nullopt;
   }
@@ -107,7 +107,7 @@ struct Server::Parts {
     if (request.method == "GET" && is_page_path(options, path)) return send_page(options, path, exchange);
     std::optional<Activity::Work> work;
     if (request.method == "POST") work.emplace(activity);
-    answer_route(models->site, path, exchange);
+    answer_route(models->server, path, exchange);
   }
 
   // A balancer sees /health fail, and meanwhile loses nothing that it still sends.

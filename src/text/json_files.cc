@@ -16,16 +16,16 @@ namespace quoll {
 namespace {
 
 namespace fs = std::filesystem;
-using Json = nlohmann::json;  // not ordered_json, whose objects take quadratic time to fill
+using TokenizerJson = nlohmann::json;  // not ordered_json, whose objects take quadratic time to fill
 
 // A part of a file that may be missing, and is then null.
-const Json& member(const Json& object, const char* key) {
-  static const Json null;
+const TokenizerJson& member(const TokenizerJson& object, const char* key) {
+  static const TokenizerJson null;
   const auto found = object.find(key);
   return found == object.end() ? null : *found;
 }
 
-const std::string& text_of(const Json& value) { return value.get_ref<const std::string&>(); }
+const std::string& text_of(const TokenizerJson& value) { return value.get_ref<const std::string&>(); }
 
 [[noreturn]] void reject_damaged(const fs::path& path, std::string_view fault) {
   throw Error(Code::kBadFile, "{} is damaged: {}. Download the model again.", path.string(),
@@ -39,7 +39,7 @@ const std::string& text_of(const Json& value) { return value.get_ref<const std::
 }
 
 // The library's message without its error code.
-std::string_view fault_of(const Json::exception& error) {
+std::string_view fault_of(const TokenizerJson::exception& error) {
   const std::string_view what = error.what();
   return what.substr(what.find(' ') + 1);
 }
@@ -49,7 +49,7 @@ template <class Reader>
 void read_json_text(const fs::path& path, Reader read) {
   try {
     read(read_text_file(path));
-  } catch (const Json::exception& error) {
+  } catch (const TokenizerJson::exception& error) {
     reject_damaged(path, fault_of(error));
   }
 }
@@ -60,37 +60,37 @@ void read_json_if_present(const fs::path& path, Reader read) {
   read_json_text(path, [&](const std::string& text) { read(parse_json_file(path, text)); });
 }
 
-bool is_set(const Json& option) {
+bool is_set(const TokenizerJson& option) {
   if (option.is_string()) return !text_of(option).empty();
   return !option.is_null() && option != false && option != 0;
 }
 
 // The steps of a normaliser or pre-tokenizer: none, one, or a sequence under `key`.
-std::vector<const Json*> steps_of(const Json& stage, const char* key) {
+std::vector<const TokenizerJson*> steps_of(const TokenizerJson& stage, const char* key) {
   if (stage.is_null()) return {};
   if (stage.at("type") != "Sequence") return {&stage};
-  std::vector<const Json*> steps;
-  for (const Json& step : stage.at(key)) steps.push_back(&step);
+  std::vector<const TokenizerJson*> steps;
+  for (const TokenizerJson& step : stage.at(key)) steps.push_back(&step);
   return steps;
 }
 
-bool read_normaliser(const fs::path& path, const Json& root) {
+bool read_normaliser(const fs::path& path, const TokenizerJson& root) {
   const auto steps = steps_of(member(root, "normalizer"), "normalizers");
-  for (const Json* step : steps) {
+  for (const TokenizerJson* step : steps) {
     const std::string& type = text_of(step->at("type"));
     if (type != "NFC") reject_unsupported(path, "the normaliser " + type);
   }
   return !steps.empty();
 }
 
-std::vector<Split> read_splits(const fs::path& path, const Json& root) {
+std::vector<Split> read_splits(const fs::path& path, const TokenizerJson& root) {
   constexpr size_t kMaxSteps = 8;
   const auto steps = steps_of(member(root, "pre_tokenizer"), "pretokenizers");
   if (steps.empty() || steps.size() > kMaxSteps || steps.back()->at("type") != "ByteLevel") {
     reject_unsupported(path, "a tokenizer that is not byte-level");
   }
   std::vector<Split> splits;
-  for (const Json* step : steps) {
+  for (const TokenizerJson* step : steps) {
     const std::string& type = text_of(step->at("type"));
     if (type == "ByteLevel" && step == steps.back() && !is_set(member(*step, "add_prefix_space"))) {
       if (member(*step, "use_regex") != false) splits.push_back(Split::kGpt2);
@@ -121,16 +121,16 @@ void set_token(const fs::path& path, int64_t id, const std::string& text, TokenK
   spec.kinds[index] = kind;
 }
 
-int64_t id_of(const fs::path& path, const Json& id) {
+int64_t id_of(const fs::path& path, const TokenizerJson& id) {
   if (!id.is_number_integer()) reject_damaged(path, "a token's id is not a whole number");
   return id.get<int64_t>();
 }
 
 // Puts tokenizer.json's vocabulary and merges straight into a spec, and the little else into a tree.
 // A tree of their half a million entries would take longer to build than all the rest of loading.
-class TokenizerParser final : public nlohmann::json_sax<Json> {
+class TokenizerParser final : public nlohmann::json_sax<TokenizerJson> {
  public:
-  TokenizerParser(const fs::path& path, Json& root, TokenizerSpec& spec)
+  TokenizerParser(const fs::path& path, TokenizerJson& root, TokenizerSpec& spec)
       : path_(path), root_(root), spec_(spec) {}
 
   bool null() override { return add(nullptr); }
@@ -164,10 +164,12 @@ class TokenizerParser final : public nlohmann::json_sax<Json> {
     return true;
   }
 
-  bool start_object(size_t /*size*/) override { return enter("vocab", Place::kVocabulary, Json::object()); }
+  bool start_object(size_t /*size*/) override {
+    return enter("vocab", Place::kVocabulary, TokenizerJson::object());
+  }
 
   bool start_array(size_t /*size*/) override {
-    if (place_ != Place::kMerges) return enter("merges", Place::kMerges, Json::array());
+    if (place_ != Place::kMerges) return enter("merges", Place::kMerges, TokenizerJson::array());
     spec_.merges.emplace_back();
     place_ = Place::kPair;
     return true;
@@ -176,26 +178,27 @@ class TokenizerParser final : public nlohmann::json_sax<Json> {
   bool end_object() override { return leave(); }
   bool end_array() override { return leave(); }
 
-  bool parse_error(size_t /*offset*/, const std::string& /*token*/, const Json::exception& error) override {
+  bool parse_error(size_t /*offset*/, const std::string& /*token*/,
+                   const TokenizerJson::exception& error) override {
     reject_damaged(path_, fault_of(error));
   }
 
  private:
   enum class Place { kTree, kVocabulary, kMerges, kPair };
 
-  Json& next_slot() {
+  TokenizerJson& next_slot() {
     if (place_ != Place::kTree) reject_damaged(path_, "a token's id or a merge has the wrong type");
     if (open_.empty()) return root_;
     return open_.back()->is_array() ? open_.back()->emplace_back() : (*open_.back())[key_];
   }
 
-  bool add(Json value) {
+  bool add(TokenizerJson value) {
     next_slot() = std::move(value);
     return true;
   }
 
-  bool enter(std::string_view bulk_key, Place bulk_place, Json empty) {
-    Json& slot = next_slot();
+  bool enter(std::string_view bulk_key, Place bulk_place, TokenizerJson empty) {
+    TokenizerJson& slot = next_slot();
     slot = std::move(empty);
     if (in_model_ && open_.size() == 2 && key_ == bulk_key) place_ = bulk_place;
     open_.push_back(&slot);
@@ -209,16 +212,16 @@ class TokenizerParser final : public nlohmann::json_sax<Json> {
   }
 
   const fs::path& path_;
-  Json& root_;
+  TokenizerJson& root_;
   TokenizerSpec& spec_;
-  std::vector<Json*> open_;  // the containers around the parser's position
+  std::vector<TokenizerJson*> open_;  // the containers around the parser's position
   std::string key_;
   Place place_ = Place::kTree;
   bool in_model_ = false;
 };
 
-void check_model(const fs::path& path, const Json& model) {
-  if (const Json& type = member(model, "type"); !type.is_null() && type != "BPE") {
+void check_model(const fs::path& path, const TokenizerJson& model) {
+  if (const TokenizerJson& type = member(model, "type"); !type.is_null() && type != "BPE") {
     reject_unsupported(path, "the model type " + text_of(type));
   }
   for (const char* option : {"dropout", "unk_token", "continuing_subword_prefix", "end_of_word_suffix",
@@ -230,7 +233,7 @@ void check_model(const fs::path& path, const Json& model) {
   }
 }
 
-void read_added_token(const fs::path& path, int64_t id, const Json& token, TokenizerSpec& spec) {
+void read_added_token(const fs::path& path, int64_t id, const TokenizerJson& token, TokenizerSpec& spec) {
   const std::string& text = text_of(token.at("content"));
   for (const char* option : {"single_word", "lstrip", "rstrip"}) {
     if (is_set(member(token, option)))
@@ -242,14 +245,14 @@ void read_added_token(const fs::path& path, int64_t id, const Json& token, Token
 }
 
 // `name` is a token's text, an object that holds it, or null.
-std::optional<Token> find_named_token(const Json& name, const TokenizerSpec& spec) {
+std::optional<Token> find_named_token(const TokenizerJson& name, const TokenizerSpec& spec) {
   if (name.is_null()) return std::nullopt;
   const auto found = std::ranges::find(spec.tokens, text_of(name.is_object() ? name.at("content") : name));
   if (found == spec.tokens.end()) return std::nullopt;
   return static_cast<Token>(found - spec.tokens.begin());
 }
 
-void read_tokenizer_config(const fs::path& path, const Json& config, TokenizerSpec& spec) {
+void read_tokenizer_config(const fs::path& path, const TokenizerJson& config, TokenizerSpec& spec) {
   // Qwen's tokenizer.json leaves its last added tokens to this file.
   for (const auto& entry : member(config, "added_tokens_decoder").items()) {
     const std::string& key = entry.key();
@@ -265,9 +268,9 @@ void read_tokenizer_config(const fs::path& path, const Json& config, TokenizerSp
   spec.eos = find_named_token(member(config, "eos_token"), spec);
 }
 
-void read_end_tokens(const Json& config, TokenizerSpec& spec) {
-  for (const Json* level : {&config, &member(config, "text_config")}) {
-    for (const Json& id : member(*level, "eos_token_id")) {  // a lone number iterates as itself
+void read_end_tokens(const TokenizerJson& config, TokenizerSpec& spec) {
+  for (const TokenizerJson* level : {&config, &member(config, "text_config")}) {
+    for (const TokenizerJson& id : member(*level, "eos_token_id")) {  // a lone number iterates as itself
       if (id.is_number_unsigned() && id.get<size_t>() < spec.tokens.size()) {
         spec.other_end_tokens.push_back(id.get<Token>());
       }
@@ -283,31 +286,32 @@ TokenizerSpec read_json_tokenizer(const fs::path& path) {
   }
   TokenizerSpec spec{.origin = path.string()};
   read_json_text(path, [&](const std::string& text) {
-    Json root;
+    TokenizerJson root;
     TokenizerParser parser(path, root, spec);
-    Json::sax_parse(text, &parser);
+    TokenizerJson::sax_parse(text, &parser);
     check_model(path, root.at("model"));
     spec.nfc = read_normaliser(path, root);
     spec.splits = read_splits(path, root);
-    for (const Json& token : member(root, "added_tokens")) {
+    for (const TokenizerJson& token : member(root, "added_tokens")) {
       read_added_token(path, id_of(path, token.at("id")), token, spec);
     }
   });
 
   const fs::path config = path.parent_path() / "tokenizer_config.json";
-  read_json_if_present(config, [&](const Json& root) { read_tokenizer_config(config, root, spec); });
+  read_json_if_present(config, [&](const TokenizerJson& root) { read_tokenizer_config(config, root, spec); });
   for (const char* name : {"generation_config.json", "config.json"}) {
-    read_json_if_present(path.parent_path() / name, [&](const Json& root) { read_end_tokens(root, spec); });
+    read_json_if_present(path.parent_path() / name,
+                         [&](const TokenizerJson& root) { read_end_tokens(root, spec); });
   }
   return spec;
 }
 
 std::optional<std::string> read_json_chat_template(const fs::path& path) {
   std::optional<std::string> source;
-  read_json_if_present(path, [&](const Json& root) {
-    const Json& entry = member(root, "chat_template");
+  read_json_if_present(path, [&](const TokenizerJson& root) {
+    const TokenizerJson& entry = member(root, "chat_template");
     if (entry.is_array()) {
-      for (const Json& named : entry) {
+      for (const TokenizerJson& named : entry) {
         if (!source || named.at("name") == "default") source = text_of(named.at("template"));
       }
     } else if (!entry.is_null()) {

@@ -34,7 +34,7 @@ KvLayout layout_of(KvType type, size_t dims) {
 
 }  // namespace
 
-Attention::Attention(Cpu& cpu, const Plan& plan)
+Attention::Attention(Cpu& cpu, const ModelShape& plan)
     : cpu_(cpu),
       shape_(plan.attention),
       keys_(layout_of(plan.kv_type.keys, shape_.head_dim)),
@@ -43,14 +43,14 @@ Attention::Attention(Cpu& cpu, const Plan& plan)
       block_rows_(ceil_div(kBlockQueries, group_)),
       part_floats_(shape_.head_dim + kTileRows),
       projected_(plan.max_rows, shape_.query_rows() + 2 * shape_.kv_heads * shape_.head_dim),
-      turns_(plan.max_rows, 2 * shape_.rope.frequencies.size()),
+      rope_factors_(plan.max_rows, 2 * shape_.rope.frequencies.size()),
       mixed_(plan.max_rows, shape_.heads * shape_.head_dim) {
   const size_t bytes_for_each_thread = cpu.pool.size() * block_rows_ * group_ * part_floats_ * sizeof(float);
   parts_ = Memory(kPartsPerThread * bytes_for_each_thread);
   totals_ = Memory(kBlocksPerThread * bytes_for_each_thread);
 }
 
-size_t Attention::page_bytes(const Plan& plan) {
+size_t Attention::page_bytes(const ModelShape& plan) {
   const size_t dims = plan.attention.head_dim;
   return plan.attention_layers() * plan.attention.kv_heads *
          (layout_of(plan.kv_type.keys, dims).bytes() + layout_of(plan.kv_type.values, dims).bytes());
@@ -75,8 +75,8 @@ void Attention::begin(const Batch& batch) {
   cpu_.for_each_row(rows_, [&](size_t row) {
     for (size_t pair = 0; pair < rope.frequencies.size(); ++pair) {
       const double angle = rope.frequencies[pair] * batch.positions[row][rope.axes[pair]];
-      turns_.row(row)[2 * pair] = static_cast<float>(std::cos(angle) * rope.magnitude);
-      turns_.row(row)[2 * pair + 1] = static_cast<float>(std::sin(angle) * rope.magnitude);
+      rope_factors_.row(row)[2 * pair] = static_cast<float>(std::cos(angle) * rope.magnitude);
+      rope_factors_.row(row)[2 * pair + 1] = static_cast<float>(std::sin(angle) * rope.magnitude);
     }
   });
   blocks_.clear();
@@ -98,7 +98,7 @@ void Attention::rotate(size_t row, float* head) const {
   const size_t pairs = shape_.rope.frequencies.size();
   const size_t step = shape_.rope.adjacent_pairs ? 2 : 1;
   const size_t partner = shape_.rope.adjacent_pairs ? 1 : pairs;
-  const float* turn = turns_.row(row);
+  const float* turn = rope_factors_.row(row);
   for (size_t pair = 0; pair < pairs; ++pair, head += step, turn += 2) {
     const float a = head[0];
     const float b = head[partner];

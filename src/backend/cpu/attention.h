@@ -14,9 +14,9 @@ namespace quoll {
 // the result is the same whether one thread walks all pages or they are shared out.
 class Attention {
  public:
-  Attention(Cpu& cpu, const Plan& plan);
+  Attention(Cpu& cpu, const ModelShape& plan);
 
-  static size_t page_bytes(const Plan& plan);
+  static size_t page_bytes(const ModelShape& plan);
 
   void begin(const Batch& batch);
   void add(const AttentionWeights& weights, const Activations& in, const Activations& sum);
@@ -61,8 +61,8 @@ class Attention {
   size_t block_rows_;   // at most
   size_t part_floats_;  // of one query's result for a page
 
-  Activations projected_;  // queries with their gates, keys, values
-  Activations turns_;      // the cosine and sine of each rotary pair
+  Activations projected_;     // queries with their gates, keys, values
+  Activations rope_factors_;  // the cosine and sine of each rotary pair
   Activations mixed_;
   Memory parts_, totals_;
   std::vector<Block> blocks_;

@@ -16,7 +16,7 @@ Cpu::Cpu(const CpuOptions& options)
       weights(options.resolve_codebooks.value_or(false)),
       expert_share_(options.expert_share) {}
 
-void Cpu::configure(const Plan& plan) {
+void Cpu::configure(const ModelShape& plan) {
   norm_epsilon = plan.norm_epsilon;
   if (expert_share_ && plan.feed_forward.experts > 0)
     experts.emplace(weights, kernels, *expert_share_, plan.feed_forward.experts_used);

@@ -39,7 +39,7 @@ class Cpu {
   float norm_epsilon = 0;
 
   // Loading, as in Backend. reserve_scratch() returns only the bytes that it does not make as a Memory.
-  void configure(const Plan& plan);
+  void configure(const ModelShape& plan);
   std::vector<MlpWeights> add_routed(std::span<const StoredMlp> stored);
   uint64_t reserve_scratch() { return experts ? experts->reserve_scratch() : 0; }
   void finish_loading();

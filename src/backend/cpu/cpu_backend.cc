@@ -29,7 +29,7 @@ class CpuBackend final : public Backend {
 
   ExpertTraffic traffic() const override { return {cpu_.experts ? cpu_.experts->traffic() : CacheTraffic()}; }
 
-  StateSizes configure(const Plan& plan) override {
+  StateSizes configure(const ModelShape& plan) override {
     made_before_ = Memory::made_by_this_thread();
     plan_ = plan;
     cpu_.configure(plan);
@@ -85,7 +85,7 @@ class CpuBackend final : public Backend {
     head_.finish_loading();
   }
 
-  std::unique_ptr<Buffer> allocate(Holds /*holds*/, size_t bytes) override {
+  std::unique_ptr<Buffer> allocate(BufferKind /*holds*/, size_t bytes) override {
     return std::make_unique<HostBuffer>(bytes);
   }
 
@@ -166,13 +166,13 @@ class CpuBackend final : public Backend {
     head_.make_exact(index, count, among);
   }
 
-  void replay_delta_net(const DeltaNetWeights& weights, const Buffer& journal, size_t rows,
+  void replay_delta_net(const DeltaNetWeights& weights, const Buffer& replay_buffer, size_t rows,
                         Buffer& recurrent) override {
-    delta_net_->replay(weights, journal, rows, recurrent);
+    delta_net_->replay(weights, replay_buffer, rows, recurrent);
   }
 
-  void replay_hidden(const Buffer& journal, size_t rows, Buffer& recurrent) override {
-    mtp_input_->replay(journal, rows, recurrent);
+  void replay_hidden(const Buffer& replay_buffer, size_t rows, Buffer& recurrent) override {
+    mtp_input_->replay(replay_buffer, rows, recurrent);
   }
 
  private:
@@ -188,7 +188,7 @@ class CpuBackend final : public Backend {
   }
 
   Cpu cpu_;
-  Plan plan_;
+  ModelShape plan_;
   uint64_t made_before_ = 0;
   std::vector<Activations> rows_;
   std::optional<MatrixId> unread_table_;
@@ -209,11 +209,11 @@ CpuOptions with_shared_threads(CpuOptions options) {
   return options;
 }
 
-StateSizes cpu_state_sizes(const Plan& plan) {
+StateSizes cpu_state_sizes(const ModelShape& plan) {
   const size_t hidden = plan.mtp ? MtpInput::state_bytes(plan) : 0;
   if (plan.delta_net_layers() == 0) return {Attention::page_bytes(plan), hidden, hidden};
   return {Attention::page_bytes(plan), DeltaNet::recurrent_bytes(plan) + hidden,
-          DeltaNet::journal_bytes_per_row(plan) + hidden};
+          DeltaNet::replay_bytes_per_row(plan) + hidden};
 }
 
 std::unique_ptr<Backend> make_cpu_backend(const CpuOptions& options) {

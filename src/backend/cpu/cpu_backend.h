@@ -28,7 +28,7 @@ CpuOptions with_shared_threads(CpuOptions options);
 
 std::unique_ptr<Backend> make_cpu_backend(const CpuOptions& options = {});
 
-StateSizes cpu_state_sizes(const Plan& plan);
+StateSizes cpu_state_sizes(const ModelShape& plan);
 
 // What this machine can do at best, with those threads and kernels.
 struct CpuLimits {

@@ -25,7 +25,7 @@ float softplus(float x) { return x > 20 ? x : std::log1p(std::exp(x)); }
 
 }  // namespace
 
-DeltaNet::DeltaNet(Cpu& cpu, const Plan& plan)
+DeltaNet::DeltaNet(Cpu& cpu, const ModelShape& plan)
     : cpu_(cpu),
       shape_(plan.delta_net),
       layers_(plan.delta_net_layers()),
@@ -39,11 +39,11 @@ DeltaNet::DeltaNet(Cpu& cpu, const Plan& plan)
       values_(cpu.pool.size() * kChunkRows, shape_.value_dim),
       drafts_(cpu.pool.size(), unit_floats(shape_)) {}
 
-size_t DeltaNet::recurrent_bytes(const Plan& plan) {
+size_t DeltaNet::recurrent_bytes(const ModelShape& plan) {
   return plan.delta_net_layers() * plan.delta_net.key_heads * unit_floats(plan.delta_net) * sizeof(float);
 }
 
-size_t DeltaNet::journal_bytes_per_row(const Plan& plan) {
+size_t DeltaNet::replay_bytes_per_row(const ModelShape& plan) {
   return plan.delta_net_layers() * input_floats(plan.delta_net) * sizeof(float);
 }
 
@@ -51,8 +51,8 @@ float* DeltaNet::state_of(Buffer& recurrent, size_t slot, size_t key_head) const
   return HostBuffer::data<float>(recurrent) + (slot * shape_.key_heads + key_head) * unit_floats(shape_);
 }
 
-float* DeltaNet::journal_row(const Buffer& journal, size_t slot, size_t row) const {
-  return HostBuffer::data<float>(journal) + (row * layers_ + slot) * gate_col_;
+float* DeltaNet::replay_row(const Buffer& replay_buffer, size_t slot, size_t row) const {
+  return HostBuffer::data<float>(replay_buffer) + (row * layers_ + slot) * gate_col_;
 }
 
 // Convolves one head's channels for a chunk, and moves their history on.
@@ -130,23 +130,24 @@ void DeltaNet::add(const DeltaNetWeights& weights, const Batch& batch, const Act
   cpu_.pool.run(batch.runs.size() * shape_.key_heads, [&](size_t task, size_t thread) {
     const Run& run = batch.runs[task / shape_.key_heads];
     const size_t key_head = task % shape_.key_heads;
-    const size_t settled = run.rows - run.provisional;
+    const size_t settled = run.rows - run.unverified;
     float* state = state_of(*run.recurrent, weights.slot, key_head);
     advance({weights, key_head, state, thread, {run.first_row, settled}});
-    if (run.provisional == 0) return;
+    if (run.unverified == 0) return;
     std::copy_n(state, unit_floats(shape_), drafts_.row(thread));
-    advance({weights, key_head, drafts_.row(thread), thread, {run.first_row + settled, run.provisional}});
-    for (size_t i = key_head; i < run.provisional; i += shape_.key_heads)
+    advance({weights, key_head, drafts_.row(thread), thread, {run.first_row + settled, run.unverified}});
+    for (size_t i = key_head; i < run.unverified; i += shape_.key_heads)
       std::copy_n(projected_.row(run.first_row + settled + i), gate_col_,
-                  journal_row(*run.journal, weights.slot, i));
+                  replay_row(*run.replay_buffer, weights.slot, i));
   });
   cpu_.quantize(mixed_, rows);
   cpu_.project(mixed_, rows, {{weights.output}}, sum, Sink::kAdd);
 }
 
-void DeltaNet::replay(const DeltaNetWeights& weights, const Buffer& journal, size_t rows, Buffer& recurrent) {
+void DeltaNet::replay(const DeltaNetWeights& weights, const Buffer& replay_buffer, size_t rows,
+                      Buffer& recurrent) {
   for (size_t i = 0; i < rows; ++i)
-    std::copy_n(journal_row(journal, weights.slot, i), gate_col_, projected_.row(i));
+    std::copy_n(replay_row(replay_buffer, weights.slot, i), gate_col_, projected_.row(i));
   cpu_.pool.run(shape_.key_heads, [&](size_t key_head, size_t thread) {
     advance({weights, key_head, state_of(recurrent, weights.slot, key_head), thread, {0, rows}});
   });

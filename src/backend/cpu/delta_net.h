@@ -11,16 +11,16 @@ namespace quoll {
 //
 // A key head and the value heads that read it form a unit of work and of state. The recurrent buffer
 // is [layer][key head]: the last taps - 1 inputs of the unit's channels (q, k, each v), then each
-// value head's matrix. The journal is [row][layer] projected inputs: qkv, alpha, beta.
+// value head's matrix. The replay buffer is [row][layer] projected inputs: qkv, alpha, beta.
 class DeltaNet {
  public:
-  DeltaNet(Cpu& cpu, const Plan& plan);
+  DeltaNet(Cpu& cpu, const ModelShape& plan);
 
-  static size_t recurrent_bytes(const Plan& plan);
-  static size_t journal_bytes_per_row(const Plan& plan);
+  static size_t recurrent_bytes(const ModelShape& plan);
+  static size_t replay_bytes_per_row(const ModelShape& plan);
 
   void add(const DeltaNetWeights& weights, const Batch& batch, const Activations& in, const Activations& sum);
-  void replay(const DeltaNetWeights& weights, const Buffer& journal, size_t rows, Buffer& recurrent);
+  void replay(const DeltaNetWeights& weights, const Buffer& replay_buffer, size_t rows, Buffer& recurrent);
 
  private:
   // Consecutive tokens for one unit.
@@ -38,7 +38,7 @@ class DeltaNet {
   };
 
   float* state_of(Buffer& recurrent, size_t slot, size_t key_head) const;
-  float* journal_row(const Buffer& journal, size_t slot, size_t row) const;
+  float* replay_row(const Buffer& replay_buffer, size_t slot, size_t row) const;
   void convolve(const Pass& pass, Channels channels, const Activations& out) const;
   void advance_chunk(const Pass& pass) const;
   void advance(Pass pass) const;
@@ -50,7 +50,7 @@ class DeltaNet {
   Activations projected_;
   Activations mixed_;
   Activations queries_, keys_, values_;  // one chunk for each thread
-  Activations drafts_;                   // for each thread, a unit's state as provisional rows change it
+  Activations drafts_;                   // for each thread, a unit's state as unverified tokens change it
 };
 
 }  // namespace quoll

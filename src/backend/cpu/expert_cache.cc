@@ -26,34 +26,35 @@ MlpWeights ExpertCache::add(const StoredMlp& expert) {
     bytes += footprint(weights_[matrix]);
     largest_read_ = std::max(largest_read_, weights_.source(matrix).uncached_room());
   }
-  Shelf& shelf = shelves_[bytes];
-  ++shelf.experts;
-  experts_.emplace(matrices[0], Expert{matrices, &shelf});
+  FreeList& free_list = shelves_[bytes];
+  ++free_list.experts;
+  experts_.emplace(matrices[0], Expert{matrices, &free_list});
   return {matrices[0], matrices[1], matrices[2]};
 }
 
 uint64_t ExpertCache::reserve_scratch() {
   reads_.emplace((kWavesAhead + 1) * wave_ * kMatrices, largest_read_);
   uint64_t least = 0;
-  for (const auto& [bytes, shelf] : shelves_) least += bytes * least_slots(shelf);
+  for (const auto& [bytes, free_list] : shelves_) least += bytes * least_slots(free_list);
   return least;
 }
 
 void ExpertCache::finish_loading() {
-  const auto slots_of = [&](const Shelf& shelf) {
-    return std::min(shelf.experts,
-                    least_slots(shelf) + static_cast<size_t>(share_ * static_cast<double>(shelf.experts)));
+  const auto slots_of = [&](const FreeList& free_list) {
+    return std::min(
+        free_list.experts,
+        least_slots(free_list) + static_cast<size_t>(share_ * static_cast<double>(free_list.experts)));
   };
   size_t total = 0;
-  for (const auto& [bytes, shelf] : shelves_) total += bytes * slots_of(shelf);
+  for (const auto& [bytes, free_list] : shelves_) total += bytes * slots_of(free_list);
   memory_ = Memory(total, Memory::Pages::kHuge);
   uint8_t* next = memory_.data();
-  for (auto& [bytes, shelf] : shelves_)
-    for (size_t i = 0; i < slots_of(shelf); ++i, next += bytes) shelf.slots.push_front({next});
+  for (auto& [bytes, free_list] : shelves_)
+    for (size_t i = 0; i < slots_of(free_list); ++i, next += bytes) free_list.slots.push_front({next});
 }
 
 void ExpertCache::touch(const Expert& expert) {
-  std::list<Slot>& slots = expert.shelf->slots;
+  std::list<Slot>& slots = expert.free_list->slots;
   if (expert.slot) slots.splice(slots.begin(), slots, *expert.slot);
 }
 
@@ -97,7 +98,7 @@ void ExpertCache::begin(std::span<const MlpWeights> experts, bool is_sweep) {
 
 // The slot counts as empty until settle(), so a failed read leaves nothing wrong behind.
 void ExpertCache::make_room(Expert& expert) {
-  std::list<Slot>& slots = expert.shelf->slots;
+  std::list<Slot>& slots = expert.free_list->slots;
   slots.splice(slots.begin(), slots, std::prev(slots.end()));
   Slot& slot = slots.front();
   arrivals_.push_back({&expert, slots.begin(), is_sweep_ && slot.holder != nullptr});
@@ -114,7 +115,8 @@ const std::vector<bool>& ExpertCache::next_wave() {
   arrivals_.clear();
   for (; taken_ < wanted_.size(); ++taken_) {
     Expert& expert = *wanted_[taken_];
-    if (present_.size() >= expert.shelf->slots.size() || (!expert.slot && arrivals_.size() == wave_)) break;
+    if (present_.size() >= expert.free_list->slots.size() || (!expert.slot && arrivals_.size() == wave_))
+      break;
     present_.push_back(expert.slot.has_value());
     ++(expert.slot ? hits_ : misses_);
     touch(expert);
@@ -146,7 +148,7 @@ void ExpertCache::settle() {
   for (const auto& [expert, slot, is_passing] : arrivals_) {
     slot->holder = expert;
     expert->slot = slot;
-    std::list<Slot>& slots = expert->shelf->slots;
+    std::list<Slot>& slots = expert->free_list->slots;
     if (is_passing) slots.splice(slots.end(), slots, slot);
   }
   reads_->release_if([&](const StoredMatrix& matrix) {

@@ -52,14 +52,14 @@ class ExpertCache {
   };
 
   // The slots for experts of one size. The last is the next to be given away.
-  struct Shelf {
+  struct FreeList {
     size_t experts = 0;
     std::list<Slot> slots;
   };
 
   struct Expert {
     std::array<MatrixId, 3> matrices;
-    Shelf* shelf;
+    FreeList* free_list;
     std::optional<std::list<Slot>::iterator> slot;
   };
 
@@ -70,7 +70,7 @@ class ExpertCache {
   };
 
   static void touch(const Expert& expert);
-  size_t least_slots(const Shelf& shelf) const { return std::min(shelf.experts, wave_); }
+  size_t least_slots(const FreeList& free_list) const { return std::min(free_list.experts, wave_); }
   void start_reading(const Expert& expert);
   void read_ahead();
   void make_room(Expert& expert);
@@ -82,7 +82,7 @@ class ExpertCache {
   size_t wave_;
   size_t largest_read_ = 0;
   std::unordered_map<MatrixId, Expert> experts_;  // by their gates
-  std::map<size_t, Shelf> shelves_;               // by the bytes of a slot
+  std::map<size_t, FreeList> shelves_;            // by the bytes of a slot
   Memory memory_;
   std::optional<ReadPool> reads_;
 

@@ -11,7 +11,7 @@ constexpr size_t kMaxTaskTiles = 32;
 
 }  // namespace
 
-FeedForward::FeedForward(Cpu& cpu, const Plan& plan)
+FeedForward::FeedForward(Cpu& cpu, const ModelShape& plan)
     : cpu_(cpu),
       shape_(plan.feed_forward),
       shared_gate_col_(round_up(shape_.experts, kTileRows)),
@@ -81,7 +81,7 @@ void FeedForward::add_groups(const MlpWeights& weights, std::span<const Use> use
 }
 
 // inner = silu(gate x) * up x, for some of its columns.
-void FeedForward::widen(const Task& task, size_t thread, const Activations& in) const {
+void FeedForward::gate_up(const Task& task, size_t thread, const Activations& in) const {
   const Group& group = *task.group;
   const size_t count = group.uses.size();
   const size_t first_col = task.tiles.first * kTileRows;
@@ -103,7 +103,7 @@ void FeedForward::widen(const Task& task, size_t thread, const Activations& in) 
 }
 
 // sum += weight * down inner, for some of its columns.
-void FeedForward::narrow(const Group& group, Range tiles, const Activations& sum) const {
+void FeedForward::down_proj(const Group& group, Range tiles, const Activations& sum) const {
   std::array<Operand, kMaxOperands> operands;
   for (size_t i = 0; i < group.uses.size(); ++i)
     operands[i] = group.inner->operand(
@@ -131,18 +131,18 @@ void FeedForward::list_tasks(bool present) {
 }
 
 // A task owns its columns of the sum for all networks, which fixes the order of the additions.
-void FeedForward::narrow_groups(const Activations& sum) {
+void FeedForward::down_proj_groups(const Activations& sum) {
   const size_t tiles = sum.cols() / kTileRows;
   const size_t parts = std::min(tiles, 4 * cpu_.pool.size());
   cpu_.pool.run(parts, [&](size_t part, size_t /*thread*/) {
-    for (const Group& group : groups_) narrow(group, share(tiles, parts, part), sum);
+    for (const Group& group : groups_) down_proj(group, share(tiles, parts, part), sum);
   });
 }
 
 void FeedForward::run_groups(const Activations& in, const Activations& sum) {
   list_tasks(true);
-  cpu_.pool.run(tasks_.size(), [&](size_t task, size_t thread) { widen(tasks_[task], thread, in); });
-  narrow_groups(sum);
+  cpu_.pool.run(tasks_.size(), [&](size_t task, size_t thread) { gate_up(tasks_[task], thread, in); });
+  down_proj_groups(sum);
 }
 
 // For experts that stay in their files. In each wave, the work on those that are present hides the reads.
@@ -162,12 +162,12 @@ void FeedForward::run_waves(std::span<const MlpWeights> routed, const MlpWeights
     if (left == 0 && shared != nullptr) add_groups(*shared, common_uses_, common_inner_, 0);
     list_tasks(true);
     cpu_.pool.run(tasks_.size() + cache.unpack_tasks(cpu_.pool.size()), [&](size_t task, size_t thread) {
-      task < tasks_.size() ? widen(tasks_[task], thread, in) : cache.unpack(task - tasks_.size());
+      task < tasks_.size() ? gate_up(tasks_[task], thread, in) : cache.unpack(task - tasks_.size());
     });
     cache.settle();
     list_tasks(false);
-    cpu_.pool.run(tasks_.size(), [&](size_t task, size_t thread) { widen(tasks_[task], thread, in); });
-    narrow_groups(sum);
+    cpu_.pool.run(tasks_.size(), [&](size_t task, size_t thread) { gate_up(tasks_[task], thread, in); });
+    down_proj_groups(sum);
   }
 }
 

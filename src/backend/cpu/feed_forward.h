@@ -13,7 +13,7 @@ namespace quoll {
 // chose it, and a row's results are added in the order of the experts, the shared one last.
 class FeedForward {
  public:
-  FeedForward(Cpu& cpu, const Plan& plan);
+  FeedForward(Cpu& cpu, const ModelShape& plan);
 
   void add_dense(const MlpWeights& weights, size_t rows, const Activations& in, const Activations& sum);
   void route(const RouterWeights& weights, size_t rows, const Activations& in);
@@ -58,10 +58,10 @@ class FeedForward {
   void list_wanted(std::span<const MlpWeights> routed);
   void add_groups(const MlpWeights& weights, std::span<const Use> uses, const Activations& inner,
                   size_t first_inner, bool is_present = true);
-  void widen(const Task& task, size_t thread, const Activations& in) const;
-  void narrow(const Group& group, Range tiles, const Activations& sum) const;
+  void gate_up(const Task& task, size_t thread, const Activations& in) const;
+  void down_proj(const Group& group, Range tiles, const Activations& sum) const;
   void list_tasks(bool present);
-  void narrow_groups(const Activations& sum);
+  void down_proj_groups(const Activations& sum);
   void run_groups(const Activations& in, const Activations& sum);
   void run_waves(std::span<const MlpWeights> routed, const MlpWeights* shared, const Activations& in,
                  const Activations& sum);

@@ -40,7 +40,7 @@ float best_in(const float* tile, uint32_t lanes) {
 }  // namespace
 
 uint64_t Head::add_copy(MatrixId head) {
-  if (!HeadCopy::pays(cpu_.weights[head])) return 0;
+  if (!ApproximateHead::pays(cpu_.weights[head])) return 0;
   copy_.emplace(cpu_.weights[head]);
   copied_ = head;
   source_ = cpu_.weights.source(head);

@@ -15,7 +15,7 @@ namespace quoll {
 // scored logit has the full head's bits.
 class Head {
  public:
-  Head(Cpu& cpu, const Plan& plan) : cpu_(cpu), plan_(plan) {}
+  Head(Cpu& cpu, const ModelShape& plan) : cpu_(cpu), plan_(plan) {}
 
   // Loading, as in Backend.
   uint64_t add_copy(MatrixId head);
@@ -54,8 +54,8 @@ class Head {
   uint32_t wanted_lanes(std::span<const uint64_t> among, size_t tile) const;
 
   Cpu& cpu_;
-  const Plan& plan_;
-  std::optional<HeadCopy> copy_;
+  const ModelShape& plan_;
+  std::optional<ApproximateHead> copy_;
   MatrixId copied_{};
   StoredMatrix source_;  // until the copy is made
 

@@ -18,10 +18,10 @@ constexpr float kTopCode = (1 << kBits) - 1;
 // The codes cover this share of a span's range: clipping its extremes costs less than coarser steps.
 constexpr float kCoveredRange = 0.85F;
 
-constexpr size_t kLeastRows = 16384;  // in a smaller head, a shortlist touches most tiles
-constexpr size_t kMeanTiles = 128;    // sampled evenly, for the mean
+constexpr size_t kMinRows = 16384;  // in a smaller head, a shortlist touches most tiles
+constexpr size_t kMeanTiles = 128;  // sampled evenly, for the mean
 constexpr size_t kTilesPerTask = 256;
-constexpr float kLeastError = 1e-20F;
+constexpr float kMinError = 1e-20F;
 
 // On its way to the kernels' layout a span is a block: a byte for each code, then its scale and offset.
 void unpack_span(const StoredBytes& block, size_t index, const Scheme& scheme, Panel& panel) {
@@ -89,27 +89,27 @@ StoredMatrix tile_of(const StoredMatrix& matrix, size_t tile) {
 
 }  // namespace
 
-struct HeadCopy::Scratch {
+struct ApproximateHead::Scratch {
   std::vector<uint8_t> stored, blocks;
   std::vector<float> row;
 };
 
 // From 5 bits up. A 4-bit head takes 4.5, and the copy with its shortlist about 4.
-bool HeadCopy::pays(const PackedMatrix& head) {
-  return head.rows >= kLeastRows && head.cols % 64 == 0 && 8 * head.bytes() >= 5 * head.rows * head.cols;
+bool ApproximateHead::pays(const PackedMatrix& head) {
+  return head.rows >= kMinRows && head.cols % 64 == 0 && 8 * head.bytes() >= 5 * head.rows * head.cols;
 }
 
-HeadCopy::HeadCopy(const PackedMatrix& head) : matrix_(layout_for(head)) {}
+ApproximateHead::ApproximateHead(const PackedMatrix& head) : matrix_(layout_for(head)) {}
 
-uint64_t HeadCopy::bytes() const {
+uint64_t ApproximateHead::bytes() const {
   return matrix_.bytes() + sizeof(float) * (matrix_.cols + matrix_.tiles() * (kTileRows + 1));
 }
 
-bool HeadCopy::fill(const StoredMatrix& head, Cpu& cpu) {
+bool ApproximateHead::fill(const StoredMatrix& head, Cpu& cpu) {
   memory_ = Memory(matrix_.bytes(), Memory::Pages::kHuge);
   matrix_.data = memory_.data();
   const size_t tiles = matrix_.tiles();
-  errors_.assign(tiles * kTileRows, kLeastError);
+  errors_.assign(tiles * kTileRows, kMinError);
   largest_errors_.resize(tiles);
   find_mean(head);
 
@@ -121,7 +121,7 @@ bool HeadCopy::fill(const StoredMatrix& head, Cpu& cpu) {
   return std::ranges::all_of(errors_, [](float error) { return std::isfinite(error); });
 }
 
-void HeadCopy::find_mean(const StoredMatrix& head) {
+void ApproximateHead::find_mean(const StoredMatrix& head) {
   mean_.assign(head.cols, 0);
   size_t rows = 0;
   for (size_t tile = 0; tile < matrix_.tiles(); tile += ceil_div(matrix_.tiles(), kMeanTiles)) {
@@ -132,7 +132,8 @@ void HeadCopy::find_mean(const StoredMatrix& head) {
   for (float& sum : mean_) sum /= static_cast<float>(rows);
 }
 
-void HeadCopy::fill_tile(const StoredMatrix& head, size_t tile, const Kernels& kernels, Scratch& scratch) {
+void ApproximateHead::fill_tile(const StoredMatrix& head, size_t tile, const Kernels& kernels,
+                                Scratch& scratch) {
   const Encoding& encoding = matrix_.encoding;
   const size_t span = encoding.block_weights;
   const auto quantize = span == 128 ? quantize_span<128> : quantize_span<64>;

@@ -12,13 +12,13 @@ namespace quoll {
 //
 // Trained rows share a large part, their mean. The copy holds only what is left, since the mean adds the
 // same to every logit.
-class HeadCopy {
+class ApproximateHead {
  public:
   // Whether reading a copy and a shortlist would take clearly less than reading `head`.
   static bool pays(const PackedMatrix& head);
 
   // Only lays the copy out; fill() takes the memory.
-  explicit HeadCopy(const PackedMatrix& head);
+  explicit ApproximateHead(const PackedMatrix& head);
   uint64_t bytes() const;
 
   // Returns false if the head has weights that no copy can stand for: infinite ones, or NaN.

@@ -12,7 +12,7 @@ namespace quoll {
 // Routed experts on the CPU's kernels, for a back end that computes the rest of their layer elsewhere.
 class HostExperts {
  public:
-  HostExperts(const CpuOptions& options, const Plan& plan)
+  HostExperts(const CpuOptions& options, const ModelShape& plan)
       : cpu_(options), plan_(plan), in_(plan.max_rows, plan.hidden), sum_(plan.max_rows, plan.hidden) {
     cpu_.configure(plan);
   }
@@ -40,7 +40,7 @@ class HostExperts {
 
  private:
   Cpu cpu_;
-  Plan plan_;
+  ModelShape plan_;
   Activations in_, sum_;
   std::optional<FeedForward> feed_forward_;
 };

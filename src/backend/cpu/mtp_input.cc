@@ -4,7 +4,7 @@
 
 namespace quoll {
 
-MtpInput::MtpInput(Cpu& cpu, const Plan& plan)
+MtpInput::MtpInput(Cpu& cpu, const ModelShape& plan)
     : cpu_(cpu), width_(plan.hidden), joined_(plan.max_rows, 2 * plan.hidden) {}
 
 float* MtpInput::from_end(const Buffer& buffer, size_t index) const {
@@ -28,15 +28,15 @@ void MtpInput::join(const MtpInputWeights& weights, const Batch& batch, const Ac
 
 void MtpInput::keep(const Batch& batch, const Activations& hidden) const {
   for (const Run& run : batch.runs) {
-    const size_t end = run.first_row + run.rows - run.provisional;
+    const size_t end = run.first_row + run.rows - run.unverified;
     if (end > run.first_row) std::copy_n(hidden.row(end - 1), width_, from_end(*run.recurrent, 0));
-    for (size_t i = 0; i < run.provisional; ++i)
-      std::copy_n(hidden.row(end + i), width_, from_end(*run.journal, i));
+    for (size_t i = 0; i < run.unverified; ++i)
+      std::copy_n(hidden.row(end + i), width_, from_end(*run.replay_buffer, i));
   }
 }
 
-void MtpInput::replay(const Buffer& journal, size_t rows, Buffer& recurrent) const {
-  std::copy_n(from_end(journal, rows - 1), width_, from_end(recurrent, 0));
+void MtpInput::replay(const Buffer& replay_buffer, size_t rows, Buffer& recurrent) const {
+  std::copy_n(from_end(replay_buffer, rows - 1), width_, from_end(recurrent, 0));
 }
 
 }  // namespace quoll

@@ -7,19 +7,19 @@ namespace quoll {
 
 // The input of the MTP head's layer, which joins a token to the hidden state of the token before.
 //
-// A sequence's last hidden state is at the very end of its recurrent buffer. Those of provisional rows are at
-// the end of its journal, the first one last.
+// A sequence's last hidden state is at the very end of its recurrent buffer. Those of unverified tokens are
+// at the end of its replay buffer, the first one last.
 class MtpInput {
  public:
-  MtpInput(Cpu& cpu, const Plan& plan);
+  MtpInput(Cpu& cpu, const ModelShape& plan);
 
-  // What it adds to a recurrent buffer, and to each row of a journal.
-  static size_t state_bytes(const Plan& plan) { return plan.hidden * sizeof(float); }
+  // What it adds to a recurrent buffer, and to each row of a replay buffer.
+  static size_t state_bytes(const ModelShape& plan) { return plan.hidden * sizeof(float); }
 
   void join(const MtpInputWeights& weights, const Batch& batch, const Activations& embedded,
             const Activations& hidden, const Activations& out);
   void keep(const Batch& batch, const Activations& hidden) const;
-  void replay(const Buffer& journal, size_t rows, Buffer& recurrent) const;
+  void replay(const Buffer& replay_buffer, size_t rows, Buffer& recurrent) const;
 
  private:
   float* from_end(const Buffer& buffer, size_t index) const;

@@ -16,7 +16,7 @@ constexpr size_t kBand = ShortMatrix::kBand;
 static_assert(kPatchRows % OpenHead::kSpan == 0 && kPatchRows / kMergedPatches % kBand == 0);
 
 // The outputs of one task stay in the second-level cache.
-constexpr size_t kBandsPerTask = 8, kMostTilesPerTask = 48;
+constexpr size_t kBandsPerTask = 8, kMaxTilesPerTask = 48;
 
 FloatRows rows_from(const Activations& all, size_t row, size_t col = 0) {
   return {all.row(row) + col, static_cast<size_t>(all.row(1) - all.row(0))};
@@ -74,7 +74,7 @@ struct TowerMatrix {
 
 using CpuTower = VisionParts<TowerMatrix, VectorId>;
 
-// What one picture needs. Pages that it does not touch cost nothing.
+// What one image needs. Pages that it does not touch cost nothing.
 struct VisionScratch {
   VisionScratch(const VisionShape& shape, size_t patches)
       : head(shape.head_dim(), patches),
@@ -216,7 +216,7 @@ class CpuVision final : public VisionBackend {
         round_row(cpu_.kernels, in + std::min(row, count - 1) * stride, rounded, row);
     });
     const size_t least_parts =
-        std::max(ceil_div(tiles, kMostTilesPerTask), ceil_div(4 * cpu_.pool.size(), blocks));
+        std::max(ceil_div(tiles, kMaxTilesPerTask), ceil_div(4 * cpu_.pool.size(), blocks));
     const size_t step = round_up(ceil_div(tiles, least_parts), 2);
     cpu_.pool.run(blocks * ceil_div(tiles, step), [&](size_t task, size_t /*thread*/) {
       const auto [band, own_bands] = share(bands, blocks, task % blocks);

@@ -36,7 +36,7 @@ std::vector<Gpu::Extent> Attention::extents_of(size_t slot) const {
 Attention::Attention(Gpu& gpu)
     : gpu_(gpu),
       shape_(gpu.plan.attention),
-      turns_(gpu.memory.floats({shape_.head_dim, 2 * gpu.plan.max_rows})),
+      rope_factors_(gpu.memory.floats({shape_.head_dim, 2 * gpu.plan.max_rows})),
       places_(gpu.memory.add(GGML_TYPE_I64, {gpu.plan.max_rows})),
       mask_(gpu.memory.add(GGML_TYPE_F16, {gpu.room.pages * kPageTokens, gpu.plan.max_rows})),
       pages_(gpu.make_slots(gpu.room.pages, [this](size_t slot) { return extents_of(slot); })) {
@@ -78,13 +78,13 @@ void Attention::begin(Runner::Key& shape) {
     shape.insert(shape.end(), {window.first_token, window.tokens});
   }
   upload(places_, std::span(places));
-  set_turns();
+  set_rope_factors();
   mask_skips_.reset();
 }
 
 // For each row, a factor for each dimension; then for each row, a factor for each dimension's partner.
 // Worked out here in doubles, they cover every kind of rotary embedding and stay exact at any position.
-void Attention::set_turns() const {
+void Attention::set_rope_factors() const {
   const Rope& rope = shape_.rope;
   const size_t pairs = rope.frequencies.size();
   const size_t half = gpu_.rows() * shape_.head_dim;
@@ -100,7 +100,7 @@ void Attention::set_turns() const {
       turns[half + a] = -turns[half + b];
     }
   }
-  upload(turns_, std::span(turns));
+  upload(rope_factors_, std::span(turns));
 }
 
 void Attention::set_mask(size_t skipped) {
@@ -134,7 +134,7 @@ Tensor Attention::rotate(const Graph& graph, Tensor heads) const {
   if (!adjacent && 2 * pairs < dim)
     partners = graph.join(partners, graph.columns(lines, 2 * pairs, dim - 2 * pairs), 0);
   const auto factors = [&](size_t index) {
-    return graph.view(turns_, index * rows * turns_->nb[1], {dim, 1, rows});
+    return graph.view(rope_factors_, index * rows * rope_factors_->nb[1], {dim, 1, rows});
   };
   return ggml_add(graph, ggml_mul(graph, heads, factors(0)),
                   ggml_mul(graph, graph.reshape(partners, {dim, count, rows}), factors(1)));

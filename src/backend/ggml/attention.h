@@ -28,7 +28,7 @@ class Attention {
   };
 
   std::vector<Gpu::Extent> extents_of(size_t slot) const;
-  void set_turns() const;
+  void set_rope_factors() const;
   void set_mask(size_t skipped);
   Tensor rotate(const Graph& graph, Tensor heads) const;
   Tensor spread(const Graph& graph, KvType type, Tensor heads) const;
@@ -38,7 +38,7 @@ class Attention {
   Gpu& gpu_;
   const AttentionShape& shape_;
   std::vector<Tensor> keys_, values_;  // for each layer: [kv_heads * head_dim, tokens]
-  Tensor turns_, places_, mask_;
+  Tensor rope_factors_, places_, mask_;
   VectorId hadamard_{};
   std::unique_ptr<Slots> pages_;
   std::vector<Window> windows_;  // for each run

@@ -11,12 +11,12 @@ DeltaNet::DeltaNet(Gpu& gpu, States& states) : gpu_(gpu), states_(states), shape
     throw Error(Code::kUnsupported, "ggml cannot compute a DeltaNet of this shape. Use --device none.");
 }
 
-DeltaNet::Inputs DeltaNet::in_journal(const Graph& graph, const DeltaNetWeights& weights, size_t run,
-                                      size_t rows) const {
+DeltaNet::Inputs DeltaNet::in_replay_buffer(const Graph& graph, const DeltaNetWeights& weights, size_t run,
+                                            size_t rows) const {
   const size_t first = weights.slot * states_.layout.inputs, heads = shape_.value_heads;
-  return {states_.journal(graph, run, first, shape_.channels(), rows),
-          states_.journal(graph, run, first + shape_.channels(), heads, rows),
-          states_.journal(graph, run, first + shape_.channels() + heads, heads, rows)};
+  return {states_.replay_buffer(graph, run, first, shape_.channels(), rows),
+          states_.replay_buffer(graph, run, first + shape_.channels(), heads, rows),
+          states_.replay_buffer(graph, run, first + shape_.channels() + heads, heads, rows)};
 }
 
 // Also moves the convolution's history on by the settled rows.
@@ -89,13 +89,13 @@ void DeltaNet::add(const DeltaNetWeights& weights, RowsId in, RowsId sum) {
     Tensor mixed = nullptr;
     for (size_t index = 0; index < gpu_.batch->runs.size(); ++index) {
       const Run& run = gpu_.batch->runs[index];
-      const size_t settled = run.rows - run.provisional;
+      const size_t settled = run.rows - run.unverified;
       Inputs own = all;
       for (Tensor& input : own) input = graph.slice(input, 2, run.first_row, run.rows);
-      if (run.provisional > 0) {
-        const Inputs journal = in_journal(graph, weights, index, run.provisional);
+      if (run.unverified > 0) {
+        const Inputs replay_buffer = in_replay_buffer(graph, weights, index, run.unverified);
         for (size_t i = 0; i < own.size(); ++i)
-          graph.store(graph.slice(own[i], 2, settled, run.provisional), journal[i]);
+          graph.store(graph.slice(own[i], 2, settled, run.unverified), replay_buffer[i]);
       }
       mixed = graph.join(mixed, advance(graph, weights, own, index, settled), 2);
       graph.emit(mixed);
@@ -110,7 +110,7 @@ void DeltaNet::add(const DeltaNetWeights& weights, RowsId in, RowsId sum) {
 
 void DeltaNet::replay(const DeltaNetWeights& weights, size_t rows) {
   const auto build = [=, this](Graph& graph) {
-    Inputs inputs = in_journal(graph, weights, 0, rows);
+    Inputs inputs = in_replay_buffer(graph, weights, 0, rows);
     for (Tensor& input : inputs) input = ggml_cont(graph, input);
     advance(graph, weights, inputs, 0, rows);
   };

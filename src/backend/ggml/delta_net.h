@@ -19,7 +19,7 @@ class DeltaNet {
   // Queries, keys, values, the logarithm of the decay, and beta: [any, heads, rows].
   using Terms = std::array<Tensor, 5>;
 
-  Inputs in_journal(const Graph& graph, const DeltaNetWeights& weights, size_t run, size_t rows) const;
+  Inputs in_replay_buffer(const Graph& graph, const DeltaNetWeights& weights, size_t run, size_t rows) const;
   Terms prepare(const Graph& graph, const DeltaNetWeights& weights, const Inputs& inputs, size_t run,
                 size_t settled) const;
   Tensor apply_rule(const Graph& graph, const Terms& terms, size_t first, size_t count, Tensor& state) const;

@@ -33,7 +33,7 @@ class GgmlBackend final : public Backend {
 
   void enter_layer(size_t index) override { layer_ = index; }
 
-  StateSizes configure(const Plan& plan) override {
+  StateSizes configure(const ModelShape& plan) override {
     gpu_ = std::make_unique<Gpu>(device_, room_, plan, cpu_.pool->size());
     StateSizes sizes = gpu_state_sizes(plan);
     if (device_.is_in_ram()) {
@@ -103,11 +103,11 @@ class GgmlBackend final : public Backend {
     return matrix == unread_table_ ? 0 : gpu_bytes(gpu_->weights.source(matrix));
   }
 
-  std::unique_ptr<Buffer> allocate(Holds holds, size_t bytes) override {
+  std::unique_ptr<Buffer> allocate(BufferKind holds, size_t bytes) override {
     if (attention_) attention_->pages().compact();
     if (states_) states_->slots().compact();
-    if (holds == Holds::kJournal) return std::make_unique<MirroredBuffer>(bytes, gpu_->mutex);
-    return (holds == Holds::kPage ? attention_->pages() : states_->slots()).allocate(bytes);
+    if (holds == BufferKind::kReplay) return std::make_unique<MirroredBuffer>(bytes, gpu_->mutex);
+    return (holds == BufferKind::kPage ? attention_->pages() : states_->slots()).allocate(bytes);
   }
 
   void begin(const Batch& batch) override {
@@ -115,7 +115,7 @@ class GgmlBackend final : public Backend {
     gpu_->batch = &batch;
     Runner::Key shape = {batch.runs.size()};
     for (const Run& run : batch.runs)
-      shape.insert(shape.end(), {run.rows, run.provisional, run.hidden_before.size()});
+      shape.insert(shape.end(), {run.rows, run.unverified, run.hidden_before.size()});
     if (attention_) attention_->begin(shape);
     if (states_) states_->begin(shape);
     runner().begin(std::move(shape), gpu_->rows());
@@ -225,14 +225,14 @@ class GgmlBackend final : public Backend {
   bool has_estimates(size_t /*index*/) const override { return false; }
   void make_exact(size_t /*index*/, size_t /*count*/, std::span<const uint64_t> /*among*/) override {}
 
-  void replay_delta_net(const DeltaNetWeights& weights, const Buffer& journal, size_t rows,
+  void replay_delta_net(const DeltaNetWeights& weights, const Buffer& replay_buffer, size_t rows,
                         Buffer& recurrent) override {
-    states_->begin_replay(journal, rows, recurrent);
+    states_->begin_replay(replay_buffer, rows, recurrent);
     delta_net_->replay(weights, rows);
   }
 
-  void replay_hidden(const Buffer& journal, size_t rows, Buffer& recurrent) override {
-    states_->begin_replay(journal, rows, recurrent);
+  void replay_hidden(const Buffer& replay_buffer, size_t rows, Buffer& recurrent) override {
+    states_->begin_replay(replay_buffer, rows, recurrent);
     mtp_input_->replay(rows);
   }
 
@@ -254,7 +254,7 @@ class GgmlBackend final : public Backend {
     }
   };
 
-  const Plan& plan() const { return gpu_->plan; }
+  const ModelShape& plan() const { return gpu_->plan; }
   Runner& runner() { return gpu_->runner; }
 
   const Device device_;

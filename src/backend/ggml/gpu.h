@@ -12,10 +12,10 @@ namespace quoll::ggml {
 
 // What the GPU's operations share.
 struct Gpu {
-  Gpu(const Device& device, const GpuRoom& given, Plan shapes, size_t threads)
+  Gpu(const Device& device, const GpuRoom& given, ModelShape shapes, size_t threads)
       : plan(std::move(shapes)), room(given), is_in_ram(device.is_in_ram()), runner(device, threads, mutex) {}
 
-  const Plan plan;
+  const ModelShape plan;
   const GpuRoom room;
   const bool is_in_ram;
   const std::shared_ptr<std::mutex> mutex = std::make_shared<std::mutex>();

@@ -33,11 +33,11 @@ void MtpInput::keep(RowsId hidden) {
   const auto build = [=, this](Graph& graph) {
     for (size_t i = 0; i < gpu_.batch->runs.size(); ++i) {
       const Run& run = gpu_.batch->runs[i];
-      const size_t settled = run.rows - run.provisional;
+      const size_t settled = run.rows - run.unverified;
       if (settled > 0) graph.store(graph.slice(lines_[i], 2, settled, 1), kept(graph, i));
-      if (run.provisional > 0)
-        graph.store(graph.slice(lines_[i], 2, settled + 1, run.provisional),
-                    states_.journal(graph, i, states_.layout.journal_hidden_at, width_, run.provisional));
+      if (run.unverified > 0)
+        graph.store(graph.slice(lines_[i], 2, settled + 1, run.unverified),
+                    states_.replay_buffer(graph, i, states_.layout.replay_hidden_at, width_, run.unverified));
     }
   };
   gpu_.runner.record("keep hidden", build, hidden);
@@ -45,8 +45,8 @@ void MtpInput::keep(RowsId hidden) {
 
 void MtpInput::replay(size_t rows) {
   gpu_.runner.record("replay hidden", [=, this](Graph& graph) {
-    const size_t last = (rows - 1) * states_.layout.journal_row + states_.layout.journal_hidden_at;
-    graph.store(states_.journal(graph, 0, last, width_, 1), kept(graph, 0));
+    const size_t last = (rows - 1) * states_.layout.replay_row + states_.layout.replay_hidden_at;
+    graph.store(states_.replay_buffer(graph, 0, last, width_, 1), kept(graph, 0));
   });
 }
 

@@ -7,8 +7,8 @@
 namespace quoll::ggml {
 namespace {
 
-std::span<uint8_t> bytes_of(const Buffer& journal, size_t rows, Tensor like) {
-  return {static_cast<const MirroredBuffer&>(journal).data(), rows * like->nb[1]};
+std::span<uint8_t> bytes_of(const Buffer& replay_buffer, size_t rows, Tensor like) {
+  return {static_cast<const MirroredBuffer&>(replay_buffer).data(), rows * like->nb[1]};
 }
 
 }  // namespace
@@ -16,7 +16,7 @@ std::span<uint8_t> bytes_of(const Buffer& journal, size_t rows, Tensor like) {
 States::States(Gpu& gpu)
     : layout(gpu.plan),
       gpu_(gpu),
-      journal_(gpu.memory.floats({layout.journal_row, gpu_journal_rows(gpu.plan, gpu.room)})),
+      replay_buffer_(gpu.memory.floats({layout.replay_row, gpu_replay_rows(gpu.plan, gpu.room)})),
       slots_(gpu.make_slots(gpu.room.sequences, [this](size_t slot) {
         return std::vector<Gpu::Extent>{{tensors_[slot], 0, tensors_[slot]->nb[1]}};
       })) {
@@ -31,10 +31,10 @@ void States::begin(Runner::Key& shape) {
   places_.clear();
   size_t drafts = 0;
   for (size_t i = 0; i < runs.size(); ++i) {
-    places_.push_back({states[i], slots[i], runs[i].journal, drafts, runs[i].provisional});
-    drafts += runs[i].provisional;
+    places_.push_back({states[i], slots[i], runs[i].replay_buffer, drafts, runs[i].unverified});
+    drafts += runs[i].unverified;
   }
-  if (drafts > extent(journal_, 1))
+  if (drafts > extent(replay_buffer_, 1))
     throw std::logic_error("a batch has more drafts than the GPU was planned for");
   shape.insert(shape.end(), slots.begin(), slots.end());
   is_written_ = is_replay_ = false;
@@ -45,13 +45,13 @@ void States::will_write() {
   for (const Place& place : places_) slots_->will_write(place.slot, *place.state);
 }
 
-void States::begin_replay(const Buffer& journal, size_t rows, Buffer& recurrent) {
+void States::begin_replay(const Buffer& replay_buffer, size_t rows, Buffer& recurrent) {
   if (is_replay_ && places_.front().state == &recurrent) return;
   gpu_.runner.wait();
   Buffer* const states[] = {&recurrent};
   places_ = {{&recurrent, slots_->place_each(states).front()}};
   slots_->will_write(places_.front().slot, recurrent);
-  upload(journal_, bytes_of(journal, rows, journal_));
+  upload(replay_buffer_, bytes_of(replay_buffer, rows, replay_buffer_));
   gpu_.runner.begin({places_.front().slot, rows}, rows);
   is_replay_ = true;
 }
@@ -59,18 +59,19 @@ void States::begin_replay(const Buffer& journal, size_t rows, Buffer& recurrent)
 void States::finish() {
   is_replay_ = false;
   for (const Place& place : std::exchange(places_, {}))
-    if (place.provisional > 0)
-      download(journal_, bytes_of(*place.journal, place.provisional, journal_),
-               place.first_in_journal * journal_->nb[1]);
+    if (place.unverified > 0)
+      download(replay_buffer_, bytes_of(*place.replay_buffer, place.unverified, replay_buffer_),
+               place.first_replay_row * replay_buffer_->nb[1]);
 }
 
 Tensor States::state(const Graph& graph, size_t run, size_t first, Shape shape) const {
   return graph.view(tensors_[places_[run].slot], first * sizeof(float), shape);
 }
 
-Tensor States::journal(const Graph& graph, size_t run, size_t first, size_t floats, size_t rows) const {
-  return graph.view(journal_, places_[run].first_in_journal * journal_->nb[1] + first * sizeof(float),
-                    {floats, rows}, {journal_->nb[1]});
+Tensor States::replay_buffer(const Graph& graph, size_t run, size_t first, size_t floats, size_t rows) const {
+  return graph.view(replay_buffer_,
+                    places_[run].first_replay_row * replay_buffer_->nb[1] + first * sizeof(float),
+                    {floats, rows}, {replay_buffer_->nb[1]});
 }
 
 }  // namespace quoll::ggml

@@ -9,7 +9,7 @@
 namespace quoll::ggml {
 namespace {
 
-constexpr size_t kMostTensors = 16384;  // in a set; a layer has about twenty
+constexpr size_t kMaxTensors = 16384;  // in a set; a layer has about twenty
 
 }  // namespace
 
@@ -25,7 +25,7 @@ Tensor new_tensor(ggml_context* context, ggml_type type, Shape shape) {
   return ggml_new_tensor(context, type, static_cast<int>(shape.size()), extents.data());
 }
 
-TensorSet::TensorSet() : context_(make_context(kMostTensors * ggml_tensor_overhead())) {}
+TensorSet::TensorSet() : context_(make_context(kMaxTensors * ggml_tensor_overhead())) {}
 
 Tensor TensorSet::add(ggml_type type, Shape shape) { return new_tensor(context_.get(), type, shape); }
 

@@ -11,7 +11,7 @@
 namespace quoll::ggml {
 namespace {
 
-// Each operation is one graph. The residual stream, keys and values of the picture stay on the device.
+// Each operation is one graph. The residual stream, keys and values of the image stay on the device.
 class GgmlVision final : public VisionBackend {
  public:
   GgmlVision(const VisionLayout& layout, const std::string& device, const CpuOptions& cpu)
@@ -58,7 +58,7 @@ class GgmlVision final : public VisionBackend {
 
   void store_keys(size_t index, const Patches& patches) override {
     const HeldVision::Block& block = parts_.blocks[index];
-    set_turns(patches);
+    set_rope_factors(patches);
     run("store keys", index, patches, [&](Graph& graph) {
       Tensor normed = normalise(graph, block.attention_norm, rows_of(graph, x_, patches));
       graph.store(
@@ -70,7 +70,7 @@ class GgmlVision final : public VisionBackend {
 
   void run_block(size_t index, const Patches& patches) override {
     const HeldVision::Block& block = parts_.blocks[index];
-    set_turns(patches);
+    set_rope_factors(patches);
     run("block", index, patches, [&](Graph& graph) {
       Tensor x = rows_of(graph, x_, patches);
       Tensor queries = rotate(graph, apply(graph, block.query, normalise(graph, block.attention_norm, x)));
@@ -114,7 +114,7 @@ class GgmlVision final : public VisionBackend {
   }
 
   // As factors for each dimension, and for its partner.
-  void set_turns(const Patches& patches) const {
+  void set_rope_factors(const Patches& patches) const {
     const size_t pairs = shape_.head_dim() / 2;
     std::vector<float> cosines(patches.turns.size()), sines(cosines.size());
     for (size_t head = 0; head < cosines.size(); head += 2 * pairs) {

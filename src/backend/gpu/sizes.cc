@@ -12,7 +12,7 @@ namespace {
 constexpr size_t kAlignment = 64;
 
 // The most floats for each row that one half of a layer keeps alive at once.
-uint64_t floats_per_row(const Plan& plan) {
+uint64_t floats_per_row(const ModelShape& plan) {
   const DeltaNetShape& delta = plan.delta_net;
   const FeedForwardShape& ffn = plan.feed_forward;
   const size_t queries = plan.attention.heads * plan.attention.head_dim;
@@ -34,7 +34,7 @@ size_t gpu_row_bytes(KvType type, size_t values) {
   return ceil_div(values, encoding.block_weights) * encoding.block_bytes;
 }
 
-GpuStateLayout::GpuStateLayout(const Plan& plan) {
+GpuStateLayout::GpuStateLayout(const ModelShape& plan) {
   const DeltaNetShape& shape = plan.delta_net;
   const size_t hidden = plan.mtp ? plan.hidden : 0;
   history = plan.delta_net_layers() == 0 ? 0 : round_up((shape.taps - 1) * shape.channels(), kAlignment);
@@ -42,20 +42,20 @@ GpuStateLayout::GpuStateLayout(const Plan& plan) {
   hidden_at = history_at(plan.delta_net_layers());
   state = hidden_at + hidden;
   inputs = shape.channels() + 2 * shape.value_heads;
-  journal_hidden_at = plan.delta_net_layers() * inputs;
-  journal_row = journal_hidden_at + hidden;
+  replay_hidden_at = plan.delta_net_layers() * inputs;
+  replay_row = replay_hidden_at + hidden;
 }
 
-StateSizes gpu_state_sizes(const Plan& plan) {
+StateSizes gpu_state_sizes(const ModelShape& plan) {
   const size_t width = plan.attention.kv_heads * plan.attention.head_dim;
   const size_t token = gpu_row_bytes(plan.kv_type.keys, width) + gpu_row_bytes(plan.kv_type.values, width);
   const GpuStateLayout layout(plan);
   return {plan.attention_layers() * kPageTokens * token, layout.state * sizeof(float),
-          layout.journal_row * sizeof(float)};
+          layout.replay_row * sizeof(float)};
 }
 
-size_t gpu_journal_rows(const Plan& plan, const GpuRoom& room) {
-  return std::min(plan.max_rows, plan.max_output_rows + room.sequences * kJournalRows);
+size_t gpu_replay_rows(const ModelShape& plan, const GpuRoom& room) {
+  return std::min(plan.max_rows, plan.max_output_rows + room.sequences * kReplayRows);
 }
 
 uint64_t attention_copy_bytes(size_t tokens, size_t kv_width) {
@@ -67,7 +67,7 @@ uint64_t attention_sums_bytes(size_t heads, size_t head_dim) {
   return 2 * (uint64_t{32} * 32 * heads * (head_dim + 2) * sizeof(float) + 2 * kMiB);
 }
 
-GpuScratch::GpuScratch(const Plan& plan, const GpuRoom& room, const Device& device) {
+GpuScratch::GpuScratch(const ModelShape& plan, const GpuRoom& room, const Device& device) {
   const GpuStateLayout layout(plan);
   const uint64_t tokens = room.pages * kPageTokens;
   const uint64_t outputs = plan.max_output_rows * plan.vocabulary + plan.max_rows * plan.hidden;
@@ -75,7 +75,7 @@ GpuScratch::GpuScratch(const Plan& plan, const GpuRoom& room, const Device& devi
                        8 * plan.feed_forward.experts_used + 4;
   const uint64_t mask = plan.max_rows * tokens * sizeof(uint16_t);
   fixed = kMiB + mask +
-          sizeof(float) * (plan.max_rows * row + outputs + gpu_journal_rows(plan, room) * layout.journal_row +
+          sizeof(float) * (plan.max_rows * row + outputs + gpu_replay_rows(plan, room) * layout.replay_row +
                            room.sequences * plan.hidden);
   graph = kMiB + sizeof(float) *
                      (plan.max_rows * floats_per_row(plan) + outputs + 3 * room.sequences * layout.matrices);

@@ -14,21 +14,22 @@ size_t gpu_row_bytes(KvType type, size_t values);
 
 // Offsets and sizes in floats.
 struct GpuStateLayout {
-  explicit GpuStateLayout(const Plan& plan);
+  explicit GpuStateLayout(const ModelShape& plan);
 
   // A state has, for each DeltaNet layer, the convolution's history and the heads' matrices; then the MTP
   // head's hidden state.
   size_t history, matrices, hidden_at, state;
   size_t history_at(size_t layer) const { return layer * (history + matrices); }
 
-  // A journal's row has, for each such layer, the inputs of the convolution, alpha and beta; then the same.
-  size_t inputs, journal_hidden_at, journal_row;
+  // A replay buffer's row has, for each such layer, the inputs of the convolution, alpha and beta; then the
+  // same.
+  size_t inputs, replay_hidden_at, replay_row;
 };
 
-StateSizes gpu_state_sizes(const Plan& plan);
+StateSizes gpu_state_sizes(const ModelShape& plan);
 
-// The provisional rows of one pass: drafts, and the ends of prompts.
-size_t gpu_journal_rows(const Plan& plan, const GpuRoom& room);
+// The unverified tokens of one pass: drafts, and the ends of prompts.
+size_t gpu_replay_rows(const ModelShape& plan, const GpuRoom& room);
 
 // What attention takes beside its result, in two nodes: the copy of keys and values, and Metal's partial
 // sums.
@@ -36,7 +37,7 @@ uint64_t attention_copy_bytes(size_t tokens, size_t kv_width);
 uint64_t attention_sums_bytes(size_t heads, size_t head_dim);
 
 struct GpuScratch {
-  GpuScratch(const Plan& plan, const GpuRoom& room, const Device& device);
+  GpuScratch(const ModelShape& plan, const GpuRoom& room, const Device& device);
 
   uint64_t fixed;    // inputs and outputs
   uint64_t graph;    // the intermediate results of the largest graph

@@ -26,10 +26,10 @@ uint64_t gpu_vision_bytes(const VisionLayout& layout) {
         bytes += vector.cols * sizeof(float);
         return VectorId();
       });
-  const uint64_t picture = layout.max_patches * shape.width * (sizeof(float) + 2 * sizeof(uint16_t));
+  const uint64_t image = layout.max_patches * shape.width * (sizeof(float) + 2 * sizeof(uint16_t));
   const uint64_t inputs =
       kPatchRows * (shape.patch_values + shape.width + 2 * shape.head_dim() + shape.output);
-  return bytes + picture + sizeof(float) * inputs + gpu_vision_graph_bytes(layout) * 5 / 4;
+  return bytes + image + sizeof(float) * inputs + gpu_vision_graph_bytes(layout) * 5 / 4;
 }
 
 }  // namespace quoll

@@ -37,7 +37,7 @@ Groups computation_flags() {
        [](O o, V v) { o.engine.model.max_rows = count(v, 1, 65'536); }},
       {{"-b", "--batch-size"}, "TOKENS", "LLAMA_ARG_BATCH",
        "An upper limit on --ubatch-size.",
-       [](O o, V v) { o.batch_limit = count(v, 1, kMostTokens); }},
+       [](O o, V v) { o.batch_limit = count(v, 1, kMaxTokenCount); }},
       {{"-ctk", "--cache-type-k"}, "TYPE", "LLAMA_ARG_CACHE_TYPE_K",
        "How attention's keys are stored: f16 (the default), bf16, f32, q8_0 or q4_0. q8_0 is half the size of "
        "f16, and faster in a long context. q4_1, iq4_nl, q5_0 and q5_1 run as q8_0.",
@@ -71,7 +71,7 @@ Groups computation_flags() {
        [](O o, V v) { o.engine.model.rope.factor = number(v, 1, 1024); }},
       {{"--yarn-orig-ctx"}, "TOKENS", "LLAMA_ARG_YARN_ORIG_CTX",
        "The context that the model was trained on. Default: 0, as its files say.",
-       [](O o, V v) { o.engine.model.rope.original_context = count_or_default(v, 1, kMostTokens); }},
+       [](O o, V v) { o.engine.model.rope.original_context = count_or_default(v, 1, kMaxTokenCount); }},
       {{"--rope-freq-base"}, "X", "LLAMA_ARG_ROPE_FREQ_BASE",
        "The base of the rotary frequencies. Default: 0, as the model's files say.",
        set_rope_base},

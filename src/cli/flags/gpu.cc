@@ -64,7 +64,7 @@ Groups gpu_flags() {
        [](O o, V v) { o.engine.gpu.margin = size(first_of(o, v)); }},
       {{"-fitc", "--fit-ctx"}, "TOKENS", "LLAMA_ARG_FIT_CTX",
        fmt::format("Without -c, weights move to the CPU rather than leave less context than this. Default: {}.", defaults.least_context),
-       [](O o, V v) { o.engine.gpu.least_context = std::max<size_t>(1, count(v, 0, kMostTokens)); }},
+       [](O o, V v) { o.engine.gpu.least_context = std::max<size_t>(1, count(v, 0, kMaxTokenCount)); }},
       {{"--gpu-memory"}, "SIZE", "QUOLL_GPU_MEMORY",
        "The most that Quoll may take of the GPU, beside its driver. Default: what is free, less --fit-target.",
        [](O o, V v) { o.engine.gpu.limit = size(v); }},

@@ -19,7 +19,7 @@ Groups memory_flags() {
     {"Context and memory", kGenerating | kPlan, {
       {{"-c", "--ctx-size"}, "TOKENS", "LLAMA_ARG_CTX_SIZE",
        "Tokens that the requests in progress share; one may use them all. Default: 0, the most that the model and the memory allow.",
-       [](O o, V v) { o.engine.context = count(v, 0, kMostTokens); }},
+       [](O o, V v) { o.engine.context = count(v, 0, kMaxTokenCount); }},
       {{"-cram", "--cache-ram"}, "SIZE", "LLAMA_ARG_CACHE_RAM",
        "Memory for the prompt cache, in MiB or with a unit; -1 for all that is left. Default: four times the context's, from 256M to 8G.",
        set_cache_ram},

@@ -51,7 +51,7 @@ Groups replies_flags() {
     {"Replies", kGenerating, {
       {{"-n", "--predict", "--n-predict"}, "TOKENS", "LLAMA_ARG_N_PREDICT",
        "The longest reply, for requests that give no length. Default: -1, no limit.",
-       [](O o, V v) { o.engine.max_tokens = count_or_default(v, 0, kMostTokens); }},
+       [](O o, V v) { o.engine.max_tokens = count_or_default(v, 0, kMaxTokenCount); }},
       {{"--ignore-eos"}, "", "LLAMA_ARG_IGNORE_EOS",
        "Never choose a token that ends the reply.",
        [](O o, V v) { o.engine.ignore_eos = v.boolean(); }},

@@ -14,7 +14,7 @@ void set_number(Options& options, const Value& value) {
   options.engine.sampling.set(member, number(value, least, most));
 }
 
-template <int64_t Sampling::*member, int64_t least, int64_t most = kMostTokens>
+template <int64_t Sampling::*member, int64_t least, int64_t most = kMaxTokenCount>
 void set_count(Options& options, const Value& value) {
   options.engine.sampling.set(member, integer(value, least, most));
 }
@@ -100,7 +100,7 @@ Groups sampling_flags() {
        set_seed},
       {{"--reasoning-budget"}, "TOKENS", "LLAMA_ARG_THINK_BUDGET",
        "Close the thinking block after this many tokens. Default: -1, no limit.",
-       [](O o, V v) { o.engine.reasoning.budget = count_or_default(v, 0, kMostTokens); }},
+       [](O o, V v) { o.engine.reasoning.budget = count_or_default(v, 0, kMaxTokenCount); }},
     }},
     {"More samplers and penalties", kGenerating, {
       {{"--samplers"}, "NAMES", "LLAMA_ARG_SAMPLERS",

@@ -8,10 +8,10 @@ namespace {
 
 // Other servers take more, and no step gains from them.
 size_t draft_count(Options& options, const Value& value) {
-  const size_t wanted = count(value, 0, kMostTokens);
-  if (wanted > kMostDrafts)
-    options.notes.push_back(fmt::format("{} runs as {}, its limit.", value.source, kMostDrafts));
-  return std::min(wanted, kMostDrafts);
+  const size_t wanted = count(value, 0, kMaxTokenCount);
+  if (wanted > kMaxDrafts)
+    options.notes.push_back(fmt::format("{} runs as {}, its limit.", value.source, kMaxDrafts));
+  return std::min(wanted, kMaxDrafts);
 }
 
 void add_types(Options& options, const Value& value) {

@@ -14,7 +14,7 @@
 
 namespace quoll::flags {
 
-constexpr int64_t kMostTokens = INT32_MAX;
+constexpr int64_t kMaxTokenCount = INT32_MAX;
 
 [[noreturn]] void refuse(const Value& value, std::string_view wanted);
 

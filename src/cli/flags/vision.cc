@@ -6,7 +6,7 @@
 namespace quoll::flags {
 namespace {
 
-constexpr int64_t kMostImageTokens = 1 << 16;
+constexpr int64_t kMaxImageTokens = 1 << 16;
 
 void set_media_path(Options& options, const Value& value) {
   std::error_code ignored;
@@ -37,10 +37,10 @@ Groups vision_flags() {
        [](O o, V v) { o.engine.vision.on_gpu = v.boolean(); }},
       {{"--image-min-tokens"}, "N", "LLAMA_ARG_IMAGE_MIN_TOKENS",
        fmt::format("A smaller image is scaled up to this. Default: {}.", defaults.min_tokens),
-       [](O o, V v) { o.least_image_tokens = count_or_default(v, 1, kMostImageTokens); }},
+       [](O o, V v) { o.least_image_tokens = count_or_default(v, 1, kMaxImageTokens); }},
       {{"--image-max-tokens"}, "N", "LLAMA_ARG_IMAGE_MAX_TOKENS",
        fmt::format("A larger image is scaled down to this, or to half the context. Default: {}.", defaults.max_tokens),
-       [](O o, V v) { o.most_image_tokens = count_or_default(v, 1, kMostImageTokens); }},
+       [](O o, V v) { o.most_image_tokens = count_or_default(v, 1, kMaxImageTokens); }},
       {{"--video-fps"}, "X", "LLAMA_ARG_VIDEO_FPS",
        fmt::format("Frames taken from each second of a video. Default: {}.", defaults.frames_per_second),
        [](O o, V v) { o.engine.vision.media.frames_per_second = number(v, 0.01, 60); }},

@@ -57,46 +57,47 @@ size_t after(std::string_view text, const Turn& message, std::span<const Token> 
 
 }  // namespace
 
-void add_landmark(Landmarks& landmarks, size_t position, Worth worth) {
-  Worth& kept = landmarks.try_emplace(position, worth).first->second;
-  kept = std::max(kept, worth);
+void add_checkpoint(CheckpointPositions& checkpoints, size_t position, Priority priority) {
+  Priority& kept = checkpoints.try_emplace(position, priority).first->second;
+  kept = std::max(kept, priority);
 }
 
-Landmarks find_landmarks(std::span<const Token> prompt, const Tokenizer& tokenizer) {
-  Landmarks landmarks;
-  const auto add = [&](size_t position, Worth worth) {
-    if (position > 1 && position < prompt.size()) add_landmark(landmarks, position, worth);
+CheckpointPositions find_checkpoints(std::span<const Token> prompt, const Tokenizer& tokenizer) {
+  CheckpointPositions checkpoints;
+  const auto add = [&](size_t position, Priority priority) {
+    if (position > 1 && position < prompt.size()) add_checkpoint(checkpoints, position, priority);
   };
-  const auto add_before_end = [&](const Turn& message, Worth worth) {
-    if (message.end - message.start >= kLongText) add(message.end - kChangingEnd, worth);
+  const auto add_before_end = [&](const Turn& message, Priority priority) {
+    if (message.end - message.start >= kLongText) add(message.end - kChangingEnd, priority);
   };
   const auto content = [&](const Turn& message) { return after("\n", message, prompt, tokenizer); };
 
   const std::vector<Turn> messages = split(prompt, tokenizer);
-  if (messages.empty()) add_before_end({0, prompt.size()}, Worth::kSpare);
+  if (messages.empty()) add_before_end({0, prompt.size()}, Priority::kLow);
   if (messages.size() > 1 && messages[0].is_from("system\n")) {
-    add(after("</tools>", messages[0], prompt, tokenizer), Worth::kAnchor);
-    add_before_end(messages[0], Worth::kAnchor);
-    add(messages[1].start, Worth::kAnchor);
+    add(after("</tools>", messages[0], prompt, tokenizer), Priority::kAnchor);
+    add_before_end(messages[0], Priority::kAnchor);
+    add(messages[1].start, Priority::kAnchor);
   }
 
   // The user may edit the last question. With the next one, the template drops the reasoning of every
   // reply since, so the prompt changes from the first of those on.
   const auto question = std::find_if(messages.rbegin(), messages.rend(), std::mem_fn(&Turn::is_question));
   if (question != messages.rend()) {
-    add(question->start, Worth::kAnchor);
-    add_before_end(*question, Worth::kSpare);
-    if (question.base() != messages.end()) add(content(*question.base()), Worth::kAnchor);
+    add(question->start, Priority::kAnchor);
+    add_before_end(*question, Priority::kLow);
+    if (question.base() != messages.end()) add(content(*question.base()), Priority::kAnchor);
   }
 
   // What follows the role of the reply to come, such as an empty thinking block, may not be sent back.
   const size_t reply =
       !messages.empty() && messages.back().is_from("assistant\n") ? content(messages.back()) : 0;
-  add(reply, Worth::kLatest);
+  add(reply, Priority::kLatest);
   // For the same prompt again.
-  const bool covered = landmarks.contains(reply) && prompt.size() - reply <= kJournalRows;
-  if (prompt.size() > 1) add_landmark(landmarks, prompt.size() - 1, covered ? Worth::kSpare : Worth::kLatest);
-  return landmarks;
+  const bool covered = checkpoints.contains(reply) && prompt.size() - reply <= kReplayRows;
+  if (prompt.size() > 1)
+    add_checkpoint(checkpoints, prompt.size() - 1, covered ? Priority::kLow : Priority::kLatest);
+  return checkpoints;
 }
 
 }  // namespace quoll

@@ -12,12 +12,12 @@ namespace quoll {
 class Tokenizer;
 
 // Positions in a prompt that deserve a snapshot, each as the number of tokens before it.
-using Landmarks = std::map<size_t, Worth>;
+using CheckpointPositions = std::map<size_t, Priority>;
 
 // A position that is named twice keeps the greater worth.
-void add_landmark(Landmarks& landmarks, size_t position, Worth worth);
+void add_checkpoint(CheckpointPositions& checkpoints, size_t position, Priority priority);
 
 // Where the next prompts are likely to part from this one. All lie before its last token.
-Landmarks find_landmarks(std::span<const Token> prompt, const Tokenizer& tokenizer);
+CheckpointPositions find_checkpoints(std::span<const Token> prompt, const Tokenizer& tokenizer);
 
 }  // namespace quoll

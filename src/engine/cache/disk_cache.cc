@@ -21,7 +21,7 @@ using Parts = std::vector<std::shared_ptr<Buffer>>;
 constexpr std::chrono::seconds kTimeToFinish{8};
 
 // Faulting memory in costs more than reading, and both are shared out well.
-constexpr size_t kMostReaders = 4;
+constexpr size_t kMaxReaders = 4;
 
 // A snapshot's files are numbered: its full pages, then its state.
 size_t state_index(const Sequence& sequence) {
@@ -132,7 +132,7 @@ std::future<std::optional<Sequence>> DiskCache::read(std::span<const Token> toke
       }
     };
     std::vector<std::future<void>> helpers;
-    while (helpers.size() + 1 < std::min({count, usable_cores(), kMostReaders}))
+    while (helpers.size() + 1 < std::min({count, usable_cores(), kMaxReaders}))
       helpers.push_back(std::async(std::launch::async, read_some));
     read_some();
     for (std::future<void>& helper : helpers) helper.get();
@@ -192,7 +192,7 @@ void DiskCache::write(const std::weak_ptr<Snapshot>& snapshot) {
   std::shared_ptr<const Snapshot> alive = snapshot.lock();
   if (alive == nullptr) return;
   const std::vector<Token> tokens = alive->tokens;
-  const bool wanted = alive->worth != Worth::kSpare;
+  const bool wanted = alive->priority != Priority::kLow;
   const size_t pages = state_index(alive->sequence);
   const uint64_t page_bytes = file_bytes(parts_of(alive->sequence, 0));
   const uint64_t state_bytes = file_bytes(parts_of(alive->sequence, pages));

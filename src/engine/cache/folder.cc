@@ -32,7 +32,7 @@ constexpr std::string_view kTemporary = ".tmp-";
 constexpr size_t kPieceBytes = size_t{256} << 10;
 
 // Bounds the time that listing the folder takes, where a small model makes small files.
-constexpr size_t kMostFiles = 16384;
+constexpr size_t kMaxFiles = 16384;
 
 // Of the disk, a twentieth or this much is left to others.
 constexpr uint64_t kDiskReserve = uint64_t{2} << 30;
@@ -230,7 +230,7 @@ std::vector<std::string> CacheFolder::names() const {
 // There is no fsync(): a file that a power cut leaves incomplete fails its checksum.
 void CacheFolder::write(const CacheFile& file, std::span<const std::shared_ptr<Buffer>> parts) const {
   const fs::path target = path_ / file.name();
-  // Until the new file is locked, another server may take it for abandoned and remove it.
+  // Until the new file is locked, another server may take it for cancelled and remove it.
   for (int attempts_left = 3;;) {
     make_private_folder(path_);  // the user may have deleted it
     std::string temporary = fmt::format("{}{}XXXXXX", target.string(), kTemporary);
@@ -288,7 +288,7 @@ CacheFolder::Space CacheFolder::trim(uint64_t incoming) const {
   if (incoming > space.limit) return space;
 
   std::sort(files.begin(), files.end(), std::greater());
-  for (; !files.empty() && (space.used + incoming > space.limit || files.size() > kMostFiles);
+  for (; !files.empty() && (space.used + incoming > space.limit || files.size() > kMaxFiles);
        files.pop_back()) {
     const auto& [time, bytes, name] = files.back();
     if (::unlink((path_ / name).c_str()) == 0 || errno == ENOENT) space.used -= bytes;

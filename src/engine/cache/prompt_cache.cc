@@ -10,9 +10,9 @@ namespace quoll {
 namespace {
 
 // A snapshot where two prompts part must spare at least this many tokens.
-constexpr size_t kLeastGain = 64;
+constexpr size_t kMinGain = 64;
 
-// Spare snapshots are evicted first while they are more than one in this many.
+// Low-priority snapshots are evicted first while they are more than one in this many.
 constexpr size_t kSpareShare = 4;
 
 std::span<const Token> all_but_last(std::span<const Token> prompt) { return prompt.first(prompt.size() - 1); }
@@ -61,46 +61,46 @@ std::future<std::optional<Sequence>> PromptCache::fetch(std::span<const Token> p
     pages.resize(std::min(pages.size(), std::min(nearest.common, length) / kPageTokens));
   }
   const size_t known_pages = pages.size();
-  const auto take = [&](Holds holds, uint64_t bytes) {
+  const auto take = [&](BufferKind holds, uint64_t bytes) {
     return model_.buffers().take(holds, bytes, BufferPool::Contents::kAny);
   };
   const ModelCosts& costs = model_.costs();
   while (costs.kv_bytes_per_token > 0 && pages.size() < ceil_div(length, kPageTokens))
-    pages.push_back(take(Holds::kPage, costs.kv_bytes_per_token * kPageTokens));
+    pages.push_back(take(BufferKind::kPage, costs.kv_bytes_per_token * kPageTokens));
   Sequence sequence(length, std::move(pages),
-                    costs.recurrent_bytes > 0 ? take(Holds::kState, costs.recurrent_bytes) : nullptr);
+                    costs.recurrent_bytes > 0 ? take(BufferKind::kState, costs.recurrent_bytes) : nullptr);
   return disk_->read(prompt.first(length), std::move(sequence), known_pages);
 }
 
-Sequence PromptCache::resume(std::span<const Token> prompt, Landmarks& landmarks) {
+Sequence PromptCache::resume(std::span<const Token> prompt, CheckpointPositions& checkpoints) {
   const std::vector<Match> matches = match(all_but_last(prompt));
   if (matches.empty()) return {};
   const Match source = std::ranges::max(matches, {}, &Match::usable);
   const Origin origin = source.entry->origin;
-  const bool continues = source.usable > 0 && source.usable + kJournalRows >= origin.prompt_length;
+  const bool continues = source.usable > 0 && source.usable + kReplayRows >= origin.prompt_length;
 
   size_t parting = 0;
   for (const auto& [entry, common, usable] : matches) {
     Snapshot& snapshot = *entry->snapshot;
     const bool on_the_way = common == snapshot.tokens.size();
     if (!on_the_way && common < entry->origin.prompt_length) parting = std::max(parting, common);
-    if (const auto landmark = landmarks.find(common); on_the_way && landmark != landmarks.end()) {
-      use(entry, landmark->second);
-    } else if (entry != source.entry && snapshot.worth == Worth::kLatest &&
+    if (const auto checkpoint = checkpoints.find(common); on_the_way && checkpoint != checkpoints.end()) {
+      use(entry, checkpoint->second);
+    } else if (entry != source.entry && snapshot.priority == Priority::kLatest &&
                (on_the_way || (continues && entry->origin.request == origin.request))) {
-      snapshot.worth = Worth::kSpare;  // its conversation has moved on
+      snapshot.priority = Priority::kLow;  // its conversation has moved on
       if (disk_) disk_->save(entry->snapshot);
     }
   }
-  if (parting >= source.usable + kLeastGain) add_landmark(landmarks, parting, Worth::kAnchor);
+  if (parting >= source.usable + kMinGain) add_checkpoint(checkpoints, parting, Priority::kAnchor);
   if (source.usable == 0) return {};
 
-  use(source.entry, Worth::kLatest);
+  use(source.entry, Priority::kLatest);
   Sequence sequence = source.entry->snapshot->sequence;
   return sequence.rewind(source.usable) ? sequence : Sequence();
 }
 
-bool PromptCache::keep(std::span<const Token> tokens, const Sequence& sequence, Worth worth,
+bool PromptCache::keep(std::span<const Token> tokens, const Sequence& sequence, Priority priority,
                        const Origin& origin) {
   tokens = tokens.first(sequence.length());
   if (tokens.empty()) return false;
@@ -109,23 +109,23 @@ bool PromptCache::keep(std::span<const Token> tokens, const Sequence& sequence, 
   if (is_new) {
     while ((entries_.size() >= limits_.snapshots || tokens_ + tokens.size() > limits_.tokens) && evict()) {
     }
-    entry = entries_.insert(entries_.end(), {std::make_shared<Snapshot>(tokens, sequence, worth), origin});
+    entry = entries_.insert(entries_.end(), {std::make_shared<Snapshot>(tokens, sequence, priority), origin});
     tokens_ += tokens.size();
   }
-  use(entry, worth);
+  use(entry, priority);
   return is_new;
 }
 
 void PromptCache::forget(std::span<const Token> tokens) {
   const auto entry = find(tokens);
-  if (entry != entries_.end() && entry->snapshot->worth == Worth::kSpare) erase(entry);
+  if (entry != entries_.end() && entry->snapshot->priority == Priority::kLow) erase(entry);
 }
 
-void PromptCache::use(Entries::iterator entry, Worth worth) {
+void PromptCache::use(Entries::iterator entry, Priority priority) {
   entries_.splice(entries_.end(), entries_, entry);
   Snapshot& snapshot = *entry->snapshot;
-  snapshot.worth = std::max(snapshot.worth.load(), worth);
-  if (disk_ && snapshot.worth != Worth::kSpare) disk_->save(entry->snapshot);
+  snapshot.priority = std::max(snapshot.priority.load(), priority);
+  if (disk_ && snapshot.priority != Priority::kLow) disk_->save(entry->snapshot);
 }
 
 void PromptCache::erase(Entries::iterator entry) {
@@ -133,11 +133,12 @@ void PromptCache::erase(Entries::iterator entry) {
   entries_.erase(entry);
 }
 
-// A busy conversation leaves a trail of spare snapshots, and must recycle those before it takes another's
-// last one. Yet they are not always first, or a cache full of old conversations would never hold any.
+// A busy conversation leaves a trail of low-priority snapshots, and must recycle those before it takes
+// another's last one. Yet they are not always first, or a cache full of old conversations would never hold
+// any.
 bool PromptCache::evict() {
   if (entries_.empty()) return false;
-  const auto is_spare = [](const Entry& entry) { return entry.snapshot->worth == Worth::kSpare; };
+  const auto is_spare = [](const Entry& entry) { return entry.snapshot->priority == Priority::kLow; };
   const auto is_saved = [&](const Entry& entry) { return is_spare(entry) || entry.snapshot->unsaved == 0; };
   const auto spares = static_cast<size_t>(std::ranges::count_if(entries_, is_spare));
   const auto victim = spares > 1 && spares * kSpareShare > entries_.size()

@@ -48,11 +48,11 @@ class PromptCache {
   std::future<std::optional<Sequence>> fetch(std::span<const Token> prompt);
 
   // The longest start of `prompt` that memory has. It is never all of it, since the last token must be
-  // computed for its logits. Adds a landmark where the prompt parts from earlier ones.
-  Sequence resume(std::span<const Token> prompt, Landmarks& landmarks);
+  // computed for its logits. Adds a checkpoint where the prompt parts from earlier ones.
+  Sequence resume(std::span<const Token> prompt, CheckpointPositions& checkpoints);
 
   // `tokens` starts with those that `sequence` has computed. Returns whether the snapshot is new.
-  bool keep(std::span<const Token> tokens, const Sequence& sequence, Worth worth, const Origin& origin);
+  bool keep(std::span<const Token> tokens, const Sequence& sequence, Priority priority, const Origin& origin);
 
   // Drops the snapshot of exactly these tokens, if it is spare.
   void forget(std::span<const Token> tokens);
@@ -80,7 +80,7 @@ class PromptCache {
 
   std::vector<Match> match(std::span<const Token> tokens);
   Entries::iterator find(std::span<const Token> tokens);
-  void use(Entries::iterator entry, Worth worth);
+  void use(Entries::iterator entry, Priority priority);
   void erase(Entries::iterator entry);
   bool evict();
 

@@ -13,20 +13,20 @@
 namespace quoll {
 
 // How likely it is that a later prompt goes on from a position.
-enum class Worth {
-  kSpare,   // only after an unusual edit; first to be evicted, and not written to disk
+enum class Priority {
+  kLow,     // only after an unusual edit; first to be evicted, and not written to disk
   kLatest,  // the end of a conversation; it becomes spare when the conversation moves on
   kAnchor,  // many prompts share what lies before it
 };
 
 // A sequence as it was after `tokens`. The prompt cache owns it, and the disk's writer may read it.
 struct Snapshot {
-  Snapshot(std::span<const Token> computed, Sequence after, Worth first_worth)
-      : tokens(computed.begin(), computed.end()), sequence(std::move(after)), worth(first_worth) {}
+  Snapshot(std::span<const Token> computed, Sequence after, Priority first_priority)
+      : tokens(computed.begin(), computed.end()), sequence(std::move(after)), priority(first_priority) {}
 
   const std::vector<Token> tokens;
   const Sequence sequence;
-  std::atomic<Worth> worth;
+  std::atomic<Priority> priority;
   std::atomic<int> unsaved = 0;  // times that it is in the writer's queue or hands
 };
 

@@ -26,7 +26,7 @@ Reasoning::Start start_of(const Request& request) {
 
 }  // namespace
 
-Chooser::Chooser(const Request& request, const ReplyRules& rules)
+ConstrainedSampler::ConstrainedSampler(const Request& request, const ReplyRules& rules)
     : rules_(rules),
       reasoning_(request.reasoning),
       ignore_eos_(request.ignore_eos),
@@ -44,12 +44,12 @@ Chooser::Chooser(const Request& request, const ReplyRules& rules)
   }
 }
 
-size_t Chooser::exact_logits() const {
+size_t ConstrainedSampler::exact_logits() const {
   const bool reports_all = logprobs_ && !post_sampling_probs_;
   return reports_all || !sampler_.needs_few_logits() ? kAllLogits : 0;
 }
 
-GeneratedToken Chooser::choose(const Logits& logits, std::span<const Token> history) {
+GeneratedToken ConstrainedSampler::choose(const Logits& logits, std::span<const Token> history) {
   if (forced_.empty() && watch_.is_thinking()) limit_thinking(history);
 
   GeneratedToken result;
@@ -72,7 +72,7 @@ GeneratedToken Chooser::choose(const Logits& logits, std::span<const Token> hist
   return result;
 }
 
-void Chooser::limit_thinking(std::span<const Token> history) {
+void ConstrainedSampler::limit_thinking(std::span<const Token> history) {
   const size_t thought = watch_.tokens_thought();
   if (reasoning_.budget && thought >= *reasoning_.budget) {
     if (!watch_.inside_character() || thought - *reasoning_.budget >= kLongestCharacter) force(budget_spent_);
@@ -83,7 +83,7 @@ void Chooser::limit_thinking(std::span<const Token> history) {
   }
 }
 
-Token Chooser::sample(const Logits& logits, std::span<const Token> history) {
+Token ConstrainedSampler::sample(const Logits& logits, std::span<const Token> history) {
   TokenMatcher* grammar = is_constrained() && !watch_.is_thinking() ? &*grammar_ : nullptr;
   const bool must_go_on = ignore_eos_ || (watch_.awaits_answer() && owes_answer());
   std::optional<Token> token;
@@ -97,12 +97,12 @@ Token Chooser::sample(const Logits& logits, std::span<const Token> history) {
   return *token;
 }
 
-bool Chooser::owes_answer() const {
+bool ConstrainedSampler::owes_answer() const {
   return reasoning_.require_answer && !(reasoning_.with_tools && watch_.after_call());
 }
 
 // For a token sampled while thinking. Returns whether others have been forced in its place.
-bool Chooser::overrule(Token token) {
+bool ConstrainedSampler::overrule(Token token) {
   const std::string_view text = rules_.text_of(token);
   const bool ends_too_soon = rules_.tokenizer.is_end(token) && (is_constrained() || owes_answer());
   // A call made here would escape the grammar.
@@ -122,9 +122,11 @@ bool Chooser::overrule(Token token) {
   return runs_on;
 }
 
-void Chooser::force(std::span<const Token> tokens) { forced_.assign(tokens.rbegin(), tokens.rend()); }
+void ConstrainedSampler::force(std::span<const Token> tokens) {
+  forced_.assign(tokens.rbegin(), tokens.rend());
+}
 
-void Chooser::follow_grammar(Token token) {
+void ConstrainedSampler::follow_grammar(Token token) {
   if (triggers_.empty()) return grammar_->accept(token);
   untriggered_ += rules_.text_of(token);
   size_t start = std::string::npos, longest = 0;

@@ -20,9 +20,9 @@ namespace quoll {
 //
 // Its state depends only on the tokens that it has returned. To check a draft, ask it about each position in
 // turn and stop at the first answer that differs; there is nothing to undo.
-class Chooser {
+class ConstrainedSampler {
  public:
-  Chooser(const Request& request, const ReplyRules& rules);
+  ConstrainedSampler(const Request& request, const ReplyRules& rules);
 
   // For Row::exact_logits, at any position of the reply. choose() asks the logits for what else it needs.
   size_t exact_logits() const;

@@ -6,8 +6,8 @@ namespace quoll {
 namespace {
 
 constexpr std::string_view kStartOfThinking = "<think>";
-constexpr size_t kTail = 16;             // holds any tag
-constexpr size_t kMostBlankTokens = 32;  // a model that may not end and will not answer has to stop somewhere
+constexpr size_t kTail = 16;            // holds any tag
+constexpr size_t kMaxBlankTokens = 32;  // a model that may not end and will not answer has to stop somewhere
 
 constexpr size_t kLongestPeriod = 512;
 constexpr size_t kShortestLoop = 512;  // in tokens, so that a table of zeros is not one
@@ -65,7 +65,7 @@ void ThinkingWatch::push_thought(char byte) {
   }
 }
 
-bool ThinkingWatch::awaits_answer() const { return phase_ == Phase::kClosed && tokens_ < kMostBlankTokens; }
+bool ThinkingWatch::awaits_answer() const { return phase_ == Phase::kClosed && tokens_ < kMaxBlankTokens; }
 
 std::optional<size_t> ThinkingWatch::closing_part(std::string_view piece) const {
   const size_t at = (tail_ + std::string(piece)).find(kEndOfThinking);

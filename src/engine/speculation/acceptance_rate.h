@@ -6,9 +6,9 @@
 
 namespace quoll {
 
-// The chance that a guess is right, given that those before it in its draft are. It is learned from guesses
-// of the same kind, whether the model checked them or only went on to say something.
-class Odds {
+// The chance that a guess is right, given that those before it in its draft are. It is learned from draft
+// tokens of the same kind, whether the model checked them or only went on to say something.
+class AcceptanceRates {
  public:
   // Of the lookup's token after a match of this length.
   double of_lookup(size_t match) const { return by_match_[class_of(kMatches, match)].share; }
@@ -26,7 +26,7 @@ class Odds {
     any_draft_.learn(right);
   }
 
-  // Lets what is known count for less, so that the few guesses of an idle drafter can change it.
+  // Lets what is known count for less, so that the few draft tokens of an idle drafter can change it.
   void fade(double factor) {
     for (Rate& rate : by_match_) rate.fade(factor);
     for (Rate& rate : by_probability_) rate.fade(factor);
@@ -35,16 +35,16 @@ class Odds {
 
  private:
   struct Rate {
-    static constexpr double kLeastWeight = 6, kMostWeight = 100;
+    static constexpr double kMinWeight = 6, kMaxWeight = 100;
 
     double share;
-    double weight = kLeastWeight;  // guesses that it stands for
+    double weight = kMinWeight;  // draft tokens that it stands for
 
     void learn(bool right) {
-      weight = std::min(weight + 1, kMostWeight);
+      weight = std::min(weight + 1, kMaxWeight);
       share += ((right ? 1 : 0) - share) / weight;
     }
-    void fade(double factor) { weight = std::max(weight * factor, kLeastWeight); }
+    void fade(double factor) { weight = std::max(weight * factor, kMinWeight); }
   };
 
   // Where each class but the first starts.

@@ -8,38 +8,41 @@ namespace {
 
 // Of the time: what probes may lose, and what timing a step without drafts may.
 constexpr double kProbeShare = 0.01, kPlainShare = 0.003;
-constexpr double kLeastBetweenPlain = 24;
+constexpr double kMinBetweenPlain = 24;
 
 // A drafter that has paid is not dropped for a short run of bad luck.
-constexpr double kSavedShare = 0.25, kMostSavings = 4;
+constexpr double kSavedShare = 0.25, kMaxSavings = 4;
 
 // What a probe takes further rows to cost, as a share of their estimate.
 constexpr double kOptimism = 0.5;
 
 // The chance that each token is reached and right, best first, if the drafter adds `rounds` more.
-std::vector<double> reaches_of(std::span<const Offer> offers, size_t rounds) {
+std::vector<double> reaches_of(std::span<const Proposal> proposals, size_t rounds) {
   std::vector<double> reaches;
-  for (const Offer& offer : offers) {
+  for (const Proposal& proposal : proposals) {
     double reach = 1;
-    for (const double chance : offer.chances) reaches.push_back(reach *= chance);
-    for (size_t i = 0; i < std::min(rounds, offer.open); ++i) reaches.push_back(reach *= offer.open_chance);
+    for (const double chance : proposal.chances) reaches.push_back(reach *= chance);
+    for (size_t i = 0; i < std::min(rounds, proposal.open); ++i)
+      reaches.push_back(reach *= proposal.open_chance);
   }
   std::ranges::sort(reaches, std::greater());
   return reaches;
 }
 
-size_t most_open(std::span<const Offer> offers) { return std::ranges::max(offers, {}, &Offer::open).open; }
+size_t most_open(std::span<const Proposal> proposals) {
+  return std::ranges::max(proposals, {}, &Proposal::open).open;
+}
 
 // Shares `drafts` among the offers, each going where it is most likely to count.
-std::vector<size_t> share_out(std::span<const Offer> offers, size_t drafts) {
-  std::vector<size_t> counts(offers.size());
-  std::vector<double> reaches(offers.size(), 1);
+std::vector<size_t> share_out(std::span<const Proposal> proposals, size_t drafts) {
+  std::vector<size_t> counts(proposals.size());
+  std::vector<double> reaches(proposals.size(), 1);
   const auto next_reach = [&](size_t i) {
-    return counts[i] < offers[i].chances.size() ? reaches[i] * offers[i].chances[counts[i]] : -1;
+    return counts[i] < proposals[i].chances.size() ? reaches[i] * proposals[i].chances[counts[i]] : -1;
   };
   for (; drafts > 0; --drafts) {
     size_t taker = 0;
-    for (size_t i = 1; i < offers.size(); ++i)
+    for (size_t i = 1; i < proposals.size(); ++i)
       if (next_reach(i) > next_reach(taker)) taker = i;
     reaches[taker] = next_reach(taker);
     ++counts[taker];
@@ -57,7 +60,7 @@ size_t DepthController::begin(size_t requests, size_t room, bool timed) {
   if (costs != costs_ || !timed) costs->interrupt();
   costs_ = costs;
   requests_ = requests;
-  const bool plain_is_due = since_plain_ > std::max(kLeastBetweenPlain, (1 - 1 / last_rate_) / kPlainShare);
+  const bool plain_is_due = since_plain_ > std::max(kMinBetweenPlain, (1 - 1 / last_rate_) / kPlainShare);
   room_ = adaptive_ && timed && (plain_is_due || !costs->is_calibrated()) ? 0 : std::min(room, most_drafts_);
   rounds_ = checked_ = 0;
   spent_ = 0;
@@ -84,25 +87,25 @@ DepthController::Choice DepthController::best(std::span<const double> reaches, d
   return choice;
 }
 
-double DepthController::best_rate_with_rounds(std::span<const Offer> offers) const {
+double DepthController::best_rate_with_rounds(std::span<const Proposal> proposals) const {
   double rate = 0;
-  for (size_t rounds = 0; rounds <= most_open(offers); ++rounds) {
+  for (size_t rounds = 0; rounds <= most_open(proposals); ++rounds) {
     const double spent = spent_ + static_cast<double>(rounds) * costs_->of_round();
-    rate = std::max(rate, best(reaches_of(offers, rounds), spent).rate);
+    rate = std::max(rate, best(reaches_of(proposals, rounds), spent).rate);
   }
   return rate;
 }
 
-bool DepthController::prefers(const Offer& one, const Offer& other) const {
+bool DepthController::prefers(const Proposal& one, const Proposal& other) const {
   return !adaptive_ || best_rate_with_rounds(std::vector(requests_, one)) >
                            best_rate_with_rounds(std::vector(requests_, other));
 }
 
-bool DepthController::wants_round(std::span<const Offer> offers) {
-  if (most_open(offers) == 0) return false;
+bool DepthController::wants_round(std::span<const Proposal> proposals) {
+  if (most_open(proposals) == 0) return false;
   if (!adaptive_) return true;
   if (payer_ != nullptr) return false;
-  if (best_rate_with_rounds(offers) > best(reaches_of(offers, 0), spent_).rate) return true;
+  if (best_rate_with_rounds(proposals) > best(reaches_of(proposals, 0), spent_).rate) return true;
   if (probing_) payer_ = &credit_;
   if (timed_ && rounds_ == 0 && savings_ > 0) payer_ = &savings_;
   return payer_ != nullptr;
@@ -119,8 +122,8 @@ void DepthController::probe_again() { savings_ = std::max(savings_, costs_->of_r
 
 void DepthController::charge(double seconds) { credit_ -= costs_->of_seconds(seconds); }
 
-std::vector<size_t> DepthController::choose(std::span<const Offer> offers) {
-  const std::vector<double> reaches = reaches_of(offers, 0);
+std::vector<size_t> DepthController::choose(std::span<const Proposal> proposals) {
+  const std::vector<double> reaches = reaches_of(proposals, 0);
   Choice choice = best(reaches, spent_);
   if (!adaptive_) {
     choice.drafts = std::min(room_, reaches.size());
@@ -130,10 +133,10 @@ std::vector<size_t> DepthController::choose(std::span<const Offer> offers) {
     choice = bolder;
   }
   if (choice.rate > 1)
-    savings_ = std::min(savings_ + kSavedShare * choice.time * (choice.rate - 1), kMostSavings);
+    savings_ = std::min(savings_ + kSavedShare * choice.time * (choice.rate - 1), kMaxSavings);
   last_rate_ = choice.rate;
   checked_ = choice.drafts;
-  return share_out(offers, checked_);
+  return share_out(proposals, checked_);
 }
 
 void DepthController::end(double seconds) {

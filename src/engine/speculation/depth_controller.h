@@ -11,7 +11,7 @@
 namespace quoll {
 
 // One request's draft, as far as it has been made.
-struct Offer {
+struct Proposal {
   std::vector<double> chances;  // that each token is right, if those before it are
   size_t open = 0;              // tokens that the drafter may still add
   double open_chance = 0;       // of each of those
@@ -32,10 +32,10 @@ class DepthController {
   size_t begin(size_t requests, size_t room, bool timed);
 
   // For requests that all had these two offers: whether the first is the better.
-  bool prefers(const Offer& one, const Offer& other) const;
+  bool prefers(const Proposal& one, const Proposal& other) const;
 
   // Whether the drafter should add a token to each open offer. If so, report its time.
-  bool wants_round(std::span<const Offer> offers);
+  bool wants_round(std::span<const Proposal> proposals);
   void after_round(double seconds, double preparing_seconds);
 
   // For work that will pay only in later steps.
@@ -46,7 +46,7 @@ class DepthController {
   void probe_again();
 
   // How many tokens of each offer to check.
-  std::vector<size_t> choose(std::span<const Offer> offers);
+  std::vector<size_t> choose(std::span<const Proposal> proposals);
 
   // `seconds` run from choose() until the drafts are settled.
   void end(double seconds);
@@ -62,7 +62,7 @@ class DepthController {
   };
 
   Choice best(std::span<const double> reaches, double spent, size_t discount_from = SIZE_MAX) const;
-  double best_rate_with_rounds(std::span<const Offer> offers) const;
+  double best_rate_with_rounds(std::span<const Proposal> proposals) const;
 
   const size_t most_drafts_;
   const bool adaptive_;

@@ -18,13 +18,13 @@ struct Draft {
   std::span<const Token> tokens;
 };
 
-// A network that guesses a reply one token at a time. Nothing that it does can change the reply.
+// A network that draft tokens a reply one token at a time. Nothing that it does can change the reply.
 class Drafter {
  public:
   virtual ~Drafter() = default;
 
   // A job's time in progress lies between these two.
-  virtual void start(const Job& /*job*/, const Landmarks& /*landmarks*/) {}
+  virtual void start(const Job& /*job*/, const CheckpointPositions& /*checkpoints*/) {}
   virtual void stop(const Job& /*job*/) {}
 
   // Tokens of the job that the drafter has to compute before it can guess, and a way to compute some.
@@ -33,7 +33,7 @@ class Drafter {
 
   // Logits for the token after each draft, valid until any model runs again. A draft is empty, or one
   // token longer than in the last call.
-  virtual std::span<const Logits> guess(std::span<const Draft> drafts) = 0;
+  virtual std::span<const Logits> draft_logits(std::span<const Draft> drafts) = 0;
 };
 
 }  // namespace quoll

@@ -9,7 +9,7 @@ constexpr size_t kBucketBits = 16;
 constexpr size_t kLongestKey = 8;
 
 // These bound the work of one search.
-constexpr size_t kMostCandidates = 128;
+constexpr size_t kMaxCandidates = 128;
 constexpr size_t kLongEnough = 64;
 
 }  // namespace
@@ -48,7 +48,7 @@ Lookup::Match Lookup::find(std::span<const Token> text, size_t count) {
   };
   if (distance_ > 0) consider(text.size() - distance_);
   size_t end = latest_[bucket_of(text, text.size())];
-  for (size_t i = 0; i < kMostCandidates && end > 0 && match.length < enough; ++i, end = earlier_[end])
+  for (size_t i = 0; i < kMaxCandidates && end > 0 && match.length < enough; ++i, end = earlier_[end])
     consider(end);
   if (match.length < least_match_) return {};
 

@@ -22,32 +22,32 @@ class ModelDrafter : public Drafter {
   // `disk` may be null.
   ModelDrafter(std::unique_ptr<Model> model, const CacheLimits& limits, std::unique_ptr<DiskCache> disk);
 
-  void start(const Job& job, const Landmarks& landmarks) override;
+  void start(const Job& job, const CheckpointPositions& checkpoints) override;
   void stop(const Job& job) override;
   size_t backlog(const Job& job) override;
   void catch_up(const Job& job, size_t most) override;
-  std::span<const Logits> guess(std::span<const Draft> drafts) override;
+  std::span<const Logits> draft_logits(std::span<const Draft> drafts) override;
 
  private:
   // The draft model's view of one job.
-  struct Follower {
+  struct DraftState {
     Origin origin;
-    Landmarks landmarks;
+    CheckpointPositions checkpoints;
     std::future<std::optional<Sequence>> reading;
     Sequence sequence;
     std::vector<Token> guessed;  // the last tokens of the sequence, which may prove wrong
-    Sequence before_guesses;     // only if DeltaNet's state keeps the sequence from being cut back
+    Sequence before_drafts;      // only if DeltaNet's state keeps the sequence from being cut back
     std::vector<Row> rows;
   };
 
-  void resume(const Job& job, Follower& follower);
-  void keep(const Job& job, const Follower& follower, Worth worth);
-  static void drop_wrong_guesses(const Job& job, Follower& follower);
-  const Outputs& forward(std::span<Follower* const> followers);
+  void resume(const Job& job, DraftState& state);
+  void keep(const Job& job, const DraftState& state, Priority priority);
+  static void drop_rejected_drafts(const Job& job, DraftState& state);
+  const Outputs& forward(std::span<DraftState* const> followers);
 
   std::unique_ptr<Model> model_;
   PromptCache cache_;
-  std::unordered_map<const Job*, Follower> followers_;
+  std::unordered_map<const Job*, DraftState> states_;
   uint64_t started_ = 0;
 };
 

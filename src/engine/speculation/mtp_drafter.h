@@ -15,7 +15,7 @@ class MtpDrafter : public Drafter {
   explicit MtpDrafter(Model& model) : model_(model) {}
 
   void stop(const Job& job) override { hidden_.erase(&job); }
-  std::span<const Logits> guess(std::span<const Draft> drafts) override;
+  std::span<const Logits> draft_logits(std::span<const Draft> drafts) override;
 
  private:
   Model& model_;

@@ -9,7 +9,7 @@
 namespace quoll {
 
 // Drafts that one request may have checked in a step, whatever the options say.
-constexpr size_t kMostDrafts = 64;
+constexpr size_t kMaxDrafts = 64;
 
 // What one kind of drafter offers for a step. An offer of fewer than `least` tokens is passed over.
 struct DraftLengths {
@@ -27,7 +27,7 @@ struct SpeculationOptions {
   bool sample_drafts = false;    // with the random numbers that the request will use; else the best token
 
   // Of n-gram lookup, which is off if `most` is 0.
-  DraftLengths lookups = {0, kJournalRows};
+  DraftLengths lookups = {0, kReplayRows};
   size_t least_match = 3;  // tokens
 
   bool adaptive = true;  // else every draft is checked, whether that pays or not

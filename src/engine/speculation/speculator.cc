@@ -33,7 +33,7 @@ double probability_of(Token token, std::span<const float> logits) {
   return 1 / total;
 }
 
-// Calls learn(index, right) for the guesses up to the first that differs from what the job then chose.
+// Calls learn(index, right) for the draft tokens up to the first that differs from what the job then chose.
 template <class Learn>
 void compare(std::span<const Token> guesses, std::span<const Token> chosen, const Learn& learn) {
   for (size_t i = 0; i < std::min(guesses.size(), chosen.size()); ++i) {
@@ -71,11 +71,11 @@ void Speculator::attempt(std::span<const Job* const> jobs, Step step) {
   }
 }
 
-void Speculator::start(const Job& job, const Landmarks& landmarks) {
-  Request request{odds_, Lookup(options_.least_match), drafter_ != nullptr};
-  request.odds.fade(0);
+void Speculator::start(const Job& job, const CheckpointPositions& checkpoints) {
+  Request request{rates_, Lookup(options_.least_match), drafter_ != nullptr};
+  request.rates.fade(0);
   requests_.insert_or_assign(&job, std::move(request));
-  if (drafter_) attempt(std::array{&job}, [&] { drafter_->start(job, landmarks); });
+  if (drafter_) attempt(std::array{&job}, [&] { drafter_->start(job, checkpoints); });
 }
 
 void Speculator::stop(const Job& job) {
@@ -90,7 +90,7 @@ void Speculator::follow_prompt(const Job& job, size_t rows) {
 }
 
 // The lookup's draft, or an empty one for the drafter to fill, whichever promises more.
-Offer Speculator::open_offer(const Job& job, size_t room) {
+Proposal Speculator::open_proposal(const Job& job, size_t room) {
   Request& request = requests_.at(&job);
   request.text.resize(request.length);
   request.length = job.tokens().size();
@@ -100,7 +100,7 @@ Offer Speculator::open_offer(const Job& job, size_t room) {
   request.match = request.lookup.find(job.tokens(), std::min(room, options_.lookups.most));
   if (request.match.after.size() < options_.lookups.least) request.match = {};
 
-  Offer drafted{.open_chance = request.odds.of_any_draft()};
+  Proposal drafted{.open_chance = request.rates.of_any_draft()};
   if (request.may_draft && room >= options_.drafts.least) {
     attempt(std::array{&job}, [&] {
       drafted.open = std::min(room, options_.drafts.most);
@@ -116,37 +116,37 @@ Offer Speculator::open_offer(const Job& job, size_t room) {
     });
   }
   if (!request.may_draft) drafted.open = 0;
-  Offer found;
+  Proposal found;
   for (size_t i = 0; i < request.match.after.size(); ++i)
-    found.chances.push_back(request.odds.of_lookup(request.match.length + i));
+    found.chances.push_back(request.rates.of_lookup(request.match.length + i));
   request.takes_lookup = !found.chances.empty() && (drafted.open == 0 || controller_.prefers(found, drafted));
   return request.takes_lookup ? found : drafted;
 }
 
-// The cheap head's estimates are taken as they are.
-void Speculator::extend(Request& request, Offer& offer, std::span<const float> logits) const {
+// The approximate LM head's estimates are taken as they are.
+void Speculator::extend(Request& request, Proposal& proposal, std::span<const float> logits) const {
   std::optional<Token> token = request.sampler->sample(logits, request.text, rules_.usable);
   if (token && !options_.sample_drafts) token = request.sampler->likeliest();
   const double probability = token ? probability_of(*token, logits) : -1;
   if (probability < options_.least_probability) {
-    offer.open = 0;
+    proposal.open = 0;
     return;
   }
   request.text.push_back(*token);
   request.probabilities.push_back(probability);
-  offer.chances.push_back(request.odds.of_draft(probability));
-  offer.open = rules_.tokenizer.is_end(*token) ? 0 : offer.open - 1;
+  proposal.chances.push_back(request.rates.of_draft(probability));
+  proposal.open = rules_.tokenizer.is_end(*token) ? 0 : proposal.open - 1;
 }
 
 void Speculator::draft_round() {
   std::vector<const Job*> jobs;
   std::vector<Draft> drafts;
-  std::vector<Offer*> offers;
+  std::vector<Proposal*> proposals;
   for (size_t i = 0; i < jobs_.size(); ++i) {
-    if (offers_[i].open == 0) continue;
+    if (proposals_[i].open == 0) continue;
     jobs.push_back(jobs_[i]);
     drafts.push_back({jobs_[i], requests_.at(jobs_[i]).drafted()});
-    offers.push_back(&offers_[i]);
+    proposals.push_back(&proposals_[i]);
   }
   attempt(jobs, [&] {
     const double start = clock_();
@@ -156,12 +156,12 @@ void Speculator::draft_round() {
       requests_.at(draft.job).sampler.emplace(draft.job->sampler());
     }
     const double ready = clock_();
-    const std::span<const Logits> logits = drafter_->guess(drafts);
-    for (size_t i = 0; i < jobs.size(); ++i) extend(requests_.at(jobs[i]), *offers[i], logits[i]);
+    const std::span<const Logits> logits = drafter_->draft_logits(drafts);
+    for (size_t i = 0; i < jobs.size(); ++i) extend(requests_.at(jobs[i]), *proposals[i], logits[i]);
     controller_.after_round(clock_() - ready, ready - start);
   });
   for (size_t i = 0; i < jobs.size(); ++i)
-    if (!requests_.at(jobs[i]).may_draft) offers[i]->open = 0;
+    if (!requests_.at(jobs[i]).may_draft) proposals[i]->open = 0;
 }
 
 std::vector<std::vector<Token>> Speculator::propose(std::span<Job* const> jobs, const Room& room) {
@@ -171,22 +171,22 @@ std::vector<std::vector<Token>> Speculator::propose(std::span<Job* const> jobs, 
     return {};
   }
   const size_t rows = controller_.begin(jobs.size(), room.rows, !room.with_prompts);
-  offers_.clear();
+  proposals_.clear();
   for (const Job* job : jobs) {
     const size_t length = job->tokens().size();
     const size_t in_pages = room.new_pages ? SIZE_MAX : round_up(length, kPageTokens) - length;
-    offers_.push_back(open_offer(*job, std::min({rows, in_pages, job->tokens_left() - 1})));
+    proposals_.push_back(open_proposal(*job, std::min({rows, in_pages, job->tokens_left() - 1})));
   }
 
-  const auto is_short = [&](const Offer& offer) {
-    return offer.open > 0 && !offer.chances.empty() && offer.chances.size() < options_.drafts.least;
+  const auto is_short = [&](const Proposal& proposal) {
+    return proposal.open > 0 && !proposal.chances.empty() && proposal.chances.size() < options_.drafts.least;
   };
-  while (std::ranges::any_of(offers_, is_short) || controller_.wants_round(offers_)) draft_round();
+  while (std::ranges::any_of(proposals_, is_short) || controller_.wants_round(proposals_)) draft_round();
   for (size_t i = 0; i < jobs.size(); ++i)
-    if (!requests_.at(jobs[i]).takes_lookup && offers_[i].chances.size() < options_.drafts.least)
-      offers_[i] = {};
+    if (!requests_.at(jobs[i]).takes_lookup && proposals_[i].chances.size() < options_.drafts.least)
+      proposals_[i] = {};
 
-  const std::vector<size_t> counts = controller_.choose(offers_);
+  const std::vector<size_t> counts = controller_.choose(proposals_);
   std::vector<std::vector<Token>> drafts;
   for (size_t i = 0; i < jobs.size(); ++i) {
     const Request& request = requests_.at(jobs[i]);
@@ -204,14 +204,14 @@ void Speculator::learn() {
     Request& request = requests_.at(job);
     const std::span<const Token> chosen = job->tokens().subspan(request.length);
     compare(request.drafted(), chosen, [&](size_t /*index*/, bool right) {
-      if (right && request.odds.of_any_draft() < kDoubtful) controller_.probe_again();
+      if (right && request.rates.of_any_draft() < kDoubtful) controller_.probe_again();
     });
-    for (Odds* odds : {&request.odds, &odds_}) {
-      odds->fade(kMemory);
+    for (AcceptanceRates* rates : {&request.rates, &rates_}) {
+      rates->fade(kMemory);
       compare(request.match.after, chosen,
-              [&](size_t i, bool right) { odds->learn_lookup(request.match.length + i, right); });
+              [&](size_t i, bool right) { rates->learn_lookup(request.match.length + i, right); });
       compare(request.drafted(), chosen,
-              [&](size_t i, bool right) { odds->learn_draft(request.probabilities[i], right); });
+              [&](size_t i, bool right) { rates->learn_draft(request.probabilities[i], right); });
     }
   }
 }

@@ -35,7 +35,7 @@ class Speculator {
              size_t parallel, Clock clock = steady_seconds);
 
   // A job's time in progress lies between these two.
-  void start(const Job& job, const Landmarks& landmarks);
+  void start(const Job& job, const CheckpointPositions& checkpoints);
   void stop(const Job& job);
 
   struct Room {
@@ -55,7 +55,7 @@ class Speculator {
 
  private:
   struct Request {
-    Odds odds;
+    AcceptanceRates rates;
     Lookup lookup;
     bool may_draft = false;
 
@@ -74,20 +74,20 @@ class Speculator {
 
   template <class Step>
   void attempt(std::span<const Job* const> jobs, Step step);
-  Offer open_offer(const Job& job, size_t room);
+  Proposal open_proposal(const Job& job, size_t room);
   void draft_round();
-  void extend(Request& request, Offer& offer, std::span<const float> logits) const;
+  void extend(Request& request, Proposal& proposal, std::span<const float> logits) const;
 
   const SpeculationOptions options_;
   const std::unique_ptr<Drafter> drafter_;
   const ReplyRules& rules_;
   const Clock clock_;
   DepthController controller_;
-  Odds odds_;  // over all requests, for new ones to start from
+  AcceptanceRates rates_;  // over all requests, for new ones to start from
   std::unordered_map<const Job*, Request> requests_;
 
   std::vector<Job*> jobs_;  // of the current step, and their offers
-  std::vector<Offer> offers_;
+  std::vector<Proposal> proposals_;
   double pass_start_ = 0;
 };
 

@@ -6,17 +6,17 @@ namespace quoll {
 namespace {
 
 // Of a row, as a share of what a request costs: before any is timed, at least and at most.
-constexpr double kGuessedRow = 0.25, kCheapestRow = 0.02, kDearestRow = 1.5;
+constexpr double kDraftRow = 0.25, kCheapestRow = 0.02, kDearestRow = 1.5;
 
 // One slow step, as when the system ran something else, must not move an estimate far.
-constexpr double kMostSurprise = 1.5;
+constexpr double kMaxSurprise = 1.5;
 
 // The weight of a new timing in a running mean, and in one that has had none for kStaleSteps.
 constexpr double kWeight = 0.2, kStaleWeight = 0.5;
 constexpr size_t kStaleSteps = 32;
 
 void move_towards(double& estimate, double seen, double weight) {
-  estimate += weight * (std::min(seen, estimate * kMostSurprise) - estimate);
+  estimate += weight * (std::min(seen, estimate * kMaxSurprise) - estimate);
 }
 
 }  // namespace
@@ -77,7 +77,7 @@ void StepCosts::draw_curve() {
     extend(drafts, (cost - curve_[known]) / static_cast<double>(drafts - known));
   }
   extend(curve_.size() - 1,
-         known == 0 ? kGuessedRow / requests_ : (curve_[known] - 1) / static_cast<double>(known));
+         known == 0 ? kDraftRow / requests_ : (curve_[known] - 1) / static_cast<double>(known));
 }
 
 }  // namespace quoll

@@ -13,7 +13,7 @@ class StepCosts {
  public:
   StepCosts(size_t requests, size_t most_drafts);
 
-  // Until this holds, it needs steps without drafts, and its costs are guesses.
+  // Until this holds, it needs steps without drafts, and its costs are draft tokens.
   bool is_calibrated() const { return timed_[0].count >= kCalibrationSteps; }
 
   double of_step(size_t drafts) const { return curve_[drafts]; }  // with so many, over all its requests

@@ -65,7 +65,7 @@ void Trial::prefill(Sequence& sequence, size_t end, size_t max_rows) {
 
 // As the prompt cache does through the disk.
 void Trial::restore() {
-  const auto through_bytes = [&](Holds holds, const std::shared_ptr<Buffer>& buffer) {
+  const auto through_bytes = [&](BufferKind holds, const std::shared_ptr<Buffer>& buffer) {
     if (buffer == nullptr) return buffer;
     std::vector<uint8_t> bytes(buffer->size());
     buffer->read(0, bytes);
@@ -74,17 +74,18 @@ void Trial::restore() {
     return copy;
   };
   std::vector<std::shared_ptr<Buffer>> pages;
-  for (const auto& page : sequence_.pages()) pages.push_back(through_bytes(Holds::kPage, page));
-  sequence_ = {sequence_.length(), std::move(pages), through_bytes(Holds::kState, sequence_.recurrent())};
+  for (const auto& page : sequence_.pages()) pages.push_back(through_bytes(BufferKind::kPage, page));
+  sequence_ = {sequence_.length(), std::move(pages),
+               through_bytes(BufferKind::kState, sequence_.recurrent())};
 }
 
-void Trial::look_ahead() {
+void Trial::mtp_forward() {
   std::vector<Row> rows = next_rows(sequence_, 2, 2);
   std::vector<float> hidden;
   for (size_t ahead = 0; ahead < rows.size(); ++ahead) {
     rows[ahead].wants_hidden = true;
     layer_ = model_.config().recurrent.size();
-    const Outputs& outputs = model_.look_ahead(std::array{Lookahead{&sequence_, rows[ahead], ahead, hidden}});
+    const Outputs& outputs = model_.mtp_forward(std::array{MtpRow{&sequence_, rows[ahead], ahead, hidden}});
     hidden.assign(outputs.hidden.front().begin(), outputs.hidden.front().end());
     show(outputs);
   }
@@ -93,7 +94,7 @@ void Trial::look_ahead() {
 // Each pass also shows what the commit before it has left.
 void Trial::draft() {
   for (const size_t accepted : {3, 0, 2, 1}) {
-    if (model_.has_mtp()) look_ahead();
+    if (model_.has_mtp()) mtp_forward();
     pass({{&sequence_, next_rows(sequence_, 1 + kDrafts, 1 + kDrafts), kDrafts}});
     model_.commit(sequence_, accepted);
   }

@@ -27,7 +27,7 @@ struct Site {
 class Trial {
  public:
   // What the model must allow at least.
-  static constexpr size_t kLeastRows = 32, kOutputRows = 8, kSequences = 2;
+  static constexpr size_t kMinRows = 32, kOutputRows = 8, kSequences = 2;
   static size_t context_for(size_t max_rows);
 
   // Sees each pass's logits. If `probes`, it also sees and may change the rows after each stage.
@@ -47,7 +47,7 @@ class Trial {
   void prefill(Sequence& sequence, size_t end, size_t max_rows);
   void restore();
   void draft();
-  void look_ahead();
+  void mtp_forward();
 
   Model& model_;
   Observer observer_;

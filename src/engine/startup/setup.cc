@@ -72,7 +72,7 @@ Setup::Setup(const std::filesystem::path& path, EngineOptions asked, size_t leas
   report(std::move(notes));
 
   if (!choices_.has_drafter) drafter = {};
-  if (!choices_.sees) vision.reset();
+  if (!choices_.has_vision) vision.reset();
   options.model.kv_type = choices_.kv_type;
   options.model.max_rows = model_options().max_rows;
   options.model.cheap_head = plan.cheap_head_bytes > 0;
@@ -132,7 +132,7 @@ MemoryNeeds Setup::needs_of(const Choices& choices) const {
                     .cache = options.cache,
                     .kv_type = choices.kv_type,
                     .longest_draft = draft_room(choices).each};
-  if (choices.sees) needs.vision_bytes = vision->bytes_in_ram(choices.sees_on_gpu);
+  if (choices.has_vision) needs.vision_bytes = vision->bytes_in_ram(choices.vision_on_gpu);
   if (drafter.kind == DraftSource::Kind::kModel)
     needs.draft = measure_model(*drafter.apart, *make_cpu_backend(with), draft_model_options());
   return needs;
@@ -145,7 +145,7 @@ GpuNeeds Setup::gpu_needs_of(const Choices& choices, const Device& device) const
           quoll::make_plan(config, model_options(choices), mtp),
           needs_of(choices),
           choices.from_disk,
-          choices.sees_on_gpu ? gpu_vision_bytes(vision->weights.layout) : 0};
+          choices.vision_on_gpu ? gpu_vision_bytes(vision->weights.layout) : 0};
 }
 
 MemoryPlan Setup::make_plan(const Choices& choices) const {
@@ -214,8 +214,8 @@ void Setup::fit(const std::optional<Device>& device) {
                   .kv_type = device ? kv_types_on(*device, options.model.kv_type) : options.model.kv_type,
                   .has_drafter = drafter.kind != DraftSource::Kind::kNone,
                   .fast_codebooks = cpu.resolve_codebooks.value_or(false),
-                  .sees = vision && options.vision.required};
-  choices.sees_on_gpu = choices.sees && device && options.vision.on_gpu == true;
+                  .has_vision = vision && options.vision.required};
+  choices.vision_on_gpu = choices.has_vision && device && options.vision.on_gpu == true;
   if (!options.memory.expert_cache || config.feed_forward.experts == 0) {
     if (device && device->is_in_ram() && options.gpu.fit) return fit_in_ram(choices);
     try {
@@ -265,13 +265,13 @@ bool Setup::adopt_if_harmless(const Choices& choices) {
 
 // On a card that is too small for the model, spare memory does more as a cache of experts.
 void Setup::place_vision() {
-  if (!vision || choices_.sees_on_gpu) return;
+  if (!vision || choices_.vision_on_gpu) return;
   Choices choices = choices_;
-  choices.sees = true;
-  choices.sees_on_gpu = plan.gpu && options.vision.on_gpu.value_or(plan.gpu->is_whole());
-  if (choices.sees_on_gpu && adopt_if_harmless(choices)) return;
-  choices.sees_on_gpu = false;
-  if (!choices_.sees && !adopt_if_harmless(choices))
+  choices.has_vision = true;
+  choices.vision_on_gpu = plan.gpu && options.vision.on_gpu.value_or(plan.gpu->is_whole());
+  if (choices.vision_on_gpu && adopt_if_harmless(choices)) return;
+  choices.vision_on_gpu = false;
+  if (!choices_.has_vision && !adopt_if_harmless(choices))
     spdlog::warn(
         "Going on without vision, which needs {} beside the rest. Lower -c or --image-max-tokens, or insist "
         "with "
@@ -347,7 +347,7 @@ void Setup::report(std::vector<GpuNote> notes) {
     held.from_disk = false;
     std::ranges::copy(explain_placement(gpu_needs_of(held, *held.device), plan, machine_),
                       back_inserter(notes));
-    if (choices_.sees && !choices_.sees_on_gpu && options.gpu.notes.empty())
+    if (choices_.has_vision && !choices_.vision_on_gpu && options.gpu.notes.empty())
       notes.push_back({"Images are encoded on the CPU. --mmproj-offload gives them to the GPU."});
   }
   for (const GpuNote& note : notes)

@@ -41,8 +41,8 @@ struct Setup {
     bool has_drafter = false;
     bool from_disk = false;
     bool fast_codebooks = false;
-    bool sees = false;
-    bool sees_on_gpu = false;
+    bool has_vision = false;
+    bool vision_on_gpu = false;
   };
 
   DraftRoom draft_room(const Choices& choices) const;

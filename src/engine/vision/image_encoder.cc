@@ -8,31 +8,31 @@
 
 namespace quoll {
 
-// Hands out what the cache has. The picture in progress goes on if any job still waits for it.
-std::shared_ptr<const Picture> PictureEncoder::next_picture(std::span<Job* const> jobs, size_t rows) {
-  std::shared_ptr<const Picture> next;
+// Hands out what the cache has. The image in progress goes on if any job still waits for it.
+std::shared_ptr<const PreparedImage> ImageEncoder::next_image(std::span<Job* const> jobs, size_t rows) {
+  std::shared_ptr<const PreparedImage> next;
   for (Job* job : jobs) {
-    while (std::shared_ptr<const Picture> picture = job->missing_picture(rows)) {
-      const auto known = std::ranges::find(cache_, picture->digest, &Encoded::digest);
+    while (std::shared_ptr<const PreparedImage> image = job->missing_image(rows)) {
+      const auto known = std::ranges::find(cache_, image->digest, &Encoded::digest);
       if (known == cache_.end()) {
-        if (current_ && current_->digest == picture->digest) next = current_;
-        if (!next) next = std::move(picture);
+        if (current_ && current_->digest == image->digest) next = current_;
+        if (!next) next = std::move(image);
         break;
       }
       cache_.splice(cache_.end(), cache_, known);
-      job->take_picture(known->embeddings, rows);
+      job->take_image(known->embeddings, rows);
       ++counters_.reused;
     }
   }
   return next;
 }
 
-void PictureEncoder::finish(std::span<Job* const> jobs, size_t rows) {
+void ImageEncoder::finish(std::span<Job* const> jobs, size_t rows) {
   const Embeddings embeddings = std::make_shared<const std::vector<float>>(tower_.take_embeddings());
   const MediaDigest digest = std::exchange(current_, nullptr)->digest;
   for (Job* job : jobs)
-    if (const auto wanted = job->missing_picture(rows); wanted && wanted->digest == digest)
-      job->take_picture(embeddings, rows);
+    if (const auto wanted = job->missing_image(rows); wanted && wanted->digest == digest)
+      job->take_image(embeddings, rows);
   ++counters_.encoded;
   cache_.push_back({digest, embeddings});
   used_bytes_ += embeddings->size() * sizeof(float);
@@ -40,11 +40,11 @@ void PictureEncoder::finish(std::span<Job* const> jobs, size_t rows) {
     used_bytes_ -= cache_.front().embeddings->size() * sizeof(float);
 }
 
-void PictureEncoder::serve(std::span<Job* const> jobs, size_t rows) {
+void ImageEncoder::serve(std::span<Job* const> jobs, size_t rows) {
   using Clock = std::chrono::steady_clock;
   constexpr std::chrono::milliseconds kMoment{50};
   const Clock::time_point start = Clock::now();
-  while (std::shared_ptr<const Picture> next = next_picture(jobs, rows)) {
+  while (std::shared_ptr<const PreparedImage> next = next_image(jobs, rows)) {
     const Clock::time_point now = Clock::now();
     if (now - start >= kMoment) return;
     try {
@@ -54,7 +54,7 @@ void PictureEncoder::serve(std::span<Job* const> jobs, size_t rows) {
       current_ = nullptr;
       tower_.stop();
       for (Job* job : jobs)
-        if (const auto wanted = job->missing_picture(rows); wanted && wanted->digest == next->digest)
+        if (const auto wanted = job->missing_image(rows); wanted && wanted->digest == next->digest)
           job->fail(std::current_exception());
       return;
     }

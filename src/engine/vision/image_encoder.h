@@ -14,16 +14,16 @@ namespace quoll {
 
 class Job;
 
-// Gives jobs the embeddings of their pictures, from a cache or from the tower. For the model's thread only.
-class PictureEncoder {
+// Gives jobs the embeddings of their images, from a cache or from the tower. For the model's thread only.
+class ImageEncoder {
  public:
-  PictureEncoder(VisionTower& tower, uint64_t cache_bytes) : tower_(tower), cache_bytes_(cache_bytes) {}
+  ImageEncoder(VisionTower& tower, uint64_t cache_bytes) : tower_(tower), cache_bytes_(cache_bytes) {}
 
-  // Works for a moment on the pictures among each job's next `rows` rows, so that other replies go on in
-  // between. A job whose picture cannot be encoded fails.
+  // Works for a moment on the images among each job's next `rows` rows, so that other replies go on in
+  // between. A job whose image cannot be encoded fails.
   void serve(std::span<Job* const> jobs, size_t rows);
 
-  const PictureCounters& counters() const { return counters_; }
+  const ImageCounters& counters() const { return counters_; }
 
  private:
   struct Encoded {
@@ -31,15 +31,15 @@ class PictureEncoder {
     Embeddings embeddings;
   };
 
-  std::shared_ptr<const Picture> next_picture(std::span<Job* const> jobs, size_t rows);
+  std::shared_ptr<const PreparedImage> next_image(std::span<Job* const> jobs, size_t rows);
   void finish(std::span<Job* const> jobs, size_t rows);
 
   VisionTower& tower_;
   const uint64_t cache_bytes_;
-  std::shared_ptr<const Picture> current_;
+  std::shared_ptr<const PreparedImage> current_;
   std::list<Encoded> cache_;  // the least recently used first
   uint64_t used_bytes_ = 0;
-  PictureCounters counters_;
+  ImageCounters counters_;
 };
 
 }  // namespace quoll

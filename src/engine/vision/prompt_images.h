@@ -11,21 +11,21 @@
 
 namespace quoll {
 
-using Embeddings = std::shared_ptr<const std::vector<float>>;  // a row for each token of a picture
+using Embeddings = std::shared_ptr<const std::vector<float>>;  // a row for each token of an image
 
-// What the pictures in a prompt change: their own rows, the positions of all later ones, and the names under
+// What the images in a prompt change: their own rows, the positions of all later ones, and the names under
 // which the prompt cache knows its tokens.
-class PromptPictures {
+class PromptImages {
  public:
-  explicit PromptPictures(std::vector<PlacedPicture> placed);
+  explicit PromptImages(std::vector<PlacedImage> placed);
 
   bool empty() const { return entries_.empty(); }
 
-  // `prompt` with each picture's tokens replaced by negative numbers that spell its digest.
+  // `prompt` with each image's tokens replaced by negative numbers that spell its digest.
   std::vector<Token> cache_keys(std::span<const Token> prompt) const;
 
-  // The first picture with a token in [first, end) whose embeddings are not here; or null.
-  std::shared_ptr<const Picture> missing(size_t first, size_t end) const;
+  // The first image with a token in [first, end) whose embeddings are not here; or null.
+  std::shared_ptr<const PreparedImage> missing(size_t first, size_t end) const;
   void supply(size_t first, size_t end, Embeddings embeddings);  // of that one
   void release_before(size_t index);
 
@@ -34,12 +34,12 @@ class PromptPictures {
 
  private:
   struct Entry {
-    std::shared_ptr<const Picture> picture;
+    std::shared_ptr<const PreparedImage> image;
     size_t first, end;
     size_t position;  // of its first token
     Embeddings embeddings;
 
-    size_t next_position() const { return position + std::max(picture->rows(), picture->cols()); }
+    size_t next_position() const { return position + std::max(image->rows(), image->cols()); }
   };
 
   size_t index_at(size_t token) const;  // of the first entry that ends after it

@@ -38,7 +38,7 @@ struct Vision {
 
   VisionTower tower;
   MediaReader reader;
-  PictureEncoder encoder;
+  ImageEncoder encoder;
 };
 
 }  // namespace quoll

@@ -57,15 +57,15 @@ Json anthropic_usage(const Usage& usage) {
 
 Json ending_of(const ChatReply& reply) {
   constexpr const char* kReasons[] = {"end_turn", "tool_use", "stop_sequence", "max_tokens"};
-  const Ending ending = reply.ending();
+  const FinishReason ending = reply.ending();
   return {{"stop_reason", kReasons[static_cast<size_t>(ending)]},
-          {"stop_sequence", ending == Ending::kStopString ? Json(reply.stop_string()) : Json()}};
+          {"stop_sequence", ending == FinishReason::kStopString ? Json(reply.stop_string()) : Json()}};
 }
 
 // Builds the message's blocks, and reports each step if the reply is streamed.
 class MessageWriter {
  public:
-  MessageWriter(const Api& api, const ChatTurn& turn, Exchange& exchange)
+  MessageWriter(const RequestContext& api, const ChatTurn& turn, Exchange& exchange)
       : exchange_(exchange),
         stream_(turn.fields.stream),
         message_{
@@ -164,7 +164,7 @@ class MessageWriter {
 
 }  // namespace
 
-void create_message(const Api& api, const Fields& body, Exchange& exchange) {
+void create_message(const RequestContext& api, const Fields& body, Exchange& exchange) {
   const Json native = native_fields_of(body);
   const ChatTurn turn(api, read_request(body, Fields(native)), Fields(native));
   Choices choices(api.engine, turn.fields, {turn.prompt}, exchange);
@@ -175,7 +175,7 @@ void create_message(const Api& api, const Fields& body, Exchange& exchange) {
   writer.finish(reply, choices.usage());
 }
 
-void count_message_tokens(const Api& api, const Fields& body, Exchange& exchange) {
+void count_message_tokens(const RequestContext& api, const Fields& body, Exchange& exchange) {
   const Json native = native_fields_of(body);
   const ChatPrompt prompt = api.render(read_request(body, Fields(native)).conversation);
   exchange.respond(200, to_text({{"input_tokens", prompt.tokens.size()}}));

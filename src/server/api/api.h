@@ -14,18 +14,18 @@
 namespace quoll {
 
 // The model that a request has chosen. It stays loaded until the handler returns.
-struct Api {
+struct RequestContext {
   Engine& engine;
   const ServerOptions& options;
   std::string model_name;
-  WantedCheck check_wanted;
+  CancellationCheck check_cancelled;
 
   ChatPrompt render(const Conversation& conversation) const {
-    return engine.render(conversation, check_wanted);
+    return engine.render(conversation, check_cancelled);
   }
 };
 
-using Handler = void(const Api& api, const Fields& body, Exchange& exchange);
+using Handler = void(const RequestContext& api, const Fields& body, Exchange& exchange);
 
 // generation_api.cc
 Handler complete_chat, complete_text, complete_native, infill;
@@ -43,7 +43,7 @@ Handler embed, embed_native;
 Handler tokenize, detokenize, apply_template, count_chat_tokens;
 
 // The whole server, for the routes that need no loaded model.
-struct Site {
+struct ServerContext {
   const ServerOptions& options;
   const Catalogue& catalogue;
   ModelEvents& events;
@@ -51,7 +51,7 @@ struct Site {
   Downloads& downloads;
 };
 
-using SiteHandler = void(const Site& site, const Fields& body, Exchange& exchange);
+using SiteHandler = void(const ServerContext& server, const Fields& body, Exchange& exchange);
 
 // models_api.cc
 SiteHandler list_models, report_properties, start_loading, start_unloading, start_download, remove_model,

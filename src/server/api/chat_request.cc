@@ -195,9 +195,8 @@ std::string read_text(const Fields& owner, const char* key, Role role, Joining j
 
 void append_block(std::string& text, std::string_view block) {
   const auto is_space = [](char c) { return c == ' ' || c == '\n' || c == '\t' || c == '\r'; };
-  const bool beside_picture = text.ends_with(media_mark()) || block.starts_with(media_mark());
-  if (!text.empty() && !block.empty() && !is_space(text.back()) && !is_space(block.front()) &&
-      !beside_picture)
+  const bool beside_image = text.ends_with(media_mark()) || block.starts_with(media_mark());
+  if (!text.empty() && !block.empty() && !is_space(text.back()) && !is_space(block.front()) && !beside_image)
     text += '\n';
   text += block;
 }

@@ -8,7 +8,7 @@
 namespace quoll {
 namespace {
 
-bool splits_reasoning(const Api& api, const Fields& body) {
+bool splits_reasoning(const RequestContext& api, const Fields& body) {
   const std::optional<std::string> format = body.string("reasoning_format");
   if (!format) return api.options.split_reasoning;
   if (*format != "auto" && *format != "deepseek" && *format != "none")
@@ -18,19 +18,19 @@ bool splits_reasoning(const Api& api, const Fields& body) {
 
 }  // namespace
 
-ChatTurn::ChatTurn(const Api& api, const ChatRequest& chat, const Fields& body) {
+ChatTurn::ChatTurn(const RequestContext& api, const ChatRequest& chat, const Fields& body) {
   const std::vector<std::string>& tools = chat.conversation.tools;
   const bool may_call = !tools.empty() && chat.tool_choice != ToolChoice::kNone;
   ChatPrompt rendered = api.render(chat.conversation);
 
   Request defaults = api.engine.new_request(rendered, !tools.empty());
   if (chat.thinking_budget) defaults.reasoning.budget = chat.thinking_budget;
-  OutputDemands demands{.required = chat.tool_choice == ToolChoice::kRequired,
-                        .function = chat.function,
-                        .parallel_calls = chat.parallel_calls,
-                        .schema = chat.schema};
-  if (may_call) demands.tools = tools;
-  fields = read_generation_fields(body, api.engine, std::move(defaults), demands);
+  OutputConstraints constraints{.required = chat.tool_choice == ToolChoice::kRequired,
+                                .function = chat.function,
+                                .parallel_calls = chat.parallel_calls,
+                                .schema = chat.schema};
+  if (may_call) constraints.tools = tools;
+  fields = read_generation_fields(body, api.engine, std::move(defaults), constraints);
 
   // Forbidden tools stay in the prompt, so that its cached start is kept, and would tempt the model.
   if (const auto opening = api.engine.tokenizer().find("<tool_call>"); opening && !tools.empty() && !may_call)
@@ -77,10 +77,11 @@ void ChatReply::follow(Choices& choices, const std::function<void(const ReplyEve
 }
 
 // A client that has been sent half a call must not be told that the reply is whole.
-Ending ChatReply::ending() const {
-  if (stop_ == StopReason::kMaxTokens || stop_ == StopReason::kContextFull || in_call_) return Ending::kLimit;
-  if (!message().tool_calls.empty()) return Ending::kCalled;
-  return stop_ == StopReason::kStopString ? Ending::kStopString : Ending::kAnswered;
+FinishReason ChatReply::ending() const {
+  if (stop_ == StopReason::kMaxTokens || stop_ == StopReason::kContextFull || in_call_)
+    return FinishReason::kLimit;
+  if (!message().tool_calls.empty()) return FinishReason::kCalled;
+  return stop_ == StopReason::kStopString ? FinishReason::kStopString : FinishReason::kAnswered;
 }
 
 }  // namespace quoll

@@ -13,14 +13,14 @@ namespace quoll {
 
 struct ChatTurn {
   // Renders the conversation and reads the rest of `body`. Nothing has been sent if this throws.
-  ChatTurn(const Api& api, const ChatRequest& chat, const Fields& body);
+  ChatTurn(const RequestContext& api, const ChatRequest& chat, const Fields& body);
 
   std::vector<Token> prompt;
   GenerationFields fields;
   ReplyFormat format;
 };
 
-enum class Ending { kAnswered, kCalled, kStopString, kLimit };
+enum class FinishReason { kAnswered, kCalled, kStopString, kLimit };
 
 // Parses one reply from the engine's updates.
 class ChatReply {
@@ -37,7 +37,7 @@ class ChatReply {
   const Message& message() const { return parser_.message(); }
 
   // These are known once the last update has been read.
-  Ending ending() const;
+  FinishReason ending() const;
   const std::string& stop_string() const { return stop_string_; }
 
   // The tokens up to the last one that gave reasoning.

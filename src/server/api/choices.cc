@@ -39,7 +39,7 @@ void Choices::follow(size_t index, const Listener& listener) {
   Clock::time_point last_heard = Clock::now();
   Usage latest;
   for (bool over = false; !over;) {
-    exchange_.check_wanted();
+    exchange_.check_cancelled();
     if (std::optional<Update> update = generations_[index].next(kLookForClient)) {
       latest = update->usage;
       over = update->stop.has_value();

@@ -65,34 +65,34 @@ std::vector<CallableFunction> callable_functions(const std::vector<Json>& tools,
   return functions;
 }
 
-CompiledFormat compile(const Json* schema, const OutputDemands& demands, bool must_call) {
+CompiledFormat compile(const Json* schema, const OutputConstraints& constraints, bool must_call) {
   std::vector<Json> tools;
-  for (const std::string& tool : demands.tools) tools.push_back(parse_json(tool, "A tool"));
+  for (const std::string& tool : constraints.tools) tools.push_back(parse_json(tool, "A tool"));
   const OutputFormat format{.schema = must_call ? nullptr : schema,
-                            .functions = callable_functions(tools, demands.function),
-                            .parallel_calls = demands.parallel_calls && demands.function.empty()};
+                            .functions = callable_functions(tools, constraints.function),
+                            .parallel_calls = constraints.parallel_calls && constraints.function.empty()};
   if (must_call && format.functions.empty())
     throw Error(Code::kInvalidInput,
                 "\"tool_choice\" demands a call, but \"tools\" declares no function{}. Add it.",
-                demands.function.empty() ? "" : fmt::format(" \"{:.80}\"", demands.function));
+                constraints.function.empty() ? "" : fmt::format(" \"{:.80}\"", constraints.function));
   return compile_format(format);
 }
 
 }  // namespace
 
-void read_constraint_fields(const Fields& body, const Engine& engine, const OutputDemands& demands,
+void read_constraint_fields(const Fields& body, const Engine& engine, const OutputConstraints& constraints,
                             Request& request) {
-  const Json* schema = demands.schema != nullptr ? demands.schema : read_schema(body);
-  const bool must_call = demands.required || !demands.function.empty();
+  const Json* schema = constraints.schema != nullptr ? constraints.schema : read_schema(body);
+  const bool must_call = constraints.required || !constraints.function.empty();
 
   if (const std::string gbnf = body.string("grammar").value_or(""); !gbnf.empty()) {
-    if (schema != nullptr || must_call || !demands.tools.empty())
+    if (schema != nullptr || must_call || !constraints.tools.empty())
       body.reject("grammar", "left out of a request that has a JSON schema or tools");
     request.grammar = compile_gbnf(gbnf, &engine.tokenizer());
     request.grammar_triggers = read_triggers(body);
     request.warnings.clear();
   } else if (schema != nullptr || must_call) {
-    CompiledFormat format = compile(schema, demands, must_call);
+    CompiledFormat format = compile(schema, constraints, must_call);
     for (const std::string& warning : format.warnings) spdlog::warn("{}", warning);
     request.grammar = std::move(format.grammar);
     request.warnings = std::move(format.warnings);

@@ -25,7 +25,7 @@ struct EmbeddingRequest {
 };
 
 // Every input is checked before any is computed.
-EmbeddingRequest read_embedding_request(const Api& api, const Fields& body) {
+EmbeddingRequest read_embedding_request(const RequestContext& api, const Fields& body) {
   if (!api.options.embeddings)
     throw Error(Code::kUnsupported, "Embeddings are turned off. Restart with --embeddings.");
   const char* key = body.find("input") == nullptr && body.find("content") != nullptr ? "content" : "input";
@@ -89,7 +89,7 @@ std::string collect_vectors(Generation& generation, const EmbeddingRequest& requ
                             Exchange& exchange) {
   std::string text;
   for (bool over = false; !over;) {
-    exchange.check_wanted();
+    exchange.check_cancelled();
     std::optional<Update> update = generation.next(std::chrono::milliseconds(100));
     if (!update) continue;
     for (size_t first = 0; first < update->embedding.size(); first += hidden) {
@@ -105,7 +105,7 @@ std::string collect_vectors(Generation& generation, const EmbeddingRequest& requ
 
 // A JSON array with an object for each input. Only a batch's worth is queued at a time, so chats get their
 // turn.
-std::string embedding_list(const Api& api, const EmbeddingRequest& request, bool as_openai,
+std::string embedding_list(const RequestContext& api, const EmbeddingRequest& request, bool as_openai,
                            Exchange& exchange) {
   const size_t window = api.options.pooling == Pooling::kNone ? 1 : api.engine.parallel();
   std::deque<Generation> running;
@@ -126,7 +126,7 @@ std::string embedding_list(const Api& api, const EmbeddingRequest& request, bool
 
 }  // namespace
 
-void embed(const Api& api, const Fields& body, Exchange& exchange) {
+void embed(const RequestContext& api, const Fields& body, Exchange& exchange) {
   if (api.options.pooling == Pooling::kNone)
     throw Error(
         Code::kInvalidInput,
@@ -143,7 +143,7 @@ void embed(const Api& api, const Fields& body, Exchange& exchange) {
       200, with_member(to_text(answer), "data", embedding_list(api, request, /*as_openai=*/true, exchange)));
 }
 
-void embed_native(const Api& api, const Fields& body, Exchange& exchange) {
+void embed_native(const RequestContext& api, const Fields& body, Exchange& exchange) {
   // OpenAI's clients arrive here when their base address lacks /v1. They always name an encoding.
   if (body.find("content") == nullptr && body.find("encoding_format") != nullptr &&
       api.options.pooling != Pooling::kNone)

@@ -22,8 +22,8 @@ bool hit_limit(StopReason reason) {
 
 const char* finish_reason(StopReason reason) { return hit_limit(reason) ? "length" : "stop"; }
 
-const char* finish_reason(Ending ending) {
-  return ending == Ending::kLimit ? "length" : ending == Ending::kCalled ? "tool_calls" : "stop";
+const char* finish_reason(FinishReason ending) {
+  return ending == FinishReason::kLimit ? "length" : ending == FinishReason::kCalled ? "tool_calls" : "stop";
 }
 
 // Whether a stream reports how much of the prompt has been read: after each chunk, the last included.
@@ -34,8 +34,8 @@ bool shows_progress(const GenerationFields& fields, const Update& update) {
 // What OpenAI's two shapes share: the object around the choices, and the order of a stream's chunks.
 class OpenAiWriter {
  public:
-  OpenAiWriter(const Api& api, const GenerationFields& fields, Exchange& exchange, const char* id_prefix,
-               const char* object)
+  OpenAiWriter(const RequestContext& api, const GenerationFields& fields, Exchange& exchange,
+               const char* id_prefix, const char* object)
       : tokenizer_(api.engine.tokenizer()),
         fields_(fields),
         exchange_(exchange),
@@ -179,8 +179,8 @@ Json native_chunk(size_t index, const Update& update, bool with_tokens) {
           {"tokens_evaluated", update.usage.prompt_tokens}};
 }
 
-Json native_ending(const Api& api, const Request& request, std::span<const Token> prompt, const Update& last,
-                   bool has_new_line) {
+Json native_ending(const RequestContext& api, const Request& request, std::span<const Token> prompt,
+                   const Update& last, bool has_new_line) {
   const Usage& usage = last.usage;
   const char* type = hit_limit(*last.stop) ? "limit" : *last.stop == StopReason::kEndToken ? "eos" : "word";
   return {{"stop", true},
@@ -196,8 +196,8 @@ Json native_ending(const Api& api, const Request& request, std::span<const Token
           {"timings", timings_json(usage)}};
 }
 
-void answer_natively(const Api& api, const Fields& body, const std::vector<std::vector<Token>>& prompts,
-                     Exchange& exchange) {
+void answer_natively(const RequestContext& api, const Fields& body,
+                     const std::vector<std::vector<Token>>& prompts, Exchange& exchange) {
   const GenerationFields fields = read_generation_fields(body, api.engine);
   const bool return_tokens = body.boolean("return_tokens").value_or(false);
   Choices choices(api.engine, fields, prompts, exchange);
@@ -247,7 +247,7 @@ void answer_natively(const Api& api, const Fields& body, const std::vector<std::
 
 }  // namespace
 
-void complete_chat(const Api& api, const Fields& body, Exchange& exchange) {
+void complete_chat(const RequestContext& api, const Fields& body, Exchange& exchange) {
   refuse_old_functions(body);
   const ChatTurn turn(api, read_chat_completion(body), body);
   Choices choices(api.engine, turn.fields, {turn.prompt}, exchange);
@@ -275,7 +275,7 @@ void complete_chat(const Api& api, const Fields& body, Exchange& exchange) {
   writer.end_stream(choices);
 }
 
-void complete_text(const Api& api, const Fields& body, Exchange& exchange) {
+void complete_text(const RequestContext& api, const Fields& body, Exchange& exchange) {
   const GenerationFields fields = read_generation_fields(body, api.engine);
   Choices choices(api.engine, fields, read_prompts(body, "prompt", api.engine), exchange);
   OpenAiWriter writer(api, fields, exchange, "cmpl-", "text_completion");
@@ -293,11 +293,11 @@ void complete_text(const Api& api, const Fields& body, Exchange& exchange) {
   writer.end_stream(choices);
 }
 
-void complete_native(const Api& api, const Fields& body, Exchange& exchange) {
+void complete_native(const RequestContext& api, const Fields& body, Exchange& exchange) {
   answer_natively(api, body, read_prompts(body, "prompt", api.engine), exchange);
 }
 
-void infill(const Api& api, const Fields& body, Exchange& exchange) {
+void infill(const RequestContext& api, const Fields& body, Exchange& exchange) {
   answer_natively(api, body, {read_infill_prompt(body, api.engine)}, exchange);
 }
 

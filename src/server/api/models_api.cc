@@ -16,7 +16,7 @@ namespace {
 Json model_json(const ModelState& state) {
   static const int64_t kStarted = unix_time();
   const ModelEntry& entry = state.entry;
-  const bool sees = state.facts ? state.facts->sees : entry.sees;
+  const bool has_vision = state.facts ? state.facts->has_vision : entry.has_vision;
   Json model{{"id", entry.id},
              {"object", "model"},
              {"created", kStarted},
@@ -27,7 +27,7 @@ Json model_json(const ModelState& state) {
              {"can_remove", entry.cached_as.has_value()},
              {"status", {{"value", state.value}}}};
   model["architecture"] = {
-      {"input_modalities", sees ? Json{"text", "image", "video"} : Json::array({"text"})},
+      {"input_modalities", has_vision ? Json{"text", "image", "video"} : Json::array({"text"})},
       {"output_modalities", Json::array({"text"})}};
   if (state.facts) model["meta"] = state.facts->meta;
   if (!state.error.empty()) model["status"].update({{"failed", true}, {"error", state.error}});
@@ -50,15 +50,15 @@ void add_download(const DownloadState& download, Json& models) {
   if (std::none_of(models.begin(), models.end(), is_listed)) models.push_back(std::move(model));
 }
 
-void require_management(const Site& site) {
-  if (!site.catalogue.is_managed)
+void require_management(const ServerContext& server) {
+  if (!server.catalogue.is_managed)
     throw Error(Code::kUnsupported,
                 "This server keeps to the model that it started with. To manage several, restart it with "
                 "--models-dir, or name no model.");
 }
 
-std::string managed_name(const Site& site, const Fields& body, const Exchange& exchange) {
-  require_management(site);
+std::string managed_name(const ServerContext& server, const Fields& body, const Exchange& exchange) {
+  require_management(server);
   std::string name = body.string("model").value_or(exchange.request().parameter("model"));
   if (name.empty()) body.reject("model", "the name of a model");
   return name;
@@ -68,12 +68,12 @@ constexpr std::string_view kSuccess = R"({"success":true})";
 
 }  // namespace
 
-void list_models(const Site& site, const Fields& /*body*/, Exchange& exchange) {
-  if (exchange.request().switch_parameter("reload").value_or(false)) site.pool.rescan();
+void list_models(const ServerContext& server, const Fields& /*body*/, Exchange& exchange) {
+  if (exchange.request().switch_parameter("reload").value_or(false)) server.pool.rescan();
   const std::vector<DownloadState> downloads =
-      site.downloads.states();  // first, or one that ends now is missed
+      server.downloads.states();  // first, or one that ends now is missed
   Json models = Json::array(), ollama = Json::array();
-  for (const ModelState& state : site.pool.states()) {
+  for (const ModelState& state : server.pool.states()) {
     models.push_back(model_json(state));
     ollama.push_back(ollama_json(models.back()));
   }
@@ -81,40 +81,40 @@ void list_models(const Site& site, const Fields& /*body*/, Exchange& exchange) {
   exchange.respond(200, to_text({{"object", "list"}, {"data", models}, {"models", ollama}}));
 }
 
-void report_properties(const Site& site, const Fields& /*body*/, Exchange& exchange) {
-  const std::optional<ModelState> state = site.pool.state(exchange.request().parameter("model"));
+void report_properties(const ServerContext& server, const Fields& /*body*/, Exchange& exchange) {
+  const std::optional<ModelState> state = server.pool.state(exchange.request().parameter("model"));
   Json properties = state && state->facts ? state->facts->properties : Json::object();
   if (state) properties["model_alias"] = state->entry.id;
-  properties.update({{"role", site.catalogue.is_managed ? "router" : "model"},
+  properties.update({{"role", server.catalogue.is_managed ? "router" : "model"},
                      {"build_info", kBuildName},
                      {"is_sleeping", !state || state->value != "loaded"}});
   exchange.respond(200, to_text(properties));
 }
 
-void start_loading(const Site& site, const Fields& body, Exchange& exchange) {
-  site.pool.load(managed_name(site, body, exchange));
+void start_loading(const ServerContext& server, const Fields& body, Exchange& exchange) {
+  server.pool.load(managed_name(server, body, exchange));
   exchange.respond(200, kSuccess);
 }
 
-void start_unloading(const Site& site, const Fields& body, Exchange& exchange) {
-  const std::string name = managed_name(site, body, exchange);
-  if (!site.downloads.cancel(name)) site.pool.unload(name);
+void start_unloading(const ServerContext& server, const Fields& body, Exchange& exchange) {
+  const std::string name = managed_name(server, body, exchange);
+  if (!server.downloads.cancel(name)) server.pool.unload(name);
   exchange.respond(200, kSuccess);
 }
 
-void start_download(const Site& site, const Fields& body, Exchange& exchange) {
-  const ModelName name = ModelName::parse(managed_name(site, body, exchange));
+void start_download(const ServerContext& server, const Fields& body, Exchange& exchange) {
+  const ModelName name = ModelName::parse(managed_name(server, body, exchange));
   const Json* sidecars = body.find("sidecars");
   const bool with_projector = sidecars == nullptr || *sidecars == true ||
                               std::find(sidecars->begin(), sidecars->end(), "mmproj") != sidecars->end();
-  site.downloads.start(name, with_projector);
+  server.downloads.start(name, with_projector);
   exchange.respond(200, kSuccess);
 }
 
-void remove_model(const Site& site, const Fields& body, Exchange& exchange) {
-  const std::string name = managed_name(site, body, exchange);
-  if (site.downloads.cancel(name)) return exchange.respond(200, kSuccess);
-  const std::vector<ModelState> states = site.pool.states();
+void remove_model(const ServerContext& server, const Fields& body, Exchange& exchange) {
+  const std::string name = managed_name(server, body, exchange);
+  if (server.downloads.cancel(name)) return exchange.respond(200, kSuccess);
+  const std::vector<ModelState> states = server.pool.states();
   const auto state =
       std::ranges::find_if(states, [&](const ModelState& other) { return other.entry.id == name; });
   if (state == states.end())
@@ -123,14 +123,14 @@ void remove_model(const Site& site, const Fields& body, Exchange& exchange) {
     throw Error(Code::kInvalidInput, "{} is named by a flag, a folder or a preset. Remove it there.", name);
   if (state->value == "loaded" || state->value == "loading")
     throw Error(Code::kInvalidInput, "{} is in use. Unload it first.", name);
-  CachedRepository(site.catalogue.hub.cache, state->entry.cached_as->repository)
+  CachedRepository(server.catalogue.hub.cache, state->entry.cached_as->repository)
       .remove(*state->entry.cached_as);
-  site.events.publish(name, "model_remove", Json::object());
-  site.pool.rescan();
+  server.events.publish(name, "model_remove", Json::object());
+  server.pool.rescan();
   exchange.respond(200, kSuccess);
 }
 
-void suggest_models(const Site& /*site*/, const Fields& /*body*/, Exchange& exchange) {
+void suggest_models(const ServerContext& /*server*/, const Fields& /*body*/, Exchange& exchange) {
   Json list = Json::array();
   for (const Suggestion& model : suggestions_for(total_memory()))
     list.push_back({{"id", model.name.text()},
@@ -141,13 +141,13 @@ void suggest_models(const Site& /*site*/, const Fields& /*body*/, Exchange& exch
   exchange.respond(200, to_text({{"memory", total_memory()}, {"data", list}}));
 }
 
-void follow_models(const Site& site, const Fields& /*body*/, Exchange& exchange) {
-  require_management(site);
-  uint64_t place = site.events.end();
+void follow_models(const ServerContext& server, const Fields& /*body*/, Exchange& exchange) {
+  require_management(server);
+  uint64_t place = server.events.end();
   exchange.start_events();
   for (;;) {
-    exchange.check_wanted();
-    for (const std::string& event : site.events.read(place, std::chrono::milliseconds(250)))
+    exchange.check_cancelled();
+    for (const std::string& event : server.events.read(place, std::chrono::milliseconds(250)))
       exchange.send_event(event);
   }
 }

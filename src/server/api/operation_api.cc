@@ -34,8 +34,8 @@ void require_route(bool enabled, std::string_view name) {
 
 // The model that the query names. One that is not loaded has an empty status, and stays unloaded.
 struct Watched {
-  Watched(const Site& site, const Exchange& exchange)
-      : model(site.pool.peek(exchange.request().parameter("model"))) {
+  Watched(const ServerContext& server, const Exchange& exchange)
+      : model(server.pool.peek(exchange.request().parameter("model"))) {
     if (model) status = model->engine.status();
   }
 
@@ -105,9 +105,9 @@ std::string metrics_text(const EngineStatus& status) {
   add("quoll:expert_gpu_hits_total", gpu.hits, "Experts that a pass found in the GPU's cache.");
   add("quoll:expert_gpu_misses_total", gpu.misses, "Experts that it did not find there.");
   add("quoll:expert_gpu_bytes_total", gpu.bytes, "Bytes of experts sent to that cache.");
-  add("quoll:pictures_encoded_total", status.pictures.encoded, "Images, and pairs of video frames, encoded.");
-  add("quoll:pictures_reused_total", status.pictures.reused, "Those whose embeddings were still at hand.");
-  add("quoll:picture_seconds_total", status.pictures.seconds, "Time on encoding them.");
+  add("quoll:pictures_encoded_total", status.images.encoded, "Images, and pairs of video frames, encoded.");
+  add("quoll:pictures_reused_total", status.images.reused, "Those whose embeddings were still at hand.");
+  add("quoll:picture_seconds_total", status.images.seconds, "Time on encoding them.");
   return text;
 }
 
@@ -131,27 +131,27 @@ Json slot_json(size_t id, const SlotStatus& slot, size_t context, bool speculate
 
 }  // namespace
 
-void report_health(const Site& site, const Fields& /*body*/, Exchange& exchange) {
+void report_health(const ServerContext& server, const Fields& /*body*/, Exchange& exchange) {
   std::string names;
-  for (const ModelPool::Lease& model : site.pool.peek_all()) {
+  for (const ModelPool::Lease& model : server.pool.peek_all()) {
     if (const std::string fault = model->engine.status().fault; !fault.empty())
       throw Error(Code::kUnavailable, "Generation cannot run: {}", fault);
     names += (names.empty() ? "" : ", ") + model.id();
   }
   Json body{{"status", "ok"}};
-  if (site.options.mlx_health) body.update({{"model_id", names}, {"model_status", "initialized"}});
+  if (server.options.mlx_health) body.update({{"model_id", names}, {"model_status", "initialized"}});
   exchange.respond(200, to_text(body));
 }
 
-void report_metrics(const Site& site, const Fields& /*body*/, Exchange& exchange) {
-  require_route(site.options.metrics, "metrics");
-  exchange.respond(200, metrics_text(Watched(site, exchange).status),
+void report_metrics(const ServerContext& server, const Fields& /*body*/, Exchange& exchange) {
+  require_route(server.options.metrics, "metrics");
+  exchange.respond(200, metrics_text(Watched(server, exchange).status),
                    "text/plain; version=0.0.4; charset=utf-8");
 }
 
-void report_slots(const Site& site, const Fields& /*body*/, Exchange& exchange) {
-  require_route(site.options.slots, "slots");
-  const Watched watched(site, exchange);
+void report_slots(const ServerContext& server, const Fields& /*body*/, Exchange& exchange) {
+  require_route(server.options.slots, "slots");
+  const Watched watched(server, exchange);
   const EngineStatus& status = watched.status;
   Json list = Json::array();
   bool all_busy = !status.slots.empty();
@@ -164,8 +164,8 @@ void report_slots(const Site& site, const Fields& /*body*/, Exchange& exchange) 
   exchange.respond(200, to_text(list));
 }
 
-void report_queue(const Site& site, const Fields& /*body*/, Exchange& exchange) {
-  const Watched watched(site, exchange);
+void report_queue(const ServerContext& server, const Fields& /*body*/, Exchange& exchange) {
+  const Watched watched(server, exchange);
   const EngineStatus& status = watched.status;
   const Json statistics{{"running", watched.model && status.fault.empty()},
                         {"queue_size", status.waiting},
@@ -176,7 +176,7 @@ void report_queue(const Site& site, const Fields& /*body*/, Exchange& exchange) 
   exchange.respond(200, to_text({{"status", "ok"}, {"queue_stats", statistics}}));
 }
 
-void list_adapters(const Site& /*site*/, const Fields& /*body*/, Exchange& exchange) {
+void list_adapters(const ServerContext& /*server*/, const Fields& /*body*/, Exchange& exchange) {
   exchange.respond(200, "[]");
 }
 

@@ -52,11 +52,11 @@ GenerationFields read_generation_fields(const Fields& body, const Engine& engine
 }
 
 GenerationFields read_generation_fields(const Fields& body, const Engine& engine, Request defaults,
-                                        const OutputDemands& demands) {
+                                        const OutputConstraints& constraints) {
   GenerationFields fields{.request = std::move(defaults)};
   Request& request = fields.request;
   read_sampling_fields(body, engine, request);
-  read_constraint_fields(body, engine, demands, request);
+  read_constraint_fields(body, engine, constraints, request);
   request.max_tokens = read_max_tokens(body, request.max_tokens);
   request.stop = read_stop(body);
   request.ignore_eos = body.boolean("ignore_eos").value_or(request.ignore_eos);

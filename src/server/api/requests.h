@@ -30,7 +30,7 @@ GenerationFields read_generation_fields(const Fields& body, const Engine& engine
 
 // The same for a chat, which has defaults and demands of its own.
 GenerationFields read_generation_fields(const Fields& body, const Engine& engine, Request defaults,
-                                        const OutputDemands& demands);
+                                        const OutputConstraints& constraints);
 
 // A string, or an array of strings and token ids.
 std::vector<Token> read_tokens(const Json& value, const std::string& name, const Engine& engine,

@@ -26,8 +26,8 @@ std::string custom_input(const std::string& arguments) {
 // Builds the response's items, and reports each step if the reply is streamed.
 class ResponseWriter {
  public:
-  ResponseWriter(const Api& api, const Fields& body, const ResponsesRequest& request, const ChatTurn& turn,
-                 Exchange& exchange)
+  ResponseWriter(const RequestContext& api, const Fields& body, const ResponsesRequest& request,
+                 const ChatTurn& turn, Exchange& exchange)
       : request_(request), exchange_(exchange), stream_(turn.fields.stream) {
     const Request& settings = turn.fields.request;
     const auto given = [&](const char* key, const Json& fallback) {
@@ -80,7 +80,7 @@ class ResponseWriter {
   void keep_alive() { send("in_progress", {{"response", opening_}}); }
 
   void finish(const ChatReply& reply, const Usage& usage, size_t reasoning_tokens) {
-    const bool cut = reply.ending() == Ending::kLimit;
+    const bool cut = reply.ending() == FinishReason::kLimit;
     const char* status = cut ? "incomplete" : "completed";
     close_text(status);
     response_.update(
@@ -199,7 +199,7 @@ class ResponseWriter {
 
 }  // namespace
 
-void create_response(const Api& api, const Fields& body, Exchange& exchange) {
+void create_response(const RequestContext& api, const Fields& body, Exchange& exchange) {
   const Json native = responses_native_fields(body);
   const ResponsesRequest request = read_responses_request(body, Fields(native));
   const ChatTurn turn(api, request.chat, Fields(native));
@@ -216,7 +216,7 @@ void create_response(const Api& api, const Fields& body, Exchange& exchange) {
   writer.finish(reply, choices.usage(), reply.reasoning_tokens());
 }
 
-void count_response_tokens(const Api& api, const Fields& body, Exchange& exchange) {
+void count_response_tokens(const RequestContext& api, const Fields& body, Exchange& exchange) {
   const Json native = responses_native_fields(body);
   const ChatPrompt prompt = api.render(read_responses_request(body, Fields(native)).chat.conversation);
   exchange.respond(200, input_tokens_text(prompt.tokens.size()));

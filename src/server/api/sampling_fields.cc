@@ -22,7 +22,7 @@ struct Setting {
 };
 
 constexpr double kHuge = 1e9;
-constexpr int64_t kMostTokens = INT32_MAX;
+constexpr int64_t kMaxTokenCount = INT32_MAX;
 constexpr size_t kMaxBudgetMessage = 4096;
 
 // As in llama-server, a value out of range is clamped, and a count out of range is refused.
@@ -49,10 +49,10 @@ constexpr Setting<double> kValues[] = {
 
 constexpr Setting<int64_t> kCounts[] = {
     {"top_k", &Sampling::top_k, INT64_MIN, INT64_MAX},
-    {"min_keep", &Sampling::min_keep, 0, kMostTokens},
-    {"repeat_last_n", &Sampling::repeat_last_n, -1, kMostTokens, "repetition_context_size"},
-    {"dry_allowed_length", &Sampling::dry_allowed_length, 0, kMostTokens},
-    {"dry_penalty_last_n", &Sampling::dry_penalty_last_n, -1, kMostTokens},
+    {"min_keep", &Sampling::min_keep, 0, kMaxTokenCount},
+    {"repeat_last_n", &Sampling::repeat_last_n, -1, kMaxTokenCount, "repetition_context_size"},
+    {"dry_allowed_length", &Sampling::dry_allowed_length, 0, kMaxTokenCount},
+    {"dry_penalty_last_n", &Sampling::dry_penalty_last_n, -1, kMaxTokenCount},
     {"mirostat", &Sampling::mirostat, 0, 2},
 };
 
@@ -173,7 +173,7 @@ void read_sampling_fields(const Fields& body, const Engine& engine, Request& req
   read_reasoning(body, request.reasoning);
 
   request.post_sampling_probs = body.boolean("post_sampling_probs").value_or(request.post_sampling_probs);
-  if (const auto indent = read_count(body, "n_indent", 0, kMostTokens)) request.min_indent = *indent;
+  if (const auto indent = read_count(body, "n_indent", 0, kMaxTokenCount)) request.min_indent = *indent;
   if (const auto limit = body.number("t_max_predict_ms")) request.max_seconds = *limit / 1000;
 }
 

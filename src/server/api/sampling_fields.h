@@ -20,7 +20,7 @@ namespace quoll {
 void read_sampling_fields(const Fields& body, const Engine& engine, Request& request);
 
 // What a route has read from fields of its own API.
-struct OutputDemands {
+struct OutputConstraints {
   std::span<const std::string> tools;  // as in Conversation; empty if the model may call none
   bool required = false;               // the reply must be a call
   std::string function;                // if not empty, a call of this one
@@ -30,7 +30,7 @@ struct OutputDemands {
 
 // Compiles "grammar", "json_schema", "response_format" and `demands` into `request.grammar`. With a schema
 // and tools that are not required, the reply may be either.
-void read_constraint_fields(const Fields& body, const Engine& engine, const OutputDemands& demands,
+void read_constraint_fields(const Fields& body, const Engine& engine, const OutputConstraints& constraints,
                             Request& request);
 
 // The settings under the names of their fields, for "generation_settings", /props and /slots.

@@ -69,8 +69,8 @@ Json work_json(const EngineStatus& status) {
 
 }  // namespace
 
-void report_status(const Site& site, const Fields& /*body*/, Exchange& exchange) {
-  const ModelPool::Lease model = site.pool.peek(exchange.request().parameter("model"));
+void report_status(const ServerContext& server, const Fields& /*body*/, Exchange& exchange) {
+  const ModelPool::Lease model = server.pool.peek(exchange.request().parameter("model"));
   Json body{{"model", model.id().empty() ? Json() : Json(model.id())}, {"loaded", static_cast<bool>(model)}};
   if (!model) return exchange.respond(200, to_text(body));
 
@@ -82,7 +82,7 @@ void report_status(const Site& site, const Fields& /*body*/, Exchange& exchange)
   body["memory"]["available"] = engine.memory().available + model->taken;
   body["memory"]["available_from"] =
       engine.memory().available_from.substr(0, engine.memory().available_from.find(" beside"));
-  for (const ModelPool::Lease& other : site.pool.peek_all())
+  for (const ModelPool::Lease& other : server.pool.peek_all())
     if (other.id() != model.id())
       body["memory"]["others"].push_back({{"name", other.id()}, {"bytes", other->engine.memory().total()}});
   exchange.respond(200, to_text(body));

@@ -20,7 +20,7 @@ Json piece_json(std::string_view piece) {
 }  // namespace
 
 // "add_special" changes nothing: these models put no token before or after a text.
-void tokenize(const Api& api, const Fields& body, Exchange& exchange) {
+void tokenize(const RequestContext& api, const Fields& body, Exchange& exchange) {
   const Json* content = body.find("content");
   if (content == nullptr) body.reject("content", "a string");
   const AddedTokens added =
@@ -36,17 +36,17 @@ void tokenize(const Api& api, const Fields& body, Exchange& exchange) {
   exchange.respond(200, with_member("{}", "tokens", "[" + list + "]"));
 }
 
-void detokenize(const Api& api, const Fields& body, Exchange& exchange) {
+void detokenize(const RequestContext& api, const Fields& body, Exchange& exchange) {
   if (body.find("tokens") == nullptr) body.reject("tokens", "an array of token ids");
   const std::vector<Token> tokens = read_tokens(body.array("tokens"), "tokens", api.engine);
   exchange.respond(200, to_text({{"content", replace_invalid_utf8(api.engine.tokenizer().decode(tokens))}}));
 }
 
-void apply_template(const Api& api, const Fields& body, Exchange& exchange) {
+void apply_template(const RequestContext& api, const Fields& body, Exchange& exchange) {
   exchange.respond(200, to_text({{"prompt", api.render(read_chat_completion(body).conversation).text}}));
 }
 
-void count_chat_tokens(const Api& api, const Fields& body, Exchange& exchange) {
+void count_chat_tokens(const RequestContext& api, const Fields& body, Exchange& exchange) {
   exchange.respond(200, input_tokens_text(api.render(read_chat_completion(body).conversation).tokens.size()));
 }
 

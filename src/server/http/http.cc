@@ -73,16 +73,16 @@ class Connection final : public Exchange {
   void serve(bool admitted) {
     try {
       if (service_.tls != nullptr && !socket_.start_tls(*service_.tls))
-        throw Refusal{400, "This server uses TLS. The address must start with https://."};
+        throw HttpError{400, "This server uses TLS. The address must start with https://."};
       if (!admitted)
-        throw Refusal{503,
-                      fmt::format("The server has {} connections open, which is the limit. Close some, or "
-                                  "try again later.",
-                                  service_.max_connections)};
+        throw HttpError{503,
+                        fmt::format("The server has {} connections open, which is the limit. Close some, or "
+                                    "try again later.",
+                                    service_.max_connections)};
       do {
         serve_request();
       } while (keep_alive_);
-    } catch (const Refusal& refusal) {
+    } catch (const HttpError& refusal) {
       keep_alive_ = false;
       note(refusal.message);
       status_ = refusal.status;
@@ -139,7 +139,7 @@ class Connection final : public Exchange {
                 format_bytes(service_.max_held_bytes));
   }
 
-  void check_wanted() const override {
+  void check_cancelled() const override {
     if (socket_.peer_has_left()) throw ConnectionLost{};
     if (socket_.stopping()) throw Error(Code::kUnavailable, "The server is stopping.");
   }
@@ -161,7 +161,7 @@ class Connection final : public Exchange {
     parser.header_limit(kMaxHeaderBytes);
     parser.body_limit(service_.max_body_bytes);
     read_head(parser);
-    if (const std::optional<Refusal> refusal = service_.admit(*this)) throw Refusal(*refusal);
+    if (const std::optional<HttpError> refusal = service_.admit(*this)) throw HttpError(*refusal);
     BodyShare share(held_bytes_);
     share_ = &share;
     read_body(parser, share);
@@ -196,16 +196,16 @@ class Connection final : public Exchange {
   void read_body(Parser& parser, BodyShare& share) {
     const std::string encoding = ascii_lowercase(request_.header("content-encoding"));
     if (!encoding.empty() && encoding != "identity")
-      throw Refusal{415, "The request's body is compressed. Send it without Content-Encoding."};
+      throw HttpError{415, "The request's body is compressed. Send it without Content-Encoding."};
     if (!parser.is_done() && !old_protocol_ && ascii_lowercase(request_.header("expect")) == "100-continue")
       socket_.write("HTTP/1.1 100 Continue\r\n\r\n");
     while (!parser.is_done()) {
       feed(parser);
       if (share.grow_to(parser.get().body().size(), service_.max_held_bytes)) continue;
       add_header("Retry-After", "1");
-      throw Refusal{503,
-                    fmt::format("The requests in progress add up to {}, which is the limit. Try again later.",
-                                format_bytes(service_.max_held_bytes))};
+      throw HttpError{
+          503, fmt::format("The requests in progress add up to {}, which is the limit. Try again later.",
+                           format_bytes(service_.max_held_bytes))};
     }
     request_.body = std::move(parser.get().body());
   }
@@ -231,17 +231,17 @@ class Connection final : public Exchange {
     }
     if (!error) return;
     if (error == http::error::body_limit)
-      throw Refusal{413, fmt::format("The request is larger than {}, which is the limit. Send less.",
-                                     format_bytes(service_.max_body_bytes))};
+      throw HttpError{413, fmt::format("The request is larger than {}, which is the limit. Send less.",
+                                       format_bytes(service_.max_body_bytes))};
     // The parser does not limit a chunk's own header or the trailer, which would pile up here.
     if (error == http::error::header_limit ||
         (error == http::error::need_more && input_.size() > kMaxHeaderBytes))
-      throw Refusal{
+      throw HttpError{
           431, fmt::format("The request's headers are larger than {} bytes. Send fewer.", kMaxHeaderBytes)};
     if (error != http::error::need_more)
-      throw Refusal{400,
-                    fmt::format("The request is not valid HTTP: {}. The address must start with http://.",
-                                error.message())};
+      throw HttpError{400,
+                      fmt::format("The request is not valid HTTP: {}. The address must start with http://.",
+                                  error.message())};
     input_.commit(socket_.read({static_cast<char*>(input_.prepare(kReadBytes).data()), kReadBytes}));
   }
 

@@ -30,7 +30,7 @@ struct HttpRequest {
 };
 
 // An answer to a request that is not read to its end, so that the connection closes after it.
-struct Refusal {
+struct HttpError {
   int status;
   std::string message;
 };
@@ -65,14 +65,14 @@ class Exchange {
   virtual void hold(size_t bytes) = 0;
 
   // Throws ConnectionLost if the client has left, and kUnavailable if the server is stopping.
-  virtual void check_wanted() const = 0;
+  virtual void check_cancelled() const = 0;
 };
 
 struct HttpService {
   // These are called on many threads at once. The first sees a request before its body is read.
-  std::function<std::optional<Refusal>(Exchange&)> admit;
+  std::function<std::optional<HttpError>(Exchange&)> admit;
   std::function<void(Exchange&)> handle;
-  std::function<std::string(const HttpRequest&, const Refusal&)> error_body;
+  std::function<std::string(const HttpRequest&, const HttpError&)> error_body;
 
   const TlsIdentity* tls = nullptr;
   size_t max_body_bytes = 0;

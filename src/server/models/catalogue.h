@@ -28,7 +28,7 @@ struct ModelEntry {
   std::string source;          // flags, cache, folder or preset
   std::filesystem::path path;  // empty until it has been downloaded
   uint64_t bytes = 0;
-  bool sees = false;
+  bool has_vision = false;
   std::optional<ModelName> cached_as;  // if it may be removed from the hub's cache
 
   bool is_default = false;  // it answers to every name that no other model has

@@ -26,20 +26,20 @@ Downloads::~Downloads() {
 }
 
 void Downloads::start(const ModelName& name, bool with_projector) {
-  constexpr ptrdiff_t kMostRunning = 4;
-  constexpr size_t kMostListed = 32;
+  constexpr ptrdiff_t kMaxRunning = 4;
+  constexpr size_t kMaxListed = 32;
   const std::string id = name.text();
   const std::lock_guard lock(mutex_);
   for (auto transfer = transfers_.begin(); transfer != transfers_.end();) {
     if (!transfer->ended && !transfer->forgotten && transfer->state.id == id) return;
     const bool drop = transfer->ended &&
-                      (transfer->forgotten || transfer->state.id == id || transfers_.size() >= kMostListed);
+                      (transfer->forgotten || transfer->state.id == id || transfers_.size() >= kMaxListed);
     if (drop) transfer->thread.join();
     transfer = drop ? transfers_.erase(transfer) : std::next(transfer);
   }
-  if (std::ranges::count(transfers_, false, &Transfer::ended) >= kMostRunning)
+  if (std::ranges::count(transfers_, false, &Transfer::ended) >= kMaxRunning)
     throw Error(Code::kUnavailable, "{} downloads are running, which is the limit. Wait for one to end.",
-                kMostRunning);
+                kMaxRunning);
   Transfer& transfer = transfers_.emplace_back(Transfer{{id}});
   transfer.thread =
       std::thread([this, &transfer, name, with_projector] { run(transfer, name, with_projector); });

@@ -22,9 +22,9 @@ uint64_t ModelEvents::end() const {
   return end_;
 }
 
-std::vector<std::string> ModelEvents::read(uint64_t& place, std::chrono::milliseconds patience) {
+std::vector<std::string> ModelEvents::read(uint64_t& place, std::chrono::milliseconds timeout) {
   std::unique_lock lock(mutex_);
-  published_.wait_for(lock, patience, [&] { return end_ > place; });
+  published_.wait_for(lock, timeout, [&] { return end_ > place; });
   const uint64_t unread = std::min<uint64_t>(end_ - std::exchange(place, end_), latest_.size());
   return {latest_.end() - static_cast<ptrdiff_t>(unread), latest_.end()};
 }

@@ -21,9 +21,9 @@ class ModelEvents {
   // The place of a reader who starts now.
   uint64_t end() const;
 
-  // The events from `place` on, as JSON, once there are any or `patience` has passed. Moves `place` past
+  // The events from `place` on, as JSON, once there are any or `timeout` has passed. Moves `place` past
   // them.
-  std::vector<std::string> read(uint64_t& place, std::chrono::milliseconds patience);
+  std::vector<std::string> read(uint64_t& place, std::chrono::milliseconds timeout);
 
  private:
   mutable std::mutex mutex_;

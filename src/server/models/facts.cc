@@ -15,7 +15,7 @@ Json sampling_preset(const Engine& engine, bool thinking, bool with_tools) {
 
 }  // namespace
 
-ModelFacts::ModelFacts(const Engine& engine) : sees(engine.sees()) {
+ModelFacts::ModelFacts(const Engine& engine) : has_vision(engine.has_vision()) {
   constexpr int kBytePairVocabulary = 2;  // llama.cpp's number for it
   meta = {{"vocab_type", kBytePairVocabulary},  {"n_vocab", engine.config().vocabulary},
           {"n_ctx", engine.context()},          {"n_ctx_train", engine.config().trained_context},
@@ -31,7 +31,7 @@ ModelFacts::ModelFacts(const Engine& engine) : sees(engine.sees()) {
                 {"chat_template", engine.chat_template()},
                 {"bos_token", text_of(tokenizer.bos())},
                 {"eos_token", text_of(tokenizer.eos())},
-                {"modalities", {{"vision", sees}, {"video", sees}, {"audio", false}}},
+                {"modalities", {{"vision", has_vision}, {"video", has_vision}, {"audio", false}}},
                 {"sampling_presets",
                  {{"thinking", sampling_preset(engine, true, false)},
                   {"coding", sampling_preset(engine, true, true)},

@@ -12,7 +12,7 @@ namespace quoll {
 struct ModelFacts {
   explicit ModelFacts(const Engine& engine);
 
-  bool sees;
+  bool has_vision;
   Json meta;
   Json properties;
 };

@@ -46,18 +46,18 @@ void ModelPool::run() {
 bool ModelPool::unload_one_that_is_due(Lock& lock) {
   const auto due = std::ranges::find_if(slots_, [](const SlotPointer& slot) {
     return slot->is_free() &&
-           (slot->dismissed || slot->bedtime().value_or(Clock::time_point::max()) <= Clock::now());
+           (slot->unloading || slot->idle_deadline().value_or(Clock::time_point::max()) <= Clock::now());
   });
   if (due == slots_.end()) return false;
   const SlotPointer slot = *due;
-  slot->asleep = !slot->dismissed;
+  slot->asleep = !slot->unloading;
   take_out(*slot, lock);
   return true;
 }
 
 void ModelPool::wait_for_change(Lock& lock) {
   Clock::time_point until = Clock::now() + std::chrono::hours(24);
-  for (const SlotPointer& slot : slots_) until = std::min(until, slot->bedtime().value_or(until));
+  for (const SlotPointer& slot : slots_) until = std::min(until, slot->idle_deadline().value_or(until));
   changed_.wait_until(lock, until);
 }
 
@@ -89,7 +89,7 @@ void ModelPool::bring_in(Slot& slot, Lock& lock) {
     ++slot.attempts;
     slot.admitted = slot.waiting;
   }
-  if (!slot.model) slot.dismissed = false;
+  if (!slot.model) slot.unloading = false;
   slot.loading = slot.requested = false;
   announce(slot);
 }
@@ -139,7 +139,7 @@ bool ModelPool::has_room(ModelRecipe& recipe, Lock& lock) {
 void ModelPool::take_out(Slot& slot, Lock& lock) {
   spdlog::info("Unloading {}{}", slot.entry.id, slot.asleep ? ", which is idle" : "");
   std::unique_ptr<LoadedModel> model = std::move(slot.model);
-  slot.dismissed = slot.yielding = false;
+  slot.unloading = slot.yielding = false;
   slot.leaving = true;
   unlocked(lock, [&] {
     model.reset();

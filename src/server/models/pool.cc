@@ -114,11 +114,11 @@ ModelPool::SlotPointer ModelPool::choose(const std::string& name) const {
 }
 
 void ModelPool::enqueue(Slot& slot) {
-  if (slot.waiting == 0 && !slot.requested) slot.turn = ++turns_;
+  if (slot.waiting == 0 && !slot.requested) slot.turn = ++rope_factors_;
   changed_.notify_all();
 }
 
-ModelPool::Lease ModelPool::acquire(const std::string& name, bool autoload, const WantedCheck& check) {
+ModelPool::Lease ModelPool::acquire(const std::string& name, bool autoload, const CancellationCheck& check) {
   Lock lock(mutex_);
   const SlotPointer slot = choose(name);
   if (!slot)
@@ -132,7 +132,7 @@ ModelPool::Lease ModelPool::acquire(const std::string& name, bool autoload, cons
   return wait_for(slot, lock, check);
 }
 
-ModelPool::Lease ModelPool::wait_for(const SlotPointer& slot, Lock& lock, const WantedCheck& check) {
+ModelPool::Lease ModelPool::wait_for(const SlotPointer& slot, Lock& lock, const CancellationCheck& check) {
   struct Waiter {
     ModelPool& pool;
     Slot& slot;
@@ -189,7 +189,7 @@ void ModelPool::load(const std::string& id) {
   const Lock lock(mutex_);
   Slot& slot = *named(id);
   enqueue(slot);
-  slot.dismissed = false;
+  slot.unloading = false;
   slot.requested = !slot.model;
 }
 
@@ -197,7 +197,7 @@ void ModelPool::unload(const std::string& id) {
   const Lock lock(mutex_);
   Slot& slot = *named(id);
   slot.requested = slot.asleep = false;
-  slot.dismissed = slot.model || slot.loading;
+  slot.unloading = slot.model || slot.loading;
   changed_.notify_all();
 }
 

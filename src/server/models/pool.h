@@ -71,7 +71,7 @@ class ModelPool {
   void start();
 
   // An empty name means the default model, or else the one used last. Waits while the model loads.
-  Lease acquire(const std::string& name, bool autoload, const WantedCheck& check);
+  Lease acquire(const std::string& name, bool autoload, const CancellationCheck& check);
 
   // These neither load a model nor keep it from going to sleep.
   Lease peek(const std::string& name);
@@ -94,7 +94,7 @@ class ModelPool {
   SlotPointer named(const std::string& id) const;
   SlotPointer choose(const std::string& name) const;
   void enqueue(Slot& slot);
-  Lease wait_for(const SlotPointer& slot, Lock& lock, const WantedCheck& check);
+  Lease wait_for(const SlotPointer& slot, Lock& lock, const CancellationCheck& check);
   void announce(const Slot& slot);
 
   // In loader.cc.
@@ -113,7 +113,7 @@ class ModelPool {
   mutable std::mutex mutex_;
   std::condition_variable changed_;
   std::vector<SlotPointer> slots_;
-  uint64_t turns_ = 0;
+  uint64_t rope_factors_ = 0;
   MachineMemory machine_;  // when no model was loaded
   std::atomic<bool> stopping_ = false;
   std::thread loader_;

@@ -31,17 +31,17 @@ struct ModelPool::Slot {
   Clock::time_point last_used;
 
   bool requested = false;  // by load()
-  bool dismissed = false;  // by unload()
+  bool unloading = false;  // by unload()
   bool yielding = false;   // to a model that waits for its room
   bool loading = false;
   bool leaving = false;
   bool asleep = false;
 
-  bool is_open() const { return model && !dismissed && !yielding; }
+  bool is_open() const { return model && !unloading && !yielding; }
   bool is_free() const { return model && leases == 0 && admitted == 0; }
   bool is_wanted() const { return !model && (requested || waiting > 0); }
 
-  std::optional<Clock::time_point> bedtime() const {
+  std::optional<Clock::time_point> idle_deadline() const {
     if (!is_free() || !entry.idle_limit) return std::nullopt;
     return last_used + *entry.idle_limit;
   }

@@ -9,7 +9,7 @@
 namespace quoll::jinja {
 
 // What raise_exception throws.
-struct Refusal {
+struct HttpError {
   std::string message;
 };
 

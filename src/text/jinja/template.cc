@@ -281,7 +281,7 @@ Prompt Template::render(const Entries& variables) const {
   Interpreter interpreter;
   try {
     return interpreter.run_template(*tree_.root, variables).spans();
-  } catch (const Refusal& refusal) {
+  } catch (const HttpError& refusal) {
     throw Error(Code::kInvalidInput, "The chat template refuses this conversation, at its line {}: {}",
                 interpreter.line(), shortened(refusal.message));
   } catch (const Error& error) {

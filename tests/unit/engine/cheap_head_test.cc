@@ -1,4 +1,4 @@
-// The cheap head beside the full one. Every comparison is exact.
+// The approximate LM head beside the full one. Every comparison is exact.
 #include <fmt/format.h>
 #include <gtest/gtest.h>
 
@@ -122,7 +122,7 @@ class CheapChoosing : public testing::Test {
   void expect_same_reply(Request request, bool is_cheap) {
     request.sampling.seed = 1;
     request.ignore_eos = true;
-    Chooser cheap(request, rules), full(request, rules);
+    ConstrainedSampler cheap(request, rules), full(request, rules);
     std::vector<Token> history = {'a'};
     while (history.size() < 40) {
       const Token input =
@@ -180,7 +180,7 @@ TEST_F(CheapChoosing, WhatDependsOnEveryLogitTakesTheFullHead) {
   for (const Sampling& sampling : {Sampling{.min_p = 0.05}, Sampling{.top_k = 20, .top_n_sigma = 1},
                                    Sampling{.top_k = 20, .mirostat = 2},
                                    Sampling{.top_k = 20, .top_p = 0.9, .order = stages_named({"p", "k"})}})
-    EXPECT_EQ(Chooser({.sampling = sampling}, rules).exact_logits(), kAllLogits);
+    EXPECT_EQ(ConstrainedSampler({.sampling = sampling}, rules).exact_logits(), kAllLogits);
 }
 
 }  // namespace

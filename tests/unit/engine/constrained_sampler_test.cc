@@ -23,14 +23,14 @@ class Choosing : public testing::Test {
   // choice is always "?".
   std::string reply(const std::string& thought, const std::string& answer = "Yes.") {
     std::vector<Token> script = encode(thought), history = {'>'};
-    Chooser chooser(request, rules);
+    ConstrainedSampler sampler(request, rules);
     std::string text;
     bool closed = false;
     for (size_t said = 0; history.size() < 9000; ++said) {
       std::vector<float> logits(tokenizer.size());
       logits['?'] = 1;
       logits[said < script.size() ? script[said] : *tokenizer.eos()] = 2;
-      history.push_back(chooser.choose(logits, history).token);
+      history.push_back(sampler.choose(logits, history).token);
       if (tokenizer.is_end(history.back())) break;
       text += tokenizer.piece(history.back());
       if (!closed && text.ends_with("</think>\n\n")) {

@@ -74,7 +74,7 @@ class Simulation {
       seen += count;
     }
 
-    std::span<const Logits> guess(std::span<const Draft> drafts) override {
+    std::span<const Logits> draft_logits(std::span<const Draft> drafts) override {
       simulation.spend(simulation.world_.round);
       logits.clear();
       for (const Draft& draft : drafts) {

@@ -21,7 +21,7 @@ MemoryNeeds large_model() {
   return {.costs = {.weight_bytes = 22'400'000'000,
                     .kv_bytes_per_token = 20480,
                     .recurrent_bytes = 65'863'680,
-                    .journal_bytes = 15'851'520,
+                    .replay_bytes = 15'851'520,
                     .scratch_bytes = 200'000'000},
           .vocabulary = 248320,
           .max_context = 262144,
@@ -121,12 +121,13 @@ TEST(BufferPool, MemoryThatIsSetAsideForPagesIsNotLentToStates) {
   const std::unique_ptr<Backend> backend = make_cpu_backend({.threads = 1});
   BufferPool pool(*backend);
   std::list<std::shared_ptr<Buffer>> pages, states;
-  pool.reserve(Holds::kPage, 6 * kBytes);
+  pool.reserve(BufferKind::kPage, 6 * kBytes);
   pool.set_limit(8 * kBytes, [&] { return states.pop_front(), true; });
   for (size_t i = 0; i < 5; ++i)
-    states.push_back(pool.take(Holds::kState, kBytes, BufferPool::Contents::kAny));
+    states.push_back(pool.take(BufferKind::kState, kBytes, BufferPool::Contents::kAny));
   EXPECT_EQ(states.size(), 2);
-  for (size_t i = 0; i < 7; ++i) pages.push_back(pool.take(Holds::kPage, kBytes, BufferPool::Contents::kAny));
+  for (size_t i = 0; i < 7; ++i)
+    pages.push_back(pool.take(BufferKind::kPage, kBytes, BufferPool::Contents::kAny));
   EXPECT_EQ(states.size(), 1);
 }
 

@@ -64,8 +64,7 @@ class Rig {
       : model_(checkpoint, make_cpu_backend({.threads = 1}), {.kv_type = settings.kv_type, .max_rows = 96}),
         limit_((settings.pages + 2) * BufferPool::footprint(model_.costs().kv_bytes_per_token * kPageTokens) +
                (settings.parallel + 2) * BufferPool::footprint(model_.costs().recurrent_bytes) +
-               settings.parallel * BufferPool::footprint(model_.costs().journal_bytes) +
-               settings.cache_bytes),
+               settings.parallel * BufferPool::footprint(model_.costs().replay_bytes) + settings.cache_bytes),
         disk_(settings.folder.empty()
                   ? nullptr
                   : new DiskCache(settings.folder, settings.disk_bytes, model_key(checkpoint, model_))),
@@ -73,22 +72,22 @@ class Rig {
         scheduler_(std::bind_front(&Rig::forward, this), cache_,
                    {settings.parallel, 64, 96, 24, settings.pages}) {}
 
-  // As for a prompt without messages, if there are no landmarks.
-  std::shared_ptr<Channel> submit(const Tokens& prompt, size_t length = 3, Landmarks landmarks = {},
-                                  bool cached = true) {
+  // As for a prompt without messages, if there are no checkpoints.
+  std::shared_ptr<Channel> submit(const Tokens& prompt, size_t length = 3,
+                                  CheckpointPositions checkpoints = {}, bool cached = true) {
     auto channel = std::make_shared<Channel>();
     const Request request{.prompt = prompt,
                           .sampling = {.temperature = 0},
                           .max_tokens = length,
                           .cache_prompt = cached,
                           .logprobs = test::kTinyVocabulary};
-    landmarks.merge(find_landmarks(prompt, rules_.tokenizer));
-    scheduler_.submit(Job(request, channel, rules_), landmarks);
+    checkpoints.merge(find_checkpoints(prompt, rules_.tokenizer));
+    scheduler_.submit(Job(request, channel, rules_), checkpoints);
     return channel;
   }
 
-  Reply run(const Tokens& prompt, size_t length = 3, const Landmarks& landmarks = {}) {
-    return read(submit(prompt, length, landmarks));
+  Reply run(const Tokens& prompt, size_t length = 3, const CheckpointPositions& checkpoints = {}) {
+    return read(submit(prompt, length, checkpoints));
   }
   Reply cold(const Tokens& prompt, size_t length = 3) { return read(submit(prompt, length, {}, false)); }
 
@@ -104,10 +103,10 @@ class Rig {
   std::atomic<size_t> rows_computed = 0;
 
  private:
-  const Outputs& forward(std::span<const Segment> batch, const std::function<bool()>& abandon) {
+  const Outputs& forward(std::span<const Segment> batch, const std::function<bool()>& cancel) {
     const Outputs& outputs = model_.forward(batch, [&] {
       if (before_layer) before_layer(layers_++);
-      return abandon && abandon();
+      return cancel && cancel();
     });
     for (const Segment& segment : batch) rows_computed += segment.rows.size();
     EXPECT_LE(model_.buffers().held(), limit_);
@@ -174,11 +173,12 @@ TEST_P(EveryKind, CachedEqualsCold) {
       Tokens prompt = below(3) == 0 ? first(earlier, 1 + below(earlier.size())) : earlier;
       if (below(4) > 0) prompt = prompt + text(below(2) == 0 ? 1 + below(20) : below(150));
       prompt.resize(std::min<size_t>(prompt.size(), 600));
-      Landmarks landmarks;
-      while (below(3) > 0 && prompt.size() > 1) landmarks[1 + below(prompt.size() - 1)] = Worth(below(3));
+      CheckpointPositions checkpoints;
+      while (below(3) > 0 && prompt.size() > 1)
+        checkpoints[1 + below(prompt.size() - 1)] = Priority(below(3));
       const size_t length = 1 + below(24);
-      if (below(4) == 0) rig->submit(prompt + text(100), 100, landmarks)->cancel();
-      requests.emplace_back(prompt, length, rig->submit(prompt, length, landmarks));
+      if (below(4) == 0) rig->submit(prompt + text(100), 100, checkpoints)->cancel();
+      requests.emplace_back(prompt, length, rig->submit(prompt, length, checkpoints));
     }
     for (const auto& [prompt, length, channel] : requests) {
       const Reply warm = read(channel);
@@ -198,7 +198,7 @@ INSTANTIATE_TEST_SUITE_P(Caching, EveryKind,
 TEST_F(Caching, APromptResumesAtItsLastTokenItsReplyOrALandmark) {
   Rig rig(hybrid_);
   const Tokens prompt = text(200);
-  const Reply reply = rig.run(prompt, 3, {{50, Worth::kAnchor}, {195, Worth::kLatest}});
+  const Reply reply = rig.run(prompt, 3, {{50, Priority::kAnchor}, {195, Priority::kLatest}});
   EXPECT_EQ(rig.run(prompt).cached, 199U);
   EXPECT_EQ(rig.run(prompt + reply.tokens + text(5)).cached, 202U);
   EXPECT_EQ(rig.run(first(prompt, 197) + text(9)).cached, 195U);
@@ -207,7 +207,7 @@ TEST_F(Caching, APromptResumesAtItsLastTokenItsReplyOrALandmark) {
 
 TEST_F(Caching, LandmarksNearTheEndOfAChunkCostNoPass) {
   Rig rig(hybrid_);
-  rig.run(text(90), 1, {{80, Worth::kAnchor}, {85, Worth::kLatest}});
+  rig.run(text(90), 1, {{80, Priority::kAnchor}, {85, Priority::kLatest}});
   EXPECT_EQ(rig.status().counters.forward_passes, 1U);
 }
 

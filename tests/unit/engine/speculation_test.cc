@@ -57,7 +57,7 @@ class DraftRig {
                   : new DiskCache(settings.folder, 1 << 30, model_key(checkpoint, model_))),
         cache_(model_, {least_memory(settings.pages)}, std::unique_ptr<DiskCache>(disk_)),
         speculator_({.drafts = {0, settings.depth},
-                     .lookups = {0, settings.by == By::kLookup ? kJournalRows : 0},
+                     .lookups = {0, settings.by == By::kLookup ? kReplayRows : 0},
                      .least_match = 1,
                      .adaptive = false},
                     drafter(checkpoint, settings), rules_, kParallel),
@@ -68,7 +68,7 @@ class DraftRig {
     std::vector<std::shared_ptr<Channel>> channels;
     for (const Request& request : requests)
       scheduler_.submit(Job(request, channels.emplace_back(std::make_shared<Channel>()), rules_),
-                        find_landmarks(request.prompt, rules_.tokenizer));
+                        find_checkpoints(request.prompt, rules_.tokenizer));
     Replies replies;
     for (const auto& channel : channels) {
       for (DraftedReply& reply = replies.emplace_back(); !reply.stop;) {
@@ -97,7 +97,7 @@ class DraftRig {
     const ModelCosts& costs = model_.costs();
     return (pages + 2) * BufferPool::footprint(costs.kv_bytes_per_token * kPageTokens) +
            (kParallel + 2) * BufferPool::footprint(costs.recurrent_bytes) +
-           kParallel * BufferPool::footprint(costs.journal_bytes);
+           kParallel * BufferPool::footprint(costs.replay_bytes);
   }
 
   std::unique_ptr<Drafter> drafter(const Checkpoint& checkpoint, const DraftSettings& settings) {

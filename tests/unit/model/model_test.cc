@@ -146,7 +146,7 @@ TEST_P(Forward, RejectedDraftsLeaveNoTrace) {
     std::copy_n(&others[at], drafts - accepted, guess.end() - static_cast<ptrdiff_t>(drafts - accepted));
     const auto rows = asking_rows(guess, at);
     Logits logits = forward(model, {{&sequence, rows, drafts}});
-    ASSERT_EQ(sequence.provisional(), drafts);
+    ASSERT_EQ(sequence.unverified(), drafts);
     model.commit(sequence, accepted);
     ASSERT_EQ(sequence.length(), at + settled + accepted);
     logits.resize(settled + accepted);

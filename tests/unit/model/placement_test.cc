@@ -37,7 +37,7 @@ class Scenario {
       pass({{&first, rows(first, round % 2 + drafts), drafts}, {&second, rows(second, 2), 1}});
       model_.commit(first, random_() % (drafts + 1));
       model_.commit(second, round % 2);
-      if (model_.has_mtp()) look_ahead(first, second);
+      if (model_.has_mtp()) mtp_forward(first, second);
       if (round % 3 == 1) pass({{&copy, rows(copy, 5)}});
       if (round % 6 == 5) {  // two that share their pages
         Sequence twin = first;
@@ -68,14 +68,14 @@ class Scenario {
 
   void pass(std::initializer_list<Segment> batch) { note(model_.forward(batch)); }
 
-  void look_ahead(Sequence& first, Sequence& second) {
-    note(model_.look_ahead(
-        std::array{Lookahead{&second, rows(second, 1)[0]}, Lookahead{&first, rows(first, 1)[0]}}));
+  void mtp_forward(Sequence& first, Sequence& second) {
+    note(model_.mtp_forward(
+        std::array{MtpRow{&second, rows(second, 1)[0]}, MtpRow{&first, rows(first, 1)[0]}}));
     const std::vector<float> hidden = results_.back();
-    note(model_.look_ahead(std::array{Lookahead{&first, rows(first, 2)[1], 1, hidden}}));
+    note(model_.mtp_forward(std::array{MtpRow{&first, rows(first, 2)[1], 1, hidden}}));
   }
 
-  std::shared_ptr<Buffer> through_bytes(Holds holds, const std::shared_ptr<Buffer>& buffer) {
+  std::shared_ptr<Buffer> through_bytes(BufferKind holds, const std::shared_ptr<Buffer>& buffer) {
     if (buffer == nullptr) return nullptr;
     std::vector<uint8_t> bytes(buffer->size());
     buffer->read(0, bytes);
@@ -88,8 +88,8 @@ class Scenario {
 
   Sequence restored(const Sequence& sequence) {
     std::vector<std::shared_ptr<Buffer>> pages;
-    for (const auto& page : sequence.pages()) pages.push_back(through_bytes(Holds::kPage, page));
-    return {sequence.length(), std::move(pages), through_bytes(Holds::kState, sequence.recurrent())};
+    for (const auto& page : sequence.pages()) pages.push_back(through_bytes(BufferKind::kPage, page));
+    return {sequence.length(), std::move(pages), through_bytes(BufferKind::kState, sequence.recurrent())};
   }
 
   Checkpoint checkpoint_;
@@ -192,7 +192,7 @@ TEST_P(OnGgml, ResultsDifferByRoundingAlone) {
   EXPECT_EQ(disk.misses > 0, at.expert_share.has_value());
 }
 
-// More uses of cached experts than one product takes, and as many provisional rows as prompts may end in.
+// More uses of cached experts than one product takes, and as many unverified tokens as prompts may end in.
 TEST_F(WithGgml, TheLargestBatchFitsEveryLimitOfTheKernels) {
   const size_t count = gpu_max_rows(4096);
   const Checkpoint checkpoint = test::tiny_checkpoint(TinyKind::kExactMoe);
@@ -203,7 +203,7 @@ TEST_F(WithGgml, TheLargestBatchFitsEveryLimitOfTheKernels) {
     std::vector<Row> rows = text_rows(tokens, 0);
     rows.back().wants_logits = true;
     Sequence first, second;
-    const Segment batch[] = {{&first, rows, kJournalRows}, {&second, rows, kJournalRows}};
+    const Segment batch[] = {{&first, rows, kReplayRows}, {&second, rows, kReplayRows}};
     const Logits logits = model.forward(batch).logits.back();
     return std::vector<float>(logits.begin(), logits.end());
   };

@@ -15,7 +15,7 @@ namespace {
 
 constexpr size_t kDepth = 3;
 
-// By way of provisional rows, of which the last is taken back.
+// By way of unverified tokens, of which the last is taken back.
 void extend(Model& model, Sequence& sequence, std::span<const Token> tokens, size_t length) {
   const size_t at = sequence.length();
   const std::vector<Row> rows = text_rows(tokens.subspan(at, length + 1 - at), at);
@@ -30,8 +30,8 @@ void print_guesses(Model& model, Sequence& sequence, std::span<const Token> toke
   std::vector<float> hidden;
   for (size_t ahead = 0; ahead < kDepth; ++ahead) {
     rows[ahead].wants_logits = rows[ahead].wants_hidden = true;
-    const Lookahead batch[] = {{&sequence, rows[ahead], ahead, hidden}};
-    const Outputs& outputs = model.look_ahead(batch);
+    const MtpRow batch[] = {{&sequence, rows[ahead], ahead, hidden}};
+    const Outputs& outputs = model.mtp_forward(batch);
     hidden.assign(outputs.hidden[0].begin(), outputs.hidden[0].end());
     for (const float logit : outputs.logits[0]) std::cout << logit << ' ';
     std::cout << '\n';

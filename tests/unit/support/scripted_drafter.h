@@ -9,7 +9,7 @@
 
 namespace quoll::test {
 
-// Lets a real drafter do all its work, and then guesses what a script says.
+// Lets a real drafter do all its work, and then draft tokens what a script says.
 class ScriptedDrafter : public Drafter {
  public:
   using Script = std::function<Token(const Draft& draft, const Logits& real)>;
@@ -17,13 +17,15 @@ class ScriptedDrafter : public Drafter {
   ScriptedDrafter(std::unique_ptr<Drafter> real, Script script)
       : real_(std::move(real)), script_(std::move(script)) {}
 
-  void start(const Job& job, const Landmarks& landmarks) override { real_->start(job, landmarks); }
+  void start(const Job& job, const CheckpointPositions& checkpoints) override {
+    real_->start(job, checkpoints);
+  }
   void stop(const Job& job) override { real_->stop(job); }
   size_t backlog(const Job& job) override { return real_->backlog(job); }
   void catch_up(const Job& job, size_t most) override { real_->catch_up(job, most); }
 
-  std::span<const Logits> guess(std::span<const Draft> drafts) override {
-    const std::span<const Logits> real = real_->guess(drafts);
+  std::span<const Logits> draft_logits(std::span<const Draft> drafts) override {
+    const std::span<const Logits> real = real_->draft_logits(drafts);
     values_.resize(drafts.size());
     for (size_t i = 0; i < drafts.size(); ++i) {
       values_[i].assign(real[i].begin(), real[i].end());
