@@ -8,6 +8,7 @@
 #include <limits>
 #include <numeric>
 
+#include "base/error.h"
 #include "grammar/gbnf.h"
 #include "grammar/token_matcher.h"
 #include "sampling/penalties.h"
