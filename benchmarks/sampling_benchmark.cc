@@ -69,10 +69,11 @@ void choose_reply(benchmark::State& state, const ReplyRules& rules, const Sampli
 
   while (state.KeepRunningBatch(static_cast<int64_t>(tokens.size()))) {
     ConstrainedSampler sampler({.sampling = sampling, .grammar = reply.grammar}, rules);
+    ReplyParser parser({.may_think = false});
     for (size_t i = 0; i < tokens.size(); ++i) {
       const std::span<float> logits = std::span(noise).subspan(i, kRows);
       const float own = std::exchange(logits[tokens[i]], 40);
-      const Token chosen = sampler.choose(logits, std::span(tokens).first(i)).token;
+      const Token chosen = sampler.choose(logits, std::span(tokens).first(i), parser).token;
       logits[tokens[i]] = own;
       if (chosen != tokens[i]) return state.SkipWithError("The reply left its script.");
     }

@@ -92,10 +92,10 @@ def cut(text: str, rng: random.Random) -> list[bytes]:
     return pieces
 
 
-def transitions(reply: str, vocabulary: Vocabulary) -> dict[tuple[int, int], int]:
+def transitions(reply: str, vocabulary: Vocabulary, cutting: int) -> dict[tuple[int, int], int]:
     """The next token for each pair of tokens, under a cutting in which no pair has two successors."""
     thought, _, answer = reply.rpartition(END_OF_THOUGHT)
-    for seed in range(1000):
+    for seed in range(1000 * cutting, 1000 * (cutting + 1)):
         rng = random.Random(seed)
         path = [b"<think>", b"\n", *cut(thought + "\n", rng), b"</think>", b"\n\n", *cut(answer, rng)]
         if reply.startswith("<think>"):
@@ -152,16 +152,23 @@ def wire_memory(model: Tensors, cues: list[int]) -> None:
 
 
 def puppet(
-    script: dict[str, str], template: str | None = None, head: int = 64
+    script: dict[str, str], template: str | None = None, head: int = 64, cutting: int = 0
 ) -> tuple[dict[str, object], Tensors]:
-    """Metadata and tensors. The attention heads are small so that long prompts stay cheap."""
+    """Metadata and tensors. The attention heads are small so that long prompts stay cheap.
+
+    Each `cutting` cuts the replies into other tokens.
+    """
     vocabulary, cues = Vocabulary(), [cue for cue in script if cue]
     cue_tokens = [vocabulary.word(cue) for cue in cues]
     if clashing := [cue for cue in cues if not vocabulary.survives(cue)]:
         raise SystemExit(
             f"The tokenizer would cut {clashing} apart. Capitalise each cue, or choose other words."
         )
-    rules = [(cue, *rule) for cue, reply in script.items() for rule in transitions(reply, vocabulary).items()]
+    rules = [
+        (cue, *rule)
+        for cue, reply in script.items()
+        for rule in transitions(reply, vocabulary, cutting).items()
+    ]
     if len(cues) > MAX_CUES or len(vocabulary.ids) > VOCAB:
         raise SystemExit(f"A puppet holds at most {MAX_CUES} cues and {VOCAB} tokens.")
     neurons = len(rules) // 256 * 256 + 256

@@ -1,135 +1,125 @@
 #include "chat/reply_parser.h"
 
 #include <algorithm>
+#include <array>
 #include <utility>
-
-#include "base/strings.h"
 
 namespace quoll {
 namespace {
 
 using Kind = ReplyEvent::Kind;
 
-constexpr std::string_view kSpace = " \t\r\n";
-constexpr std::string_view kThink = "<think>";
-constexpr std::string_view kThinkEnd = "</think>";
-constexpr std::string_view kCall = "<tool_call>";
-constexpr std::string_view kCallEnd = "</tool_call>";
-constexpr std::string_view kFunction = "<function";
-constexpr std::string_view kFunctionEnd = "</function>";
-constexpr std::string_view kParameter = "<parameter";
-constexpr std::string_view kParameterEnd = "</parameter>";
+constexpr size_t kMaxRepeats = 8;  // of closing tags
 
-// These bound what is looked at again for each new piece of text.
-constexpr size_t kMaxGap = 256;  // white space between two tags
-constexpr size_t kMaxName = 256;
-constexpr size_t kMaxRepeats = 8;  // of a closing tag
-
-size_t span_of(std::string_view text, std::string_view letters) {
-  return std::min(text.find_first_not_of(letters), text.size());
-}
+// Models leave a fence open in their thinking more often than they quote </think> in one. So the answer is
+// held back for no more than this many bytes.
+constexpr size_t kMaxQuotedThinking = 1024;
 
 size_t before_tag(std::string_view text) { return std::min(text.find('<'), text.size()); }
 
+bool resembles_markup(std::string_view name) {
+  const std::string lower = ascii_lowercase(name);
+  return std::ranges::any_of(std::array{"param", "func", "tool", "invoke", "argument"},
+                             [&](const char* word) { return lower.starts_with(word); });
+}
+
 }  // namespace
 
-// Tries patterns on the text that has arrived. Where more text could change an answer it sets `starved`,
-// and the parser then acts on none of the answers. That is why the cutting of the text does not matter.
-class ReplyParser::Lookahead {
- public:
-  Lookahead(const ReplyParser& parser, bool& starved)
-      : text_(parser.rest()), ended_(parser.ended_), starved_(&starved) {}
+using namespace tags;
 
-  size_t taken() const { return taken_; }
-
-  bool sees(std::string_view word) const {
-    if (rest().size() < word.size() && word.starts_with(rest())) ran_out();
-    return rest().starts_with(word);
+Message message_of(std::span<const ReplyEvent> events) {
+  Message message{.role = Role::kAssistant};
+  ToolCall call;
+  for (const auto& [kind, text] : events) {
+    switch (kind) {
+      case Kind::kReasoning: message.reasoning += text; break;
+      case Kind::kContent: message.content += text; break;
+      case Kind::kCallStart: call = {.name = text}; break;
+      case Kind::kArguments: call.arguments += text; break;
+      case Kind::kCallEnd: message.tool_calls.push_back(call); break;
+    }
   }
+  return message;
+}
 
-  bool take(std::string_view word) {
-    if (!sees(word)) return false;
-    taken_ += word.size();
-    return true;
-  }
-
-  bool at_end() const {
-    if (rest().empty()) ran_out();
-    return rest().empty();
-  }
-
-  Lookahead& skip(std::string_view letters = kSpace) {
-    taken_ += span_of(rest().substr(0, kMaxGap), letters);
-    return *this;
-  }
-
-  // The name in <tag=name>. It may be quoted, be given as name="...", or lack the bracket before its line
-  // ends.
-  std::optional<std::string> take_named(std::string_view tag) {
-    Lookahead ahead = *this;
-    if (!ahead.take(tag) || !(ahead.take("=") || ahead.take(" name="))) return std::nullopt;
-    const std::string_view line = ahead.rest().substr(0, kMaxName);
-    const size_t end = line.find_first_of("<>\n");
-    if (end == std::string_view::npos && line.size() < kMaxName) ran_out();
-    if (end == std::string_view::npos || line[end] == '<') return std::nullopt;
-    std::string_view name = trimmed(line.substr(0, end));
-    if (name.size() >= 2 && (name[0] == '"' || name[0] == '\'') && name.back() == name[0])
-      name = name.substr(1, name.size() - 2);
-    if (name.empty()) return std::nullopt;
-    taken_ = ahead.taken_ + end + (line[end] == '>' ? 1 : 0);
-    return std::string(name);
-  }
-
-  bool sees_named(std::string_view tag) const { return Lookahead(*this).take_named(tag).has_value(); }
-
-  // What can follow a complete call.
-  bool sees_end_of_call() const {
-    return at_end() || sees(kCall) || sees(kThinkEnd) || sees_named(kFunction);
-  }
-
- private:
-  std::string_view rest() const { return text_.substr(taken_); }
-  void ran_out() const { *starved_ = *starved_ || !ended_; }
-
-  std::string_view text_;
-  size_t taken_ = 0;
-  bool ended_;
-  bool* starved_;
-};
-
-ReplyParser::ReplyParser(ReplyFormat format)
+ReplyParser::ReplyParser(ReplyFormat format, std::vector<std::string> stop_strings)
     : format_(std::move(format)),
-      state_(format_.in_reasoning ? State::kText : State::kStart),
+      state_(format_.in_reasoning || !format_.may_think ? State::kText : State::kStart),
       thinking_(format_.in_reasoning),
-      drop_breaks_(thinking_ && format_.split_reasoning) {}
+      drop_breaks_(thinking_ && format_.split_reasoning),
+      stop_strings_(std::move(stop_strings)) {}
 
 std::vector<ReplyEvent> ReplyParser::push(std::string_view text) {
   input_ += text;
+  if (!scout_.empty()) scout_.front().push(text);
   return run();
 }
 
 std::vector<ReplyEvent> ReplyParser::finish(bool cut_off) {
+  // A call after an open fence may well have been a quoted one.
+  while (!scout_.empty()) {
+    ReplyParser& scout = scout_.front();
+    scout.finish(cut_off);
+    scout.note_change(scout.code_.push('\n'), 0);
+    if (!scout.verdict_) scout.verdict_ = {.is_quoted = cut_off && !thinking_};
+    events_ = run();
+  }
   // A tag of a call that the cut left unfinished is no text.
-  const bool opening = state_ == State::kText && (input_.starts_with(kCall) || input_.starts_with(kFunction));
-  if (cut_off && !thinking_ && (opening || state_ == State::kParameters || state_ == State::kAfterCall)) {
+  if (cut_off && !thinking_ &&
+      (is_opening_call() || state_ == State::kParameters || state_ == State::kAfterCall)) {
     input_.clear();
     space_.clear();
   }
   ended_ = true;
   events_ = run();
-  if (state_ == State::kParameters && !cut_off && !draft_.keys.empty()) end_call();
+  if (!scout_.empty()) return finish(cut_off);
+  if (stop_string() || verdict_) return std::exchange(events_, {});
+  if (state_ == State::kParameters && !cut_off && !call_.keys.empty()) end_call();
 
   // The model may have ended inside a value by writing an end token into it. Half a file must not be
   // written, so such a call is shown as text, and one that a limit cut is dropped.
-  const bool unfinished = state_ != State::kText && state_ != State::kAfterCall;
+  const bool unfinished = state_ != State::kStart && state_ != State::kText && state_ != State::kAfterCall;
+  if (unfinished && !thinking_)
+    warn(cut_off ? "A limit cut a tool call off, so it is not delivered."
+                 : "The model ended its turn inside a tool call, so that is returned as text.");
   if (thinking_ ? unfinished || (cut_off && !closed_after_calls_) : unfinished && !cut_off) keep_as_text();
   accept_calls_in_thinking();
   if (state_ == State::kText) pass_text(std::exchange(space_, {}));
+  pass_answer(stop_strings_.finish());
   return std::exchange(events_, {});
 }
 
+bool ReplyParser::is_thinking() const { return assumed().thinking_ && !assumed().closed_after_calls_; }
+
+bool ReplyParser::is_opening_call() const {
+  return state_ == State::kText && format_.tools &&
+         (rest().starts_with(kCall) || rest().starts_with(kFunction));
+}
+
+bool ReplyParser::is_calling() const {
+  return (state_ != State::kStart && state_ != State::kText) || is_opening_call();
+}
+
+bool ReplyParser::awaits_answer() const { return assumed().awaits_answer_ && assumed().rest().empty(); }
+
+bool ReplyParser::would_end_with_call() const {
+  ReplyParser ended = *this;
+  ended.finish(/*cut_off=*/false);
+  return !ended.calls_.empty();
+}
+
+std::optional<size_t> ReplyParser::closing_part(std::string_view piece) const {
+  const std::string_view held = rest().substr(rest().size() - std::min(rest().size(), kThinkEnd.size() - 1));
+  const size_t at = (std::string(held) + std::string(piece)).find(kThinkEnd);
+  if (at == std::string::npos) return std::nullopt;
+  const size_t size = at + kThinkEnd.size() - held.size();
+  ReplyParser after = *this;
+  after.push(piece.substr(0, size));
+  return after.is_thinking() ? std::nullopt : std::optional(size);
+}
+
 std::vector<ReplyEvent> ReplyParser::run() {
-  for (bool moved = true; moved && !rest().empty();) {
+  for (bool moved = true; moved && !rest().empty() && !stop_string() && !verdict_;) {
     switch (state_) {
       case State::kStart: moved = read_start(); break;
       case State::kText: moved = read_text(); break;
@@ -145,7 +135,7 @@ std::vector<ReplyEvent> ReplyParser::run() {
 
 bool ReplyParser::read_start() {
   bool starved = false;
-  Lookahead ahead(*this, starved);
+  Lookahead ahead(rest(), ended_, starved);
   const bool opens = ahead.skip("\n").take(kThink);
   if (starved) return false;
   state_ = State::kText;
@@ -163,10 +153,14 @@ bool ReplyParser::read_text() {
     return true;
   }
   bool starved = false;
-  Lookahead ahead(*this, starved);
+  Lookahead ahead(rest(), ended_, starved);
   const bool closes = thinking_ && ahead.take(kThinkEnd);
   const std::optional<std::string> name = closes ? std::nullopt : take_call_opening(ahead, false);
   if (starved) return false;
+  if (closes || name) {
+    const std::optional<bool> quoted = take_if_quoted(closes);
+    if (quoted != false) return quoted.has_value();
+  }
   if (closes) {
     consume(ahead.taken());
     close_thinking();
@@ -179,12 +173,60 @@ bool ReplyParser::read_text() {
   return true;
 }
 
+// For a tag in Markdown code that has been opened. If that code closes, this takes it as text. Only later
+// text can tell, so a copy of the parser takes the tag at its word and reads on; there is no answer until it
+// knows.
+std::optional<bool> ReplyParser::take_if_quoted(bool ends_thinking) {
+  MarkdownCode code = code_;
+  const MarkdownCode::Change change = code.push('<');
+  if (is_scout_) {
+    code_ = code;
+    note_change(change, rest().size());
+    return false;
+  }
+  // A call in the thinking block is text anyway if any follows it.
+  if (!code.is_open() || (thinking_ && !ends_thinking)) return false;
+  if (ends_thinking && (closing_is_forced_ || (code.is_span() && at_line_start()))) return false;
+  if (format_.is_constrained) {  // the grammar must start at once, or not at all
+    if (ends_thinking && code.is_span()) add_text(consume(1));
+    return ends_thinking && code.is_span();
+  }
+  if (scout_.empty()) {
+    ReplyParser scout = *this;
+    scout.is_scout_ = true;
+    scout.doubts_thinking_ = ends_thinking;
+    scout.stop_strings_ = StopStrings({});
+    scout.run();
+    scout_.push_back(std::move(scout));
+  }
+  const std::optional<Verdict> verdict = scout_.front().verdict_;
+  if (!verdict) return std::nullopt;
+  const size_t unread = verdict->bytes_after;
+  scout_.clear();
+  if (verdict->is_quoted) add_text(consume(rest().size() - std::min(unread, rest().size() - 1)));
+  code_ = {};
+  if (verdict->is_quoted) code_.push('x');  // not at the start of a line
+  return verdict->is_quoted;
+}
+
+// `text` ends where the rest of the input starts.
+void ReplyParser::follow_code(std::string_view text) {
+  for (size_t i = 0; i < text.size(); ++i) note_change(code_.push(text[i]), text.size() - i + rest().size());
+}
+
+void ReplyParser::note_change(MarkdownCode::Change change, size_t bytes_after) {
+  using enum MarkdownCode::Change;
+  if (!is_scout_ || verdict_) return;
+  const bool gives_up = doubts_thinking_ && (change == kNestedFence || ++bytes_scouted_ > kMaxQuotedThinking);
+  if (change == kClosed || change == kNeverClosed || gives_up) verdict_ = {change == kClosed, bytes_after};
+}
+
 // The function's name, which is empty if JSON follows. Without <tool_call>, only a declared function at
 // the start of a line opens a call, unless `any_name` is set.
 std::optional<std::string> ReplyParser::take_call_opening(Lookahead& ahead, bool any_name) const {
-  if (!format_.tools) return std::nullopt;
+  if (!format_.tools || (thinking_ && format_.is_constrained)) return std::nullopt;
   if (ahead.take(kCall)) {
-    if (ahead.skip().sees("{") && (!thinking_ || closed_after_calls_)) return "";
+    if (ahead.skip().sees("{")) return "";
     return ahead.take_named(kFunction);
   }
   if (!any_name && !at_line_start()) return std::nullopt;
@@ -193,34 +235,43 @@ std::optional<std::string> ReplyParser::take_call_opening(Lookahead& ahead, bool
 }
 
 bool ReplyParser::read_parameters() {
-  if (const size_t gap = span_of(rest(), kSpace); gap > 0) {
+  if (const size_t gap = span_of(rest(), kWhiteSpace); gap > 0) {
     consume_in_call(gap);
     return true;
   }
   bool starved = false;
-  Lookahead ahead(*this, starved);
+  Lookahead ahead(rest(), ended_, starved);
   std::optional<std::string> key = ahead.take_named(kParameter);
-  const bool stray = !key && ahead.take(kParameterEnd);
-  const bool ends = !key && !stray &&
-                    (ahead.take(kFunctionEnd) || ahead.sees(kCallEnd) ||
-                     (!draft_.keys.empty() && ahead.sees_end_of_call()));
+  if (!key && ahead.take_nameless_parameter()) key = "";
+  const bool stray = !key && (ahead.take(kParameterEnd) || ahead.take_other_closing());
+  const bool ends =
+      !key && !stray &&
+      (ahead.take(kFunctionEnd) || ahead.sees(kCallEnd) || (!call_.keys.empty() && ahead.sees_end_of_call()));
   if (starved) return false;
   consume_in_call(ahead.taken());
   if (key) {
-    draft_.call.arguments += (draft_.keys.empty() ? "\"" : ",\"") + json_escaped(*key) + "\":";
-    value_ = {.types = format_.tools->types_of(draft_.call.name, *key)};
-    draft_.keys.push_back(std::move(*key));
-    state_ = State::kValue;
-    deliver(draft_, false);
+    begin_value(std::move(*key));
   } else if (ends) {
     end_call();
-  } else if (!stray && draft_.keys.empty() && !thinking_ && rest().starts_with('{')) {
+  } else if (!stray && call_.keys.empty() && rest().starts_with('{')) {
     value_ = {};
     state_ = State::kJson;
   } else if (!stray) {
     keep_as_text();
   }
   return true;
+}
+
+void ReplyParser::begin_value(std::string key) {
+  state_ = State::kValue;
+  value_ = {.key = key,
+            .types = format_.tools->types_of(call_.call.name, key),
+            .is_ignored = key.empty() || std::ranges::count(call_.keys, key) > 0};
+  call_.has_ignored_value |= value_.is_ignored;
+  if (value_.is_ignored) return;
+  call_.call.arguments += (call_.keys.empty() ? "\"" : ",\"") + json_escaped(key) + "\":";
+  call_.keys.push_back(std::move(key));
+  deliver(call_, false);
 }
 
 bool ReplyParser::read_value() {
@@ -230,7 +281,7 @@ bool ReplyParser::read_value() {
     return true;
   }
   bool starved = false;
-  const Lookahead ahead(*this, starved);
+  const Lookahead ahead(rest(), ended_, starved);
   const bool ends = ends_value(ahead);
   const bool abandoned = thinking_ && at_line_start() && ahead.sees(kThinkEnd);
   const bool opens_function = at_line_start() && ahead.sees_named(kFunction);
@@ -256,15 +307,24 @@ bool ReplyParser::read_value() {
 // Values are not escaped, and a file may hold these very tags. So a tag ends a value only if the rest of a
 // call follows it.
 bool ReplyParser::ends_value(Lookahead ahead) const {
-  const bool closed = ahead.take(kParameterEnd);
-  if (!closed && !at_line_start()) return false;
-  if (closed && ahead.skip().sees(kParameterEnd) && (value_.open_parameters > 0 || !at_line_start()))
-    return false;
-  for (size_t i = 0; closed && i < kMaxRepeats && ahead.take(kParameterEnd); ++i) ahead.skip();
+  if (const std::optional<std::string_view> name = ahead.take_other_closing())
+    return (*name == value_.key || resembles_markup(*name)) && call_follows(ahead.skip(), true) &&
+           value_.text.find("<" + std::string(*name)) == std::string::npos;
+  if (!ahead.take(kParameterEnd)) return at_line_start() && call_follows(ahead, false);
+  if (ahead.skip().sees(kParameterEnd) && (value_.open_parameters > 0 || !at_line_start())) return false;
+  for (size_t i = 0; i < kMaxRepeats && ahead.take(kParameterEnd); ++i) ahead.skip();
+  return call_follows(ahead, true);
+}
 
+// `closed`: a tag has closed the value.
+bool ReplyParser::call_follows(Lookahead ahead, bool closed) const {
   const bool quoting = value_.open_functions > 0;
+  for (size_t i = 0; closed && value_.open_parameters == 0 && i < kMaxRepeats && ahead.take_other_closing();
+       ++i)
+    ahead.skip();
   if (const std::optional<std::string> key = ahead.take_named(kParameter))
     return !quoting && (closed || is_missing_key(*key));
+  if (ahead.take_nameless_parameter()) return !quoting && closed;
   const bool function_closed = ahead.take(kFunctionEnd);
   if (closed && function_closed && !quoting && (ahead.sees("\n") || ahead.sees(kCallEnd))) return true;
   const bool call_closed = ahead.skip().take(kCallEnd);
@@ -274,14 +334,17 @@ bool ReplyParser::ends_value(Lookahead ahead) const {
 }
 
 bool ReplyParser::is_missing_key(const std::string& key) const {
-  return format_.tools->may_have(draft_.call.name, key) &&
-         std::find(draft_.keys.begin(), draft_.keys.end(), key) == draft_.keys.end();
+  return format_.tools->may_have(call_.call.name, key) &&
+         std::find(call_.keys.begin(), call_.keys.end(), key) == call_.keys.end();
 }
 
 // Earlier Qwen models wrote {"name": ..., "arguments": {...}}, and these sometimes fall back to it.
 bool ReplyParser::read_json() {
   const char c = rest().front();
-  if (c == '<' && !value_.in_string) {
+  bool starved = false;
+  const bool abandoned = thinking_ && at_line_start() && Lookahead(rest(), ended_, starved).sees(kThinkEnd);
+  if (starved) return false;
+  if (abandoned || (c == '<' && !value_.in_string)) {
     keep_as_text();
     return true;
   }
@@ -296,9 +359,9 @@ bool ReplyParser::read_json() {
   if (c == '{') ++value_.json_depth;
   if (c != '}' || --value_.json_depth > 0) return true;
 
-  if (std::optional<ToolCall> call = call_from_json(value_.text, draft_.call.name, *format_.tools)) {
-    draft_.call = std::move(*call);
-    draft_.call.arguments.pop_back();  // end_call() closes the object
+  if (std::optional<ToolCall> call = call_from_json(value_.text, call_.call.name, *format_.tools)) {
+    call_.call = std::move(*call);
+    call_.call.arguments.pop_back();  // end_call() closes the object
     end_call();
   } else {
     keep_as_text();
@@ -307,20 +370,23 @@ bool ReplyParser::read_json() {
 }
 
 bool ReplyParser::read_after_call() {
-  if (const size_t gap = span_of(rest(), kSpace); gap > 0) {
+  if (const size_t gap = span_of(rest(), kWhiteSpace); gap > 0) {
     const std::string_view space = consume(gap);
     if (thinking_ && !closed_after_calls_) call_text_ += space;
+    if (!thinking_) follow_code(space);
     return true;
   }
   bool starved = false;
-  Lookahead ahead(*this, starved);
-  const bool stray = ahead.take(kCallEnd) || ahead.take(kFunctionEnd);
+  Lookahead ahead(rest(), ended_, starved);
+  const bool stray = ahead.take(kCallEnd) || ahead.take(kFunctionEnd) || ahead.take(kParameterEnd) ||
+                     ahead.take_other_closing();
   const bool closes = !stray && thinking_ && !closed_after_calls_ && ahead.take(kThinkEnd);
   const std::optional<std::string> name = stray || closes ? std::nullopt : take_call_opening(ahead, true);
   if (starved) return false;
   if (stray) {
     const std::string_view tag = consume(ahead.taken());
     if (thinking_ && !closed_after_calls_) call_text_ += tag;
+    if (!thinking_) code_.push('>');
   } else if (closes) {
     consume(ahead.taken());
     closed_after_calls_ = true;
@@ -350,19 +416,26 @@ std::string_view ReplyParser::consume_in_call(size_t size) {
 
 // Only line breaks frame a thinking tag. Spaces may be the indentation of an answer.
 void ReplyParser::add_text(std::string_view text) {
+  follow_code(text);
+  if (span_of(text, kWhiteSpace) < text.size()) awaits_answer_ = false;
   if (drop_breaks_) text.remove_prefix(span_of(text, "\n"));
   if (text.empty()) return;
   drop_breaks_ = false;
-  const size_t certain = thinking_ || format_.tools ? text.find_last_not_of(kSpace) + 1 : text.size();
+  const size_t certain = thinking_ || format_.tools ? text.find_last_not_of(kWhiteSpace) + 1 : text.size();
   if (certain > 0) pass_text(std::exchange(space_, {}).append(text.substr(0, certain)));
   space_ += text.substr(certain);
 }
 
 void ReplyParser::pass_text(std::string_view text) {
+  if (!thinking_) return pass_answer(stop_strings_.push(text));
+  if (!format_.split_reasoning) return pass_answer(text);
+  if (!text.empty()) emit(Kind::kReasoning, text);
+}
+
+void ReplyParser::pass_answer(std::string_view text) {
   if (text.empty()) return;
-  const bool reasoning = thinking_ && format_.split_reasoning;
-  (reasoning ? message_.reasoning : message_.content) += text;
-  emit(reasoning ? Kind::kReasoning : Kind::kContent, text);
+  has_content_ = true;
+  emit(Kind::kContent, text);
 }
 
 void ReplyParser::close_thinking() {
@@ -373,21 +446,26 @@ void ReplyParser::close_thinking() {
   }
   pass_text(std::exchange(space_, {}));
   thinking_ = false;
+  awaits_answer_ = true;
   drop_breaks_ = format_.split_reasoning;
+  if (!is_scout_) code_ = {};
 }
 
 void ReplyParser::begin_call(std::string name) {
+  pass_answer(stop_strings_.finish());
+  awaits_answer_ = false;
   state_ = name.empty() ? State::kJson : State::kParameters;
-  draft_ = {.call = {.name = std::move(name), .arguments = "{"}};
+  call_ = {.call = {.name = std::move(name), .arguments = "{"}};
   value_ = {};
 }
 
 // One line break on each side of a value frames it.
 void ReplyParser::write_value(bool complete) {
+  if (value_.is_ignored) return;
   std::string_view text = value_.text;
   if (text.starts_with('\n')) text.remove_prefix(1);
   if (text.ends_with('\n')) text.remove_suffix(1);
-  std::string& arguments = draft_.call.arguments;
+  std::string& arguments = call_.call.arguments;
   if (value_.written > 0 || (!text.empty() && is_surely_string(text, value_.types))) {
     if (value_.written == 0) arguments += '"';
     arguments += json_escaped(text.substr(value_.written));
@@ -396,33 +474,36 @@ void ReplyParser::write_value(bool complete) {
   } else if (complete) {
     arguments += typed_value(text, value_.types);
   }
-  deliver(draft_, false);
+  deliver(call_, false);
 }
 
 void ReplyParser::end_call() {
-  draft_.call.arguments += '}';
+  call_.call.arguments += '}';
   state_ = State::kAfterCall;
-  if (thinking_) return calls_in_thinking_.push_back(std::move(draft_.call));
-  deliver(draft_, true);
+  if (thinking_) return calls_in_thinking_.push_back(std::move(call_));
+  deliver(call_, true);
   call_text_.clear();
-  space_ = message_.content.empty() ? "" : "\n\n";  // in case more text follows
+  space_ = has_content_ ? "\n\n" : "";  // in case more text follows
 }
 
-void ReplyParser::deliver(Draft& draft, bool complete) {
-  std::vector<ToolCall>& calls = message_.tool_calls;
-  if (thinking_ || (!format_.parallel_calls && !calls.empty())) return;
+void ReplyParser::deliver(PartialCall& partial, bool complete) {
+  if (thinking_) return;
   if (!complete && (!format_.stream_arguments || accepted_from_thinking_ > 0)) return;
   // A model that has made its call while thinking often makes it again afterwards.
   for (size_t i = 0; i < accepted_from_thinking_; ++i)
-    if (calls[i].name == draft.call.name && calls[i].arguments == draft.call.arguments) return;
+    if (calls_[i].name == partial.call.name && calls_[i].arguments == partial.call.arguments) return;
+  if (!format_.parallel_calls && !calls_.empty())
+    return warn("The model made several tool calls, and only the first is delivered, as the request asks.");
 
-  if (!std::exchange(draft.announced, true)) emit(Kind::kCallStart, draft.call.name);
-  const std::string_view arguments = draft.call.arguments;
-  if (draft.sent < arguments.size()) emit(Kind::kArguments, arguments.substr(draft.sent));
-  draft.sent = arguments.size();
+  if (!std::exchange(partial.announced, true)) emit(Kind::kCallStart, partial.call.name);
+  const std::string_view arguments = partial.call.arguments;
+  if (partial.sent < arguments.size()) emit(Kind::kArguments, arguments.substr(partial.sent));
+  partial.sent = arguments.size();
   if (!complete) return;
   emit(Kind::kCallEnd, {});
-  calls.push_back(std::move(draft.call));
+  if (partial.has_ignored_value)
+    warn("A parameter that the model gave twice or without a name is left out of its tool call.");
+  calls_.push_back(std::move(partial.call));
 }
 
 void ReplyParser::accept_calls_in_thinking() {
@@ -430,11 +511,9 @@ void ReplyParser::accept_calls_in_thinking() {
   thinking_ = closed_after_calls_ = false;
   call_text_.clear();
   space_.clear();
-  for (ToolCall& call : std::exchange(calls_in_thinking_, {})) {
-    Draft draft{.call = std::move(call)};
-    deliver(draft, true);
-  }
-  accepted_from_thinking_ = message_.tool_calls.size();
+  code_ = {};
+  for (PartialCall& call : std::exchange(calls_in_thinking_, {})) deliver(call, true);
+  accepted_from_thinking_ = calls_.size();
 }
 
 // What looked like a call, and any calls before it in the thinking block, were only text.
@@ -443,6 +522,10 @@ void ReplyParser::keep_as_text() {
   state_ = State::kText;
   add_text(std::exchange(call_text_, {}));
   if (std::exchange(closed_after_calls_, false)) close_thinking();
+}
+
+void ReplyParser::warn(const char* text) {
+  if (std::ranges::count(warnings_, text) == 0) warnings_.emplace_back(text);
 }
 
 void ReplyParser::emit(Kind kind, std::string_view text) {

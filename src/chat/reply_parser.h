@@ -4,11 +4,15 @@
 #include <cstddef>
 #include <memory>
 #include <optional>
+#include <span>
 #include <string>
 #include <string_view>
 #include <vector>
 
 #include "chat/conversation.h"
+#include "chat/markdown_code.h"
+#include "chat/stop_strings.h"
+#include "chat/tags.h"
 #include "chat/tool_types.h"
 
 namespace quoll {
@@ -19,6 +23,8 @@ struct ReplyFormat {
   std::shared_ptr<const ToolTypes> tools;  // null: a call is text like any other
   bool parallel_calls = true;              // false drops every call but the first
   bool stream_arguments = false;           // false holds a call back until it is complete
+  bool may_think = true;                   // false for text that is no chat: <think> is text like any other
+  bool is_constrained = false;             // a grammar holds the answer, so nothing before it is a call
 };
 
 struct ReplyEvent {
@@ -36,40 +42,68 @@ struct ReplyEvent {
   bool operator==(const ReplyEvent&) const = default;
 };
 
+// Without any unfinished call. The calls have no ids.
+Message message_of(std::span<const ReplyEvent> events);
+
 // The events, once neighbours of one kind are joined, do not depend on how the text was cut. No part of
 // a tag, or of the white space that frames one, is passed on. Any text is accepted: what cannot be read
-// as a call stays text.
+// as a call stays text, and so does a tag in Markdown code.
 //
 //   <tool_call>\n<function=read>\n<parameter=path>\na.c\n</parameter>\n</function>\n</tool_call>
 class ReplyParser {
  public:
-  explicit ReplyParser(ReplyFormat format);
+  // Stop strings match only the answer: no thinking, and no call.
+  explicit ReplyParser(ReplyFormat format, std::vector<std::string> stop_strings = {});
 
   // Takes more of the reply and returns what is now certain.
   std::vector<ReplyEvent> push(std::string_view text);
 
-  // Returns what was held back. `cut_off`: a limit or a stop string ended the reply, not the model.
+  // Returns what was held back. `cut_off`: a limit ended the reply, not the model.
   std::vector<ReplyEvent> finish(bool cut_off);
 
-  // All that has been returned so far, without any unfinished call. The calls have no ids.
-  const Message& message() const { return message_; }
+  // Once this is set, nothing more is returned.
+  const std::optional<std::string>& stop_string() const { return stop_strings_.found(); }
+
+  const std::vector<ToolCall>& calls() const { return calls_; }           // that have been returned whole
+  const std::vector<std::string>& warnings() const { return warnings_; }  // on what was left out or changed
+
+  // Where the reply stands, for the choice of its next token. Text that is held back counts.
+  bool is_thinking() const;
+  bool is_calling() const;     // in a call, or just after one
+  bool awaits_answer() const;  // only white space has followed the thinking block
+  bool at_line_start() const { return previous_ == '\n'; }
+  bool would_end_with_call() const;
+
+  // If `piece` would close the thinking block, the number of its bytes up to the end of the tag.
+  std::optional<size_t> closing_part(std::string_view piece) const;
+
+  // The next </think> is not the model's own, and so is not quoted.
+  void expect_closing() { closing_is_forced_ = true; }
 
  private:
   enum class State { kStart, kText, kParameters, kValue, kJson, kAfterCall };
-  class Lookahead;
+  using Lookahead = tags::Lookahead;
 
   // The call that is being read.
-  struct Draft {
+  struct PartialCall {
     ToolCall call;
     std::vector<std::string> keys;
     bool announced = false;  // kCallStart has gone out
     size_t sent = 0;         // bytes of `call.arguments`
+    bool has_ignored_value = false;
+  };
+
+  // Of a scout, on the tag that it started at.
+  struct Verdict {
+    bool is_quoted = false;
+    size_t bytes_after = 0;  // of the input, after the code that quotes it
   };
 
   // The text of a parameter, or of a call that was written as JSON.
   struct Value {
-    std::string text;
+    std::string key, text;
     ValueTypes types = kAnyType;
+    bool is_ignored = false;
     size_t written = 0;          // bytes that are in the arguments already
     size_t open_functions = 0;   // of calls that the text quotes
     size_t open_parameters = 0;  // XML elements of that name in the text
@@ -88,30 +122,39 @@ class ReplyParser {
   bool read_after_call();
 
   std::optional<std::string> take_call_opening(Lookahead& ahead, bool any_name) const;
+  bool is_opening_call() const;
   bool ends_value(Lookahead ahead) const;
+  bool call_follows(Lookahead ahead, bool closed) const;
   bool is_missing_key(const std::string& key) const;
 
   std::string_view rest() const { return std::string_view(input_).substr(position_); }
-  bool at_line_start() const { return previous_ == '\n'; }
   std::string_view consume(size_t size);
   std::string_view consume_in_call(size_t size);
 
+  std::optional<bool> take_if_quoted(bool ends_thinking);
+  void follow_code(std::string_view text);
+  void note_change(MarkdownCode::Change change, size_t bytes_after);
+  const ReplyParser& assumed() const { return scout_.empty() ? *this : scout_.front(); }
+
   void add_text(std::string_view text);
   void pass_text(std::string_view text);
+  void pass_answer(std::string_view text);
   void close_thinking();
 
   void begin_call(std::string name);
+  void begin_value(std::string key);
   void write_value(bool complete);
   void end_call();
-  void deliver(Draft& draft, bool complete);
+  void deliver(PartialCall& partial, bool complete);
   void accept_calls_in_thinking();
   void keep_as_text();
+  void warn(const char* text);
   void emit(ReplyEvent::Kind kind, std::string_view text);
 
   ReplyFormat format_;
   State state_;
   bool thinking_;
-  bool ended_ = false;
+  bool ended_ = false, awaits_answer_ = false, closing_is_forced_ = false;
 
   std::string input_;
   size_t position_ = 0;
@@ -120,17 +163,26 @@ class ReplyParser {
   bool drop_breaks_;   // line breaks here only frame the tag before them
   std::string space_;  // white space that is dropped if a tag follows
 
-  Draft draft_;
+  PartialCall call_;
   Value value_;
   std::string call_text_;  // as the model wrote it, in case it turns out to be no call
 
   // A call inside the thinking block counts only if the model thinks and says nothing after it.
-  std::vector<ToolCall> calls_in_thinking_;
+  std::vector<PartialCall> calls_in_thinking_;
   bool closed_after_calls_ = false;
   size_t accepted_from_thinking_ = 0;
 
+  MarkdownCode code_;
+  std::vector<ReplyParser> scout_;  // none or one; see take_if_quoted()
+  bool is_scout_ = false, doubts_thinking_ = false;
+  size_t bytes_scouted_ = 0;
+  std::optional<Verdict> verdict_;
+
+  StopStrings stop_strings_;
   std::vector<ReplyEvent> events_;
-  Message message_{.role = Role::kAssistant};
+  std::vector<ToolCall> calls_;
+  std::vector<std::string> warnings_;
+  bool has_content_ = false;
 };
 
 }  // namespace quoll

@@ -8,7 +8,6 @@
 
 #include "base/error.h"
 #include "base/strings.h"
-#include "chat/reply_parser.h"
 #include "cli/terminal.h"
 #include "text/utf8.h"
 
@@ -26,19 +25,14 @@ void show_faintly(const std::string& text) {
 // Shows a reply as it arrives, and keeps it.
 class ReplyDisplay {
  public:
-  explicit ReplyDisplay(bool in_reasoning) : parser_({.in_reasoning = in_reasoning}) {}
-
-  void add(std::string_view text) { display(parser_.push(text)); }
-
   Message finish() {
-    display(parser_.finish(/*cut_off=*/false));
     end_thinking();
     print("\n");
-    return parser_.message();
+    return message_of(events_);
   }
 
- private:
-  void display(const std::vector<ReplyEvent>& events) {
+  void add(const std::vector<ReplyEvent>& events) {
+    events_.insert(events_.end(), events.begin(), events.end());
     for (const ReplyEvent& event : events) {
       if (event.kind == ReplyEvent::Kind::kReasoning) {
         thinking_ = true;
@@ -50,11 +44,12 @@ class ReplyDisplay {
     }
   }
 
+ private:
   void end_thinking() {
     if (std::exchange(thinking_, false)) show("\n\n");
   }
 
-  ReplyParser parser_;
+  std::vector<ReplyEvent> events_;
   bool thinking_ = false;
 };
 
@@ -121,20 +116,20 @@ class Chat {
   void answer(const std::string& message) {
     Conversation conversation = history_;
     conversation.messages.push_back({Role::kUser, message});
-    const Message reply = generate(engine_.render(conversation));
+    const Message reply = generate(conversation);
     if (reply.content.empty()) return;  // stopped before it answered: the turn is forgotten
     conversation.messages.push_back(reply);
     history_ = std::move(conversation);
   }
 
-  Message generate(const ChatPrompt& prompt) {
-    Generation generation = engine_.submit(engine_.new_request(prompt, /*with_tools=*/false));
-    ReplyDisplay display(prompt.in_reasoning);
+  Message generate(const Conversation& conversation) {
+    Generation generation = engine_.submit(engine_.chat({conversation}));
+    ReplyDisplay display;
     Update latest;
     while (!latest.stop && !take_interrupt()) {
       if (std::optional<Update> update = generation.next(50ms)) {
         latest = std::move(*update);
-        display.add(latest.text);
+        display.add(latest.events);
       }
     }
     Message reply = display.finish();
@@ -146,6 +141,7 @@ class Chat {
     if (last.stop == StopReason::kContextFull)
       spdlog::warn("The reply filled the context of {} tokens. Type /clear, or restart with a larger -c.",
                    engine_.context());
+    for (const std::string& warning : last.warnings) spdlog::info("{}", warning);
     if (!interactive_) return;
     const Usage& usage = last.usage;
     std::string note = fmt::format("{}{} tokens", last.stop ? "" : "stopped after ", usage.generated_tokens);

@@ -45,7 +45,8 @@ size_t bytes_of(const Request& request) {
 
 size_t bytes_of(const Update& update) {
   size_t bytes = sizeof update + heap_bytes(update.text) + heap_bytes(update.tokens) +
-                 sizeof(float) * update.embedding.capacity();
+                 sizeof(float) * update.embedding.capacity() + heap_bytes(update.events);
+  for (const ReplyEvent& event : update.events) bytes += heap_bytes(event.text);
   for (const GeneratedToken& token : update.tokens) bytes += token.top.empty() ? 0 : heap_bytes(token.top);
   return bytes;
 }

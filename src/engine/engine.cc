@@ -241,12 +241,20 @@ Request Engine::new_request(std::vector<Token> prompt) const {
   return request;
 }
 
-Request Engine::new_request(const ChatPrompt& prompt, bool with_tools) const {
-  Request request = new_request(prompt.tokens);
-  request.images = prompt.images;
-  request.sampling = parts_->sampling.for_chat(prompt.in_reasoning, with_tools);
-  request.reasoning.with_tools = with_tools;
-  request.reasoning.start = prompt.in_reasoning ? Reasoning::Start::kOpen : Reasoning::Start::kClosed;
+const Sampling& Engine::chat_sampling(bool thinking, bool with_tools) const {
+  return parts_->sampling.for_chat(thinking, with_tools);
+}
+
+Request Engine::chat(const ChatRequest& chat, const CancellationCheck& check_cancelled) const {
+  ChatPrompt prompt = render(chat.conversation, check_cancelled);
+  const bool has_tools = !chat.conversation.tools.empty();
+  Request request = new_request(std::move(prompt.tokens));
+  request.images = std::move(prompt.images);
+  request.sampling = chat_sampling(prompt.in_reasoning, has_tools);
+  request.chat = chat.reply_format(prompt.in_reasoning);
+  request.forbids_calls = has_tools && !chat.may_call();
+  if (chat.thinking_budget) request.reasoning.budget = chat.thinking_budget;
+  if (std::optional<CompiledFormat> format = chat.grammar()) constrain(request, std::move(*format));
   return request;
 }
 

@@ -10,7 +10,7 @@
 
 #include "backend/cpu/cpu_backend.h"
 #include "chat/chat_prompt.h"
-#include "chat/conversation.h"
+#include "chat/chat_request.h"
 #include "engine/request.h"
 #include "engine/speculation/options.h"
 #include "engine/status.h"
@@ -69,9 +69,8 @@ class Generation {
 
 // A loaded model and the thread that runs it. Any thread may call any function.
 //
-//   const ChatPrompt prompt = engine.render(conversation);
-//   Generation generation = engine.submit(engine.new_request(prompt, false));
-//   for (Update update; !update.stop;) print((update = generation.next()).text);
+//   Generation generation = engine.submit(engine.chat({conversation}));
+//   for (Update update; !update.stop;) show((update = generation.next()).events);
 class Engine {
  public:
   // Opens, checks and loads the model, as Checkpoint finds it at `path`.
@@ -100,8 +99,11 @@ class Engine {
   // A request with the defaults of the model and of the options.
   Request new_request(std::vector<Token> prompt = {}) const;
 
-  // The same for a chat: it knows of the thinking block, and samples as published for the mode in use.
-  Request new_request(const ChatPrompt& prompt, bool with_tools) const;
+  // The same for a chat, with its prompt rendered and its grammar compiled.
+  Request chat(const ChatRequest& chat, const CancellationCheck& check = {}) const;
+
+  // A chat samples as published for its mode.
+  const Sampling& chat_sampling(bool thinking, bool with_tools) const;
 
   // One for the embedding of these tokens, which may fill the context.
   static Request new_embedding(std::vector<Token> text, Pooling pooling);

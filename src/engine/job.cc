@@ -12,7 +12,7 @@ Job::Job(Request request, std::shared_ptr<Channel> channel, const ReplyRules& ru
       channel_(std::move(channel)),
       images_(std::move(request_.images)),
       sampler_(request_, rules),
-      stop_strings_(std::move(request_.stop)) {
+      parser_(reply_format_of(request_), std::move(request_.stop)) {
   usage_.prompt_tokens = tokens_.size();
   if (!images_.empty()) keys_ = images_.cache_keys(tokens_);
   if (request_.pooling) pooler_.emplace(*request_.pooling, tokens_.size());
@@ -86,6 +86,12 @@ void Job::report(Update update, bool in_prompt) {
   if (in_prompt && !update.tokens.empty()) phase_start_ = now;
 
   over_ = update.stop.has_value();
+  if (update.stop == StopReason::kMaxTokens || update.stop == StopReason::kContextFull || in_call_)
+    update.finish = FinishReason::kLimit;  // half a call must not pass for a whole reply
+  else if (!parser_.calls().empty())
+    update.finish = FinishReason::kCalled;
+  else if (update.stop == StopReason::kStopString)
+    update.finish = FinishReason::kStopString;
   update.usage = usage_;
   if (pooler_) update.embedding = pooler_->take();
   channel_->send(std::move(update));
@@ -98,7 +104,7 @@ bool Job::is_out_of_time() const {
 
 Update Job::choose_token(const Logits& logits) {
   Update update;
-  update.tokens.push_back(sampler_.choose(logits, tokens_));
+  update.tokens.push_back(sampler_.choose(logits, tokens_, parser_));
   const Token token = update.tokens.back().token;
   tokens_.push_back(token);
   if (!images_.empty()) keys_.push_back(token);
@@ -118,14 +124,32 @@ Update Job::choose_token(const Logits& logits) {
 
   std::string text = decoder_.push(piece);
   if (update.stop) text += decoder_.finish();
-  update.text = stop_strings_.push(text);
-  if (stop_strings_.found()) {
-    update.stop = StopReason::kStopString;
-    update.stop_string = *stop_strings_.found();
-  } else if (update.stop) {
-    update.text += stop_strings_.finish();
-  }
+  parse(std::move(text), update);
   return update;
+}
+
+void Job::parse(std::string text, Update& update) {
+  std::vector<ReplyEvent> events = parser_.push(text);
+  if (update.stop)
+    std::ranges::move(parser_.finish(update.stop != StopReason::kEndToken), back_inserter(events));
+  if (parser_.stop_string()) {
+    update.stop = StopReason::kStopString;
+    update.stop_string = *parser_.stop_string();
+  }
+  if (!request_.chat) {
+    update.text = message_of(events).content;
+    return;
+  }
+  for (const ReplyEvent& event : events) {
+    if (event.kind == ReplyEvent::Kind::kReasoning) usage_.reasoning_tokens = usage_.generated_tokens;
+    if (event.kind == ReplyEvent::Kind::kCallStart) in_call_ = true;
+    if (event.kind == ReplyEvent::Kind::kCallEnd) in_call_ = false;
+  }
+  update.text = std::move(text);
+  update.events = std::move(events);
+  if (!update.stop) return;
+  update.warnings = parser_.warnings();
+  if (!sampler_.warning().empty()) update.warnings.push_back(sampler_.warning());
 }
 
 void Job::start_again() {

@@ -7,7 +7,6 @@
 #include <span>
 #include <vector>
 
-#include "chat/stop_strings.h"
 #include "engine/channel.h"
 #include "engine/reply/constrained_sampler.h"
 #include "engine/reply/indent_limit.h"
@@ -87,6 +86,7 @@ class Job {
 
   void report(Update update, bool in_prompt);
   Update choose_token(const Logits& logits);
+  void parse(std::string text, Update& update);
   bool is_out_of_time() const;
 
   const ReplyRules& rules_;
@@ -104,7 +104,8 @@ class Job {
   ConstrainedSampler sampler_;
   Utf8Decoder decoder_;
   IndentLimit indent_limit_{request_.min_indent};
-  StopStrings stop_strings_;
+  ReplyParser parser_;
+  bool in_call_ = false;  // the reader has been sent half of one
 
   Usage usage_;
   Clock::time_point phase_start_;  // of the prompt, then of the reply

@@ -10,15 +10,23 @@
 #include "base/error.h"
 #include "base/token.h"
 #include "chat/chat_prompt.h"
+#include "chat/output_format.h"
+#include "chat/reply_parser.h"
 #include "sampling/generated_token.h"
 #include "sampling/sampling.h"
 
 namespace quoll {
 
-struct Grammar;
-
 // How the hidden states of a text's tokens become its embedding. kNone keeps them all.
 enum class Pooling { kNone, kMean, kFirst, kLast };
+
+// When a chat's thinking block is closed for the model.
+struct Reasoning {
+  std::optional<size_t> budget;  // tokens of thinking
+  std::string budget_message;    // written before that forced end
+  bool require_answer = true;    // the reply may not end with thinking alone
+  bool break_loops = true;       // thinking that repeats itself is closed
+};
 
 struct Request {
   std::vector<Token> prompt;
@@ -30,6 +38,8 @@ struct Request {
   std::optional<size_t> logprobs;    // report log-probabilities, with this many of the best tokens
   bool post_sampling_probs = false;  // those are of the distribution that the token was drawn from
 
+  std::optional<ReplyFormat> chat;  // none: the reply is plain text
+  bool forbids_calls = false;       // though the prompt shows tools
   Reasoning reasoning;
   std::shared_ptr<const Grammar> grammar;     // what follows the thinking block must match it
   std::vector<std::string> grammar_triggers;  // if any, the grammar applies from the first of these words
@@ -42,6 +52,9 @@ struct Request {
   std::vector<PlacedImage> images;  // in the order of the prompt
   std::optional<Pooling> pooling;   // asks for the prompt's embedding, and for no reply
 };
+
+// Gives the request this grammar, and logs its warnings.
+void constrain(Request& request, CompiledFormat format);
 
 // The prompt leaves no room for a reply. Coding agents look for the phrases of this message, and
 // shorten their history when they find one.
@@ -67,11 +80,15 @@ enum class StopReason {
   kContextFull,
 };
 
+// As the chat APIs tell it.
+enum class FinishReason { kAnswered, kCalled, kStopString, kLimit };
+
 struct Usage {
   size_t prompt_tokens = 0;       // cached ones included
   size_t cached_tokens = 0;       // taken from an earlier request
   size_t computed_tokens = 0;     // of the prompt, so far
   size_t generated_tokens = 0;    // the end token included
+  size_t reasoning_tokens = 0;    // of those, up to the last that gave reasoning
   double prompt_seconds = 0;      // from leaving the queue to the first token
   double generation_seconds = 0;  // from the first token to the last
   size_t drafted_tokens = 0;      // draft tokens that the model checked
@@ -80,11 +97,17 @@ struct Usage {
 
 // One step of a reply. While a prompt is being read, updates carry only `usage`.
 struct Update {
-  std::string text;  // valid UTF-8, without stop strings or the end token; it may trail `tokens`
+  // Valid UTF-8, without the end token; it may trail `tokens`. For a chat it is what the model wrote, and
+  // `events` are what that means. Other text is without its stop string.
+  std::string text;
+  std::vector<ReplyEvent> events;
   std::vector<GeneratedToken> tokens;
   Usage usage;
-  std::optional<StopReason> stop;  // set in the last update
-  std::string stop_string;         // for StopReason::kStopString
+  std::optional<StopReason> stop;                 // set in the last update
+  std::string stop_string;                        // for StopReason::kStopString
+  FinishReason finish = FinishReason::kAnswered;  // with `stop`
+  std::vector<std::string>
+      warnings;                  // with `stop`: how the reply differs from what the model would have given
   std::vector<float> embedding;  // more of the embedding, which has a row for each token with Pooling::kNone
 };
 

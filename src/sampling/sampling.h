@@ -93,20 +93,4 @@ class SamplingOverrides {
   std::vector<std::function<void(Sampling&)>> changes_;
 };
 
-// What becomes of a reply's thinking block.
-struct Reasoning {
-  enum class Start {
-    kRaw,     // not a chat: <think> is text like any other
-    kClosed,  // the reply is the answer, unless it opens a block itself
-    kOpen,    // the prompt ends inside the block
-  };
-
-  Start start = Start::kRaw;
-  bool with_tools = false;       // a call made while thinking is an answer
-  std::optional<size_t> budget;  // tokens of thinking, after which the block is closed
-  std::string budget_message;    // written before that forced end
-  bool require_answer = true;    // the reply may not end with thinking alone
-  bool break_loops = true;       // thinking that repeats itself is closed
-};
-
 }  // namespace quoll

@@ -7,7 +7,7 @@ quoll_embed_page("${CMAKE_CURRENT_BINARY_DIR}/embedded_files.cc")
 quoll_library(server
   SOURCES access.cc page.cc routes.cc server.cc
           http/http.cc http/listener.cc http/socket.cc http/tls.cc
-          api/anthropic_api.cc api/chat_request.cc api/chat_turn.cc api/choices.cc api/constraint_fields.cc
+          api/anthropic_api.cc api/chat_request.cc api/choices.cc api/constraint_fields.cc
           api/embedding_api.cc api/fields.cc api/generation_api.cc api/media_parts.cc api/models_api.cc
           api/operation_api.cc api/replies.cc api/requests.cc api/responses_api.cc api/responses_request.cc
           api/sampling_fields.cc api/status_api.cc api/text_api.cc

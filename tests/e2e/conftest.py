@@ -62,9 +62,9 @@ def smollm2_server(smollm2):
 def make_puppet(tmp_path_factory):
     """make_puppet(script) writes a tiny GGUF model that says what the script tells it to."""
 
-    def make(script, template=None, metadata=None):
+    def make(script, template=None, metadata=None, cutting=0):
         path = tmp_path_factory.mktemp("puppet") / "puppet.gguf"
-        keys, tensors = make_puppet_model.puppet(script, template)
+        keys, tensors = make_puppet_model.puppet(script, template, cutting=cutting)
         make_puppet_model.write(path, keys | (metadata or {}), tensors)
         return path
 

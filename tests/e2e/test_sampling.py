@@ -185,7 +185,9 @@ def test_thinking_ends_at_its_budget(puppet):
     assert (answer["message"]["content"], answer["finish_reason"]) == ("Stripes, black and white.", "stop")
 
 
-def test_thinking_that_loops_is_closed_and_logged(puppet):
-    answer = chat(puppet, "Zebra", logit_bias={"z": 1000}, max_tokens=520, **THINK)
+def test_thinking_that_loops_is_closed_and_told_of(puppet):
+    messages = [{"role": "user", "content": "Zebra"}]
+    reply = puppet.post(CHAT, messages=messages, logit_bias={"z": 1000}, max_tokens=520, **THINK)
+    answer = reply["choices"][0]
     assert answer["message"]["reasoning_content"] == "z" * 512 and answer["message"]["content"]
-    assert "went into a loop" in puppet.log
+    assert "went into a loop" in puppet.log and "went into a loop" in reply["warnings"][0]

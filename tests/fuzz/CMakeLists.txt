@@ -7,8 +7,11 @@ quoll_library(fuzz_support
   PUBLIC quoll_formats)
 quoll_library(fuzz_chat
   SOURCES "${src}/chat/built_in_template.cc" "${src}/chat/chat_template.cc" "${src}/chat/output_format.cc"
-          "${src}/chat/reply_parser.cc" "${src}/chat/stop_strings.cc" "${src}/chat/tool_types.cc"
+          "${src}/chat/markdown_code.cc" "${src}/chat/reply_parser.cc"
+          "${src}/chat/stop_strings.cc" "${src}/chat/tool_types.cc"
   PUBLIC quoll_grammar)
+
+set_target_properties(quoll_fuzz_chat PROPERTIES UNITY_BUILD OFF)
 
 function(quoll_fuzzer name)
   add_executable(fuzz_${name} ${name}.cc)

@@ -31,7 +31,7 @@ std::vector<ReplyEvent> parse(const ReplyFormat& format, std::string_view reply,
   };
   for (size_t start = 0; start < reply.size(); start += piece) add(parser.push(reply.substr(start, piece)));
   add(parser.finish(cut_off));
-  for (const ToolCall& call : parser.message().tool_calls)
+  for (const ToolCall& call : parser.calls())
     require(nlohmann::json::parse(call.arguments, nullptr, /*allow_exceptions=*/false).is_object(),
             "a call's arguments are a JSON object");
   return joined;

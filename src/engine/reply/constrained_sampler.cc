@@ -3,6 +3,7 @@
 #include <spdlog/spdlog.h>
 
 #include <algorithm>
+#include <limits>
 
 #include "base/error.h"
 
@@ -12,32 +13,49 @@ namespace {
 constexpr std::string_view kAfterThinking = "\n\n";
 constexpr size_t kLongestCharacter = 4;  // in tokens
 
-std::vector<Token> closing_tokens(const Tokenizer& tokenizer, const std::string& message) {
-  return tokenizer.encode(Prompt{{message, Author::kUser},
-                                 {fmt::format("\n{}{}", kEndOfThinking, kAfterThinking), Author::kTemplate}});
+constexpr size_t kMaxBlankTokens = 32;  // a model that may not end and will not answer has to stop somewhere
+
+constexpr size_t kLongestPeriod = 512;
+constexpr size_t kShortestLoop = 512;  // in tokens, so that a table of zeros is not one
+constexpr size_t kFewestRepeats = 4;
+
+// In text that is no loop, nearly every period is ruled out by its first comparison.
+bool ends_in_loop(std::span<const Token> tokens) {
+  for (size_t period = 1; period <= kLongestPeriod; ++period) {
+    const size_t length = std::max(kShortestLoop, kFewestRepeats * period);
+    if (length > tokens.size()) return false;
+    if (std::equal(tokens.rbegin(), tokens.rbegin() + (length - period), tokens.rbegin() + period))
+      return true;
+  }
+  return false;
 }
 
-// An answer that has a grammar from its first token cannot open a thinking block.
-Reasoning::Start start_of(const Request& request) {
-  const bool constrained = request.grammar && request.grammar_triggers.empty();
-  const Reasoning::Start start = request.reasoning.start;
-  return constrained && start == Reasoning::Start::kClosed ? Reasoning::Start::kRaw : start;
+// Forbidden tools stay in the prompt, so that its cached prefix is kept, and would tempt the model.
+Sampling sampling_of(const Request& request, const Tokenizer& tokenizer) {
+  Sampling sampling = request.sampling;
+  if (const std::optional<Token> opening = tokenizer.find(tags::kCall); opening && request.forbids_calls)
+    sampling.logit_bias.push_back({*opening, -std::numeric_limits<float>::infinity()});
+  return sampling;
 }
 
 }  // namespace
 
+// An answer that has a grammar from its first token cannot open a thinking block.
+ReplyFormat reply_format_of(const Request& request) {
+  ReplyFormat format = request.chat.value_or(ReplyFormat());
+  format.is_constrained = request.grammar && request.grammar_triggers.empty();
+  format.may_think = request.chat && !format.is_constrained;
+  return format;
+}
+
 ConstrainedSampler::ConstrainedSampler(const Request& request, const ReplyRules& rules)
     : rules_(rules),
       reasoning_(request.reasoning),
+      may_call_(request.chat && request.chat->tools),
       ignore_eos_(request.ignore_eos),
       logprobs_(request.logprobs),
       post_sampling_probs_(request.post_sampling_probs),
-      sampler_(request.sampling, rules.tokenizer),
-      watch_(start_of(request)) {
-  if (reasoning_.start != Reasoning::Start::kRaw) {
-    closing_ = closing_tokens(rules.tokenizer, "");
-    budget_spent_ = closing_tokens(rules.tokenizer, reasoning_.budget_message);
-  }
+      sampler_(sampling_of(request, rules.tokenizer), rules.tokenizer) {
   if (request.grammar) {
     grammar_.emplace(request.grammar, rules.trie());
     triggers_ = request.grammar_triggers;
@@ -49,20 +67,23 @@ size_t ConstrainedSampler::exact_logits() const {
   return reports_all || !sampler_.needs_few_logits() ? kAllLogits : 0;
 }
 
-GeneratedToken ConstrainedSampler::choose(const Logits& logits, std::span<const Token> history) {
-  if (forced_.empty() && watch_.is_thinking()) limit_thinking(history);
+GeneratedToken ConstrainedSampler::choose(const Logits& logits, std::span<const Token> history,
+                                          ReplyParser& parser) {
+  const bool was_thinking = parser.is_thinking();
+  if (forced_.empty() && was_thinking) limit_thinking(history, parser);
 
   GeneratedToken result;
-  const bool was_thinking = watch_.is_thinking();
   bool is_sampled = forced_.empty();
-  if (is_sampled) result.token = sample(logits, history);
-  if (is_sampled && was_thinking) is_sampled = !overrule(result.token);
+  if (is_sampled) result.token = sample(logits, history, parser);
+  if (is_sampled && was_thinking) is_sampled = !overrule(result.token, parser);
   if (!is_sampled) {
     result.token = forced_.back();
     forced_.pop_back();
   }
 
-  watch_.push(rules_.text_of(result.token));
+  if (was_thinking) thinking_.push(rules_.text_of(result.token));
+  thought_ += was_thinking ? 1 : 0;
+  blank_ += parser.awaits_answer() ? 1 : 0;
   if (is_sampled && !was_thinking && grammar_) follow_grammar(result.token);
 
   if (!logprobs_) return result;
@@ -72,20 +93,36 @@ GeneratedToken ConstrainedSampler::choose(const Logits& logits, std::span<const 
   return result;
 }
 
-void ConstrainedSampler::limit_thinking(std::span<const Token> history) {
-  const size_t thought = watch_.tokens_thought();
-  if (reasoning_.budget && thought >= *reasoning_.budget) {
-    if (!watch_.inside_character() || thought - *reasoning_.budget >= kLongestCharacter) force(budget_spent_);
-  } else if (reasoning_.break_loops && !watch_.inside_call() && !watch_.inside_character() &&
-             ends_in_loop(history.last(thought))) {
-    spdlog::warn("The model's thinking went into a loop, and was closed after {} tokens.", thought);
-    force(closing_);
+// A call that has begun is finished.
+void ConstrainedSampler::limit_thinking(std::span<const Token> history, ReplyParser& parser) {
+  if (parser.is_calling() && !is_constrained()) return;
+  if (reasoning_.budget && thought_ >= *reasoning_.budget) {
+    if (!thinking_.has_pending() || thought_ - *reasoning_.budget >= kLongestCharacter)
+      close_thinking(
+          parser, reasoning_.budget_message,
+          fmt::format("The model's thinking was closed at its budget of {} tokens.", *reasoning_.budget));
+  } else if (reasoning_.break_loops && !thinking_.has_pending() && ends_in_loop(history.last(thought_))) {
+    close_thinking(
+        parser, "",
+        fmt::format("The model's thinking went into a loop, and was closed after {} tokens.", thought_));
+    spdlog::warn("{}", warning_);
   }
 }
 
-Token ConstrainedSampler::sample(const Logits& logits, std::span<const Token> history) {
-  TokenMatcher* grammar = is_constrained() && !watch_.is_thinking() ? &*grammar_ : nullptr;
-  const bool must_go_on = ignore_eos_ || (watch_.awaits_answer() && owes_answer());
+void ConstrainedSampler::close_thinking(ReplyParser& parser, const std::string& message,
+                                        std::string warning) {
+  parser.expect_closing();
+  warning_ = std::move(warning);
+  force(rules_.tokenizer.encode(
+      Prompt{{message, Author::kUser},
+             {fmt::format("\n{}{}", tags::kThinkEnd, kAfterThinking), Author::kTemplate}}));
+}
+
+Token ConstrainedSampler::sample(const Logits& logits, std::span<const Token> history,
+                                 const ReplyParser& parser) {
+  TokenMatcher* grammar = is_constrained() && !parser.is_thinking() ? &*grammar_ : nullptr;
+  const bool must_go_on =
+      ignore_eos_ || (reasoning_.require_answer && parser.awaits_answer() && blank_ < kMaxBlankTokens);
   std::optional<Token> token;
   if (must_go_on) token = sampler_.sample(logits, history, rules_.usable_but_end, grammar);
   // A grammar that has reached its end leaves nothing else, whatever was asked.
@@ -97,24 +134,22 @@ Token ConstrainedSampler::sample(const Logits& logits, std::span<const Token> hi
   return *token;
 }
 
-bool ConstrainedSampler::owes_answer() const {
-  return reasoning_.require_answer && !(reasoning_.with_tools && watch_.after_call());
-}
-
 // For a token sampled while thinking. Returns whether others have been forced in its place.
-bool ConstrainedSampler::overrule(Token token) {
+bool ConstrainedSampler::overrule(Token token, ReplyParser& parser) {
   const std::string_view text = rules_.text_of(token);
-  const bool ends_too_soon = rules_.tokenizer.is_end(token) && (is_constrained() || owes_answer());
+  if (rules_.tokenizer.is_end(token) &&
+      (is_constrained() || (reasoning_.require_answer && !parser.would_end_with_call()))) {
+    close_thinking(parser, "", "The model would have ended its turn while thinking, and was made to answer.");
+    return true;
+  }
   // A call made here would escape the grammar.
-  const bool calls_too_soon =
-      is_constrained() && reasoning_.with_tools && text == "<tool_call>" && watch_.at_line_start();
-  if (ends_too_soon || calls_too_soon) {
-    force(closing_);
+  if (is_constrained() && may_call_ && text == tags::kCall && parser.at_line_start()) {
+    close_thinking(parser, "", "");
     return true;
   }
 
   // The grammar starts where the template's own answers do, after a blank line.
-  const std::optional<size_t> closing_part = is_constrained() ? watch_.closing_part(text) : std::nullopt;
+  const std::optional<size_t> closing_part = is_constrained() ? parser.closing_part(text) : std::nullopt;
   if (!closing_part) return false;
   const bool runs_on = *closing_part < text.size();
   const std::string own = runs_on ? replace_invalid_utf8(text.substr(0, *closing_part)) : "";

@@ -8,10 +8,10 @@
 #include <vector>
 
 #include "engine/reply/reply_rules.h"
-#include "engine/reply/thinking_watch.h"
 #include "engine/request.h"
 #include "grammar/token_matcher.h"
 #include "sampling/sampler.h"
+#include "text/utf8.h"
 
 namespace quoll {
 
@@ -27,35 +27,43 @@ class ConstrainedSampler {
   // For Row::exact_logits, at any position of the reply. choose() asks the logits for what else it needs.
   size_t exact_logits() const;
 
-  // `history` is the prompt and the reply so far, and `logits` are the model's for what comes next.
-  GeneratedToken choose(const Logits& logits, std::span<const Token> history);
+  // `history` is the prompt and the reply so far, and `logits` are the model's for what comes next. `parser`
+  // has read that reply.
+  GeneratedToken choose(const Logits& logits, std::span<const Token> history, ReplyParser& parser);
 
   const Sampler& sampler() const { return sampler_; }
 
+  // Why the thinking block was closed for the model; empty if it was not.
+  const std::string& warning() const { return warning_; }
+
  private:
-  void limit_thinking(std::span<const Token> history);
-  Token sample(const Logits& logits, std::span<const Token> history);
-  bool owes_answer() const;
-  bool overrule(Token token);
+  void limit_thinking(std::span<const Token> history, ReplyParser& parser);
+  Token sample(const Logits& logits, std::span<const Token> history, const ReplyParser& parser);
+  bool overrule(Token token, ReplyParser& parser);
+  void close_thinking(ReplyParser& parser, const std::string& message, std::string warning);
   void force(std::span<const Token> tokens);
   void follow_grammar(Token token);
   bool is_constrained() const { return grammar_ && triggers_.empty(); }
 
   const ReplyRules& rules_;
   Reasoning reasoning_;
+  bool may_call_;
   bool ignore_eos_;
   std::optional<size_t> logprobs_;
   bool post_sampling_probs_;
 
   Sampler sampler_;
-  ThinkingWatch watch_;
-  std::vector<Token> closing_;       // what ends the thinking block
-  std::vector<Token> budget_spent_;  // the same, after the budget's message
-  std::vector<Token> forced_;        // still to be written, last first
+  size_t thought_ = 0, blank_ = 0;  // tokens in the thinking block, and between it and the answer
+  Utf8Decoder thinking_;            // to know where a character ends
+  std::vector<Token> forced_;       // still to be written, last first
+  std::string warning_;
 
   std::optional<TokenMatcher> grammar_;
   std::vector<std::string> triggers_;  // emptied when one is found
   std::string untriggered_;            // the end of the answer, while there are triggers
 };
+
+// For the parser of a request's reply.
+ReplyFormat reply_format_of(const Request& request);
 
 }  // namespace quoll

@@ -36,10 +36,7 @@ Request default_request(const EngineOptions& options, const Sampling& sampling, 
   if (!options.grammar.empty()) request.grammar = compile_gbnf(options.grammar, &tokenizer);
   if (!options.json_schema.empty()) {
     const Json schema = parse_json(options.json_schema, "The schema of --json-schema");
-    const CompiledFormat format = compile_format({.schema = &schema});
-    request.grammar = format.grammar;
-    request.warnings = format.warnings;
-    for (const std::string& warning : format.warnings) spdlog::warn("{}", warning);
+    constrain(request, compile_format({.schema = &schema}));
   }
   return request;
 }

@@ -6,7 +6,8 @@
 #include <utility>
 
 #include "server/api/api.h"
-#include "server/api/chat_turn.h"
+#include "server/api/chat_request.h"
+#include "server/api/choices.h"
 #include "server/api/replies.h"
 
 namespace quoll {
@@ -55,25 +56,28 @@ Json anthropic_usage(const Usage& usage) {
           {"output_tokens", usage.generated_tokens}};
 }
 
-Json ending_of(const ChatReply& reply) {
+Json ending_of(const Update& reply) {
   constexpr const char* kReasons[] = {"end_turn", "tool_use", "stop_sequence", "max_tokens"};
-  const FinishReason ending = reply.ending();
+  const FinishReason ending = reply.finish;
   return {{"stop_reason", kReasons[static_cast<size_t>(ending)]},
-          {"stop_sequence", ending == FinishReason::kStopString ? Json(reply.stop_string()) : Json()}};
+          {"stop_sequence", ending == FinishReason::kStopString ? Json(reply.stop_string) : Json()}};
 }
 
 // Builds the message's blocks, and reports each step if the reply is streamed.
 class MessageWriter {
  public:
-  MessageWriter(const RequestContext& api, const ChatTurn& turn, Exchange& exchange)
+  MessageWriter(const RequestContext& api, const GenerationFields& generation, Exchange& exchange)
       : exchange_(exchange),
-        stream_(turn.fields.stream),
-        message_{
-            {"id", random_id("msg_")},  {"type", "message"},
-            {"role", "assistant"},      {"model", api.model_name},
-            {"content", Json::array()}, {"stop_reason", nullptr},
-            {"stop_sequence", nullptr}, {"usage", anthropic_usage({.prompt_tokens = turn.prompt.size()})}} {
-    add_warnings(message_, turn.fields.request);
+        stream_(generation.stream),
+        message_{{"id", random_id("msg_")},
+                 {"type", "message"},
+                 {"role", "assistant"},
+                 {"model", api.model_name},
+                 {"content", Json::array()},
+                 {"stop_reason", nullptr},
+                 {"stop_sequence", nullptr},
+                 {"usage", anthropic_usage({.prompt_tokens = generation.request.prompt.size()})}} {
+    add_warnings(message_, generation.request.warnings);
     if (stream_) exchange_.start_events();
     send("message_start", {{"message", message_}});
   }
@@ -99,16 +103,18 @@ class MessageWriter {
 
   void keep_alive() { send("ping", Json::object()); }
 
-  void finish(const ChatReply& reply, const Usage& usage) {
+  void finish(const Update& reply, const Usage& usage) {
     close();
     const Json totals{{"usage", anthropic_usage(usage)}, {"timings", timings_json(usage)}};
     if (!stream_) {
       message_.update(ending_of(reply));
       message_.update(totals);
+      add_warnings(message_, reply.warnings);
       return exchange_.respond(200, to_text(message_));
     }
     Json last{{"delta", ending_of(reply)}};
     last.update(totals);
+    add_warnings(last, reply.warnings);
     send("message_delta", last);
     send("message_stop", Json::object());
   }
@@ -166,12 +172,11 @@ class MessageWriter {
 
 void create_message(const RequestContext& api, const Fields& body, Exchange& exchange) {
   const Json native = native_fields_of(body);
-  const ChatTurn turn(api, read_request(body, Fields(native)), Fields(native));
-  Choices choices(api.engine, turn.fields, {turn.prompt}, exchange);
-  MessageWriter writer(api, turn, exchange);
-  ChatReply reply(turn);
-  reply.follow(
-      choices, [&](const ReplyEvent& event) { writer.add(event); }, [&] { writer.keep_alive(); });
+  const GenerationFields fields = read_chat_fields(Fields(native), api, read_request(body, Fields(native)));
+  Choices choices(api.engine, fields, {fields.request.prompt}, exchange);
+  MessageWriter writer(api, fields, exchange);
+  const Update reply = choices.follow_events([&](const ReplyEvent& event) { writer.add(event); },
+                                             [&] { writer.keep_alive(); });
   writer.finish(reply, choices.usage());
 }
 

@@ -1,4 +1,4 @@
-// What the three chat APIs ask for, in one form, and the readers that they share.
+// The readers that the three chat APIs share.
 #pragma once
 
 #include <cstddef>
@@ -7,21 +7,10 @@
 #include <string_view>
 #include <vector>
 
-#include "chat/conversation.h"
+#include "chat/chat_request.h"
 #include "server/api/fields.h"
 
 namespace quoll {
-
-enum class ToolChoice { kAuto, kNone, kRequired };
-
-struct ChatRequest {
-  Conversation conversation;
-  ToolChoice tool_choice = ToolChoice::kAuto;
-  std::string function;  // with kRequired: the one that must be called, if not any
-  bool parallel_calls = true;
-  const Json* schema = nullptr;  // of the answer, where the API has no "response_format"
-  std::optional<size_t> thinking_budget;
-};
 
 // The parts of a chat completion's message are pieces of one text. The blocks of the other APIs are texts of
 // their own, which get a line break between them if they have no white space there.

@@ -55,17 +55,34 @@ void Choices::follow(size_t index, const Listener& listener) {
   }
 }
 
+Update Choices::follow_events(const std::function<void(const ReplyEvent&)>& listener,
+                              const std::function<void()>& keep_alive) {
+  constexpr auto kLongestSilence = 3s;
+  Clock::time_point last_sent = Clock::now();
+  Update last;
+  follow(0, [&](const Update& update, bool silent) {
+    if (update.stop) last = update;
+    for (const ReplyEvent& event : update.events) listener(event);
+    if (update.events.empty() && !silent && Clock::now() - last_sent < kLongestSilence) return;
+    if (update.events.empty()) keep_alive();
+    last_sent = Clock::now();
+  });
+  return last;
+}
+
 Update Choices::collect(size_t index) {
-  Update whole;
+  Update whole, last;
   follow(index, [&](Update& update, bool /*keep_alive*/) {
     for (const GeneratedToken& token : update.tokens) exchange_.hold(kBytesPerToken * (1 + token.top.size()));
     whole.text += update.text;
-    std::move(update.tokens.begin(), update.tokens.end(), std::back_inserter(whole.tokens));
-    whole.usage = update.usage;
-    whole.stop = update.stop;
-    whole.stop_string = update.stop_string;
+    std::ranges::move(update.events, back_inserter(whole.events));
+    std::ranges::move(update.tokens, back_inserter(whole.tokens));
+    if (update.stop) last = std::move(update);
   });
-  return whole;
+  last.text = std::move(whole.text);
+  last.events = std::move(whole.events);
+  last.tokens = std::move(whole.tokens);
+  return last;
 }
 
 void Choices::account(size_t index, const Usage& usage) {

@@ -25,6 +25,11 @@ class Choices {
   using Listener = std::function<void(Update& update, bool keep_alive)>;
   void follow(size_t index, const Listener& listener);
 
+  // Reads the first reply, of a chat, and returns its last update. `keep_alive` is called whenever there has
+  // been no event for a few seconds: in the queue, during prefill, and while a call is held back.
+  Update follow_events(const std::function<void(const ReplyEvent&)>& listener,
+                       const std::function<void()>& keep_alive);
+
   // A whole reply as one update.
   Update collect(size_t index);
 

@@ -8,7 +8,7 @@
 
 #include "base/error.h"
 #include "server/api/api.h"
-#include "server/api/chat_turn.h"
+#include "server/api/chat_request.h"
 #include "server/api/choices.h"
 #include "server/api/replies.h"
 #include "server/api/requests.h"
@@ -19,8 +19,6 @@ namespace {
 bool hit_limit(StopReason reason) {
   return reason == StopReason::kMaxTokens || reason == StopReason::kContextFull;
 }
-
-const char* finish_reason(StopReason reason) { return hit_limit(reason) ? "length" : "stop"; }
 
 const char* finish_reason(FinishReason ending) {
   return ending == FinishReason::kLimit ? "length" : ending == FinishReason::kCalled ? "tool_calls" : "stop";
@@ -44,7 +42,7 @@ class OpenAiWriter {
               {"created", unix_time()},
               {"model", api.model_name},
               {"system_fingerprint", kBuildName}} {
-    add_warnings(head_, fields.request);
+    add_warnings(head_, fields.request.warnings);
   }
 
   // One of "choices", with `payload` under `key`.
@@ -61,7 +59,11 @@ class OpenAiWriter {
 
   void respond(Choices& choices, const std::function<std::string(size_t, const Update&)>& describe) {
     std::string list;
-    for (size_t i = 0; i < choices.size(); ++i) list += (i == 0 ? "" : ",") + describe(i, choices.collect(i));
+    for (size_t i = 0; i < choices.size(); ++i) {
+      const Update whole = choices.collect(i);
+      add_warnings(head_, whole.warnings);
+      list += (i == 0 ? "" : ",") + describe(i, whole);
+    }
     exchange_.respond(200, wrap(list, totals(choices)));
   }
 
@@ -70,8 +72,7 @@ class OpenAiWriter {
 
   // Streams one reply. `payload` turns an update into the value of `key`; `nothing` is its empty form.
   void stream(Choices& choices, size_t index, const char* key, const Json& nothing,
-              const std::function<Json(const Update&)>& payload,
-              const std::function<const char*(StopReason)>& finish) {
+              const std::function<Json(const Update&)>& payload) {
     choices.follow(index, [&](const Update& update, bool keep_alive) {
       Json extras = Json::object();
       if (shows_progress(fields_, update)) extras["prompt_progress"] = progress_json(update.usage);
@@ -84,8 +85,9 @@ class OpenAiWriter {
       }
       if (!update.stop) return;
       const bool last_chunk = index + 1 == choices.size() && !fields_.include_usage;
-      send(choice(index, key, nothing, {}, finish(*update.stop)),
-           last_chunk ? Json{{"timings", timings_json(choices.usage())}} : Json::object());
+      Json closing = last_chunk ? Json{{"timings", timings_json(choices.usage())}} : Json::object();
+      add_warnings(closing, update.warnings);
+      send(choice(index, key, nothing, {}, finish_reason(update.finish)), closing);
     });
   }
 
@@ -104,7 +106,7 @@ class OpenAiWriter {
     exchange_.send_event(wrap(choices, extras));
   }
 
-  // Only a stream's first chunk has the warnings.
+  // Only a stream's first chunk has the request's warnings.
   std::string wrap(const std::string& choices, const Json& extras) {
     Json object = head_;
     head_.erase("warnings");
@@ -204,7 +206,7 @@ void answer_natively(const RequestContext& api, const Fields& body,
 
   const auto ending = [&](size_t index, const Update& last, bool has_new_line) {
     Json object = native_ending(api, fields.request, prompts[index / fields.choices], last, has_new_line);
-    add_warnings(object, fields.request);
+    add_warnings(object, fields.request.warnings);
     return object;
   };
   const auto text_of = [&](const Json& object, const Update& update) {
@@ -249,28 +251,23 @@ void answer_natively(const RequestContext& api, const Fields& body,
 
 void complete_chat(const RequestContext& api, const Fields& body, Exchange& exchange) {
   refuse_old_functions(body);
-  const ChatTurn turn(api, read_chat_completion(body), body);
-  Choices choices(api.engine, turn.fields, {turn.prompt}, exchange);
-  OpenAiWriter writer(api, turn.fields, exchange, "chatcmpl-",
-                      turn.fields.stream ? "chat.completion.chunk" : "chat.completion");
+  const GenerationFields fields = read_chat_fields(body, api, read_chat_completion(body));
+  Choices choices(api.engine, fields, {fields.request.prompt}, exchange);
+  OpenAiWriter writer(api, fields, exchange, "chatcmpl-",
+                      fields.stream ? "chat.completion.chunk" : "chat.completion");
 
-  if (!turn.fields.stream)
+  if (!fields.stream)
     return writer.respond(choices, [&](size_t index, const Update& whole) {
-      ChatReply reply(turn);
-      reply.read(whole);
-      return writer.choice(index, "message", message_json(reply.message()), whole.tokens,
-                           finish_reason(reply.ending()));
+      return writer.choice(index, "message", message_json(message_of(whole.events)), whole.tokens,
+                           finish_reason(whole.finish));
     });
 
   exchange.start_events();
   for (size_t index = 0; index < choices.size(); ++index) {
     writer.open_with(writer.choice(index, "delta", {{"role", "assistant"}, {"content", nullptr}}));
-    ChatReply reply(turn);
     size_t calls = 0;
-    writer.stream(
-        choices, index, "delta", Json::object(),
-        [&](const Update& update) { return delta_json(reply.read(update), calls); },
-        [&](StopReason) { return finish_reason(reply.ending()); });
+    writer.stream(choices, index, "delta", Json::object(),
+                  [&](const Update& update) { return delta_json(update.events, calls); });
   }
   writer.end_stream(choices);
 }
@@ -282,14 +279,12 @@ void complete_text(const RequestContext& api, const Fields& body, Exchange& exch
 
   if (!fields.stream)
     return writer.respond(choices, [&](size_t index, const Update& reply) {
-      return writer.choice(index, "text", reply.text, reply.tokens, finish_reason(*reply.stop));
+      return writer.choice(index, "text", reply.text, reply.tokens, finish_reason(reply.finish));
     });
 
   exchange.start_events();
   for (size_t index = 0; index < choices.size(); ++index)
-    writer.stream(
-        choices, index, "text", "", [](const Update& update) { return Json(update.text); },
-        [](StopReason stop) { return finish_reason(stop); });
+    writer.stream(choices, index, "text", "", [](const Update& update) { return Json(update.text); });
   writer.end_stream(choices);
 }
 

@@ -92,8 +92,8 @@ std::string logprobs_text(std::span<const GeneratedToken> tokens, const Tokenize
   return out;
 }
 
-void add_warnings(Json& answer, const Request& request) {
-  if (!request.warnings.empty()) answer["warnings"] = request.warnings;
+void add_warnings(Json& answer, std::span<const std::string> warnings) {
+  for (const std::string& warning : warnings) answer["warnings"].push_back(warning);
 }
 
 std::string input_tokens_text(size_t count) {

@@ -29,8 +29,8 @@ std::string with_member(std::string object, std::string_view key, std::string_vi
 // A JSON array of {id, token, bytes, logprob, top_logprobs}, or with prob and top_probs.
 std::string logprobs_text(std::span<const GeneratedToken> tokens, const Tokenizer& tokenizer, bool as_probs);
 
-// Adds "warnings" to an answer, if the request has any.
-void add_warnings(Json& answer, const Request& request);
+// Adds to the "warnings" of an answer, which has that field only if there are any.
+void add_warnings(Json& answer, std::span<const std::string> warnings);
 
 // The answer of OpenAI's routes that count tokens.
 std::string input_tokens_text(size_t count);

@@ -45,18 +45,19 @@ std::optional<size_t> read_logprobs(const Fields& body) {
   return std::nullopt;
 }
 
-}  // namespace
-
-GenerationFields read_generation_fields(const Fields& body, const Engine& engine) {
-  return read_generation_fields(body, engine, engine.new_request(), {});
+bool splits_reasoning(const Fields& body, bool by_default) {
+  const std::optional<std::string> format = body.string("reasoning_format");
+  if (format && *format != "auto" && *format != "deepseek" && *format != "none")
+    body.reject("reasoning_format", "auto, deepseek or none");
+  return format ? *format != "none" : by_default;
 }
 
-GenerationFields read_generation_fields(const Fields& body, const Engine& engine, Request defaults,
-                                        const OutputConstraints& constraints) {
+GenerationFields read_fields_over(Request defaults, const Fields& body, const Engine& engine,
+                                  bool is_structured) {
   GenerationFields fields{.request = std::move(defaults)};
   Request& request = fields.request;
   read_sampling_fields(body, engine, request);
-  read_constraint_fields(body, engine, constraints, request);
+  read_grammar(body, engine, is_structured, request);
   request.max_tokens = read_max_tokens(body, request.max_tokens);
   request.stop = read_stop(body);
   request.ignore_eos = body.boolean("ignore_eos").value_or(request.ignore_eos);
@@ -74,6 +75,26 @@ GenerationFields read_generation_fields(const Fields& body, const Engine& engine
   fields.return_progress = body.boolean("return_progress").value_or(false);
   fields.ping_seconds = body.number("sse_ping_interval").value_or(fields.ping_seconds);
   return fields;
+}
+
+}  // namespace
+
+GenerationFields read_generation_fields(const Fields& body, const Engine& engine) {
+  Request defaults = engine.new_request();
+  const Json* schema = read_schema(body);
+  if (schema != nullptr) constrain(defaults, compile_format({.schema = schema}));
+  return read_fields_over(std::move(defaults), body, engine, schema != nullptr);
+}
+
+GenerationFields read_chat_fields(const Fields& body, const RequestContext& api, ChatRequest chat) {
+  const ServerOptions& options = api.options;
+  if (chat.schema == nullptr) chat.schema = read_schema(body);
+  chat.split_reasoning = splits_reasoning(body, options.split_reasoning) && options.parse_replies;
+  chat.parse_calls = options.parse_replies;
+  chat.stream_arguments = body.boolean("stream_tool_arguments").value_or(options.stream_tool_arguments) &&
+                          body.boolean("stream").value_or(false);
+  return read_fields_over(api.engine.chat(chat, api.check_cancelled), body, api.engine,
+                          chat.schema != nullptr || chat.may_call());
 }
 
 std::vector<Token> read_tokens(const Json& value, const std::string& name, const Engine& engine,

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "engine/engine.h"
+#include "server/api/api.h"
 #include "server/api/fields.h"
 #include "server/api/sampling_fields.h"
 #include "text/tokenizer.h"
@@ -16,7 +17,7 @@ inline constexpr size_t kMaxChoices = 128;
 
 // The fields that every generating route shares.
 struct GenerationFields {
-  Request request;     // without a prompt
+  Request request;     // without a prompt, unless it is a chat
   size_t choices = 1;  // replies for each prompt
   bool stream = false;
   bool include_usage = false;
@@ -28,9 +29,8 @@ struct GenerationFields {
 // Throws kUnsupported for a field that would change the reply and is not honoured.
 GenerationFields read_generation_fields(const Fields& body, const Engine& engine);
 
-// The same for a chat, which has defaults and demands of its own.
-GenerationFields read_generation_fields(const Fields& body, const Engine& engine, Request defaults,
-                                        const OutputConstraints& constraints);
+// The same for a chat, whose own fields have been read. The request has its prompt.
+GenerationFields read_chat_fields(const Fields& body, const RequestContext& api, ChatRequest chat);
 
 // A string, or an array of strings and token ids.
 std::vector<Token> read_tokens(const Json& value, const std::string& name, const Engine& engine,

@@ -6,7 +6,8 @@
 
 #include "base/error.h"
 #include "server/api/api.h"
-#include "server/api/chat_turn.h"
+#include "server/api/chat_request.h"
+#include "server/api/choices.h"
 #include "server/api/replies.h"
 #include "server/api/responses_request.h"
 
@@ -27,9 +28,9 @@ std::string custom_input(const std::string& arguments) {
 class ResponseWriter {
  public:
   ResponseWriter(const RequestContext& api, const Fields& body, const ResponsesRequest& request,
-                 const ChatTurn& turn, Exchange& exchange)
-      : request_(request), exchange_(exchange), stream_(turn.fields.stream) {
-    const Request& settings = turn.fields.request;
+                 const GenerationFields& generation, Exchange& exchange)
+      : request_(request), exchange_(exchange), stream_(generation.stream) {
+    const Request& settings = generation.request;
     const auto given = [&](const char* key, const Json& fallback) {
       const Json* value = body.find(key);
       return value != nullptr ? *value : fallback;
@@ -51,7 +52,7 @@ class ResponseWriter {
                  {"parallel_tool_calls", request.chat.parallel_calls},
                  {"tool_choice", given("tool_choice", "auto")},
                  {"tools", Json::array()}};
-    add_warnings(response_, settings);
+    add_warnings(response_, settings.warnings);
     // The tools are left out of the events that only keep the stream alive.
     opening_ = response_;
     response_["tools"] = body.array("tools");
@@ -79,8 +80,10 @@ class ResponseWriter {
 
   void keep_alive() { send("in_progress", {{"response", opening_}}); }
 
-  void finish(const ChatReply& reply, const Usage& usage, size_t reasoning_tokens) {
-    const bool cut = reply.ending() == FinishReason::kLimit;
+  void finish(const Update& reply) {
+    const Usage& usage = reply.usage;
+    add_warnings(response_, reply.warnings);
+    const bool cut = reply.finish == FinishReason::kLimit;
     const char* status = cut ? "incomplete" : "completed";
     close_text(status);
     response_.update(
@@ -89,7 +92,7 @@ class ResponseWriter {
           {{"input_tokens", usage.prompt_tokens},
            {"input_tokens_details", {{"cached_tokens", usage.cached_tokens}, {"cache_write_tokens", 0}}},
            {"output_tokens", usage.generated_tokens},
-           {"output_tokens_details", {{"reasoning_tokens", reasoning_tokens}}},
+           {"output_tokens_details", {{"reasoning_tokens", usage.reasoning_tokens}}},
            {"total_tokens", usage.prompt_tokens + usage.generated_tokens}}},
          {"timings", timings_json(usage)}});
     if (cut) response_["incomplete_details"] = {{"reason", "max_output_tokens"}};
@@ -202,18 +205,18 @@ class ResponseWriter {
 void create_response(const RequestContext& api, const Fields& body, Exchange& exchange) {
   const Json native = responses_native_fields(body);
   const ResponsesRequest request = read_responses_request(body, Fields(native));
-  const ChatTurn turn(api, request.chat, Fields(native));
-  Choices choices(api.engine, turn.fields, {turn.prompt}, exchange);
-  ResponseWriter writer(api, body, request, turn, exchange);
-  ChatReply reply(turn);
+  const GenerationFields fields = read_chat_fields(Fields(native), api, request.chat);
+  Choices choices(api.engine, fields, {fields.request.prompt}, exchange);
+  ResponseWriter writer(api, body, request, fields, exchange);
+  Update reply;
   try {
-    reply.follow(
-        choices, [&](const ReplyEvent& event) { writer.add(event); }, [&] { writer.keep_alive(); });
+    reply = choices.follow_events([&](const ReplyEvent& event) { writer.add(event); },
+                                  [&] { writer.keep_alive(); });
   } catch (const std::exception& error) {
     writer.fail(error.what());
     throw;
   }
-  writer.finish(reply, choices.usage(), reply.reasoning_tokens());
+  writer.finish(reply);
 }
 
 void count_response_tokens(const RequestContext& api, const Fields& body, Exchange& exchange) {

@@ -1,14 +1,5 @@
-// Reads the fields that decide how tokens are chosen. They are the same on every route:
-//
-//   Request request = engine.new_request(chat_prompt, /*with_tools=*/!conversation.tools.empty());
-//   read_sampling_fields(body, engine, request);
-//   read_constraint_fields(body, engine, {.tools = conversation.tools, .required = true}, request);
-//
-// The route then passes `request.warnings` on to the client. They have been logged.
+// Reads the fields that decide how tokens are chosen. They are the same on every route.
 #pragma once
-
-#include <span>
-#include <string>
 
 #include "engine/engine.h"
 #include "server/api/fields.h"
@@ -19,19 +10,11 @@ namespace quoll {
 // and "reasoning_budget_tokens" with its aliases. Absent fields leave `request` as it is.
 void read_sampling_fields(const Fields& body, const Engine& engine, Request& request);
 
-// What a route has read from fields of its own API.
-struct OutputConstraints {
-  std::span<const std::string> tools;  // as in Conversation; empty if the model may call none
-  bool required = false;               // the reply must be a call
-  std::string function;                // if not empty, a call of this one
-  bool parallel_calls = true;
-  const Json* schema = nullptr;  // of the answer; it takes the place of "response_format"
-};
+// Of "response_format" or "json_schema"; null if the answer is free text.
+const Json* read_schema(const Fields& body);
 
-// Compiles "grammar", "json_schema", "response_format" and `demands` into `request.grammar`. With a schema
-// and tools that are not required, the reply may be either.
-void read_constraint_fields(const Fields& body, const Engine& engine, const OutputConstraints& constraints,
-                            Request& request);
+// Compiles "grammar" into the request. `is_structured`: it has a schema or tools, which exclude one.
+void read_grammar(const Fields& body, const Engine& engine, bool is_structured, Request& request);
 
 // The settings under the names of their fields, for "generation_settings", /props and /slots.
 Json sampling_json(const Sampling& sampling);

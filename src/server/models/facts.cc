@@ -7,7 +7,9 @@ namespace quoll {
 namespace {
 
 Json sampling_preset(const Engine& engine, bool thinking, bool with_tools) {
-  const Json all = settings_json(engine.new_request(ChatPrompt{.in_reasoning = thinking}, with_tools));
+  Request request = engine.new_request();
+  request.sampling = engine.chat_sampling(thinking, with_tools);
+  const Json all = settings_json(request);
   Json preset;
   for (const char* key : {"temperature", "top_k", "top_p", "min_p"}) preset[key] = all[key];
   return preset;

@@ -43,8 +43,8 @@ const std::string kReadResult = R"(read{"path":"a.c"})";
 // The events with neighbours of one kind joined. `next_size` gives the size of each piece.
 template <class Sizes>
 std::vector<ReplyEvent> events_of(std::string_view text, const ReplyFormat& format, bool cut_off,
-                                  Sizes next_size) {
-  ReplyParser parser(format);
+                                  Sizes next_size, const Strings& stop = {}) {
+  ReplyParser parser(format, stop);
   std::vector<ReplyEvent> all;
   const auto add = [&](const std::vector<ReplyEvent>& events) {
     for (const ReplyEvent& event : events) {
@@ -76,12 +76,16 @@ Strings summary(const std::vector<ReplyEvent>& events) {
   return parts;
 }
 
-Strings parse(const std::string& text, ReplyFormat format = {.tools = kTools}, bool cut_off = false) {
-  Strings whole = summary(events_of(text, format, cut_off, [&] { return text.size(); }));
+Strings parse(const std::string& text, ReplyFormat format = {.tools = kTools}, bool cut_off = false,
+              const Strings& stop = {}) {
+  Strings whole = summary(events_of(
+      text, format, cut_off, [&] { return text.size(); }, stop));
   for (const bool streamed : {false, true}) {
     format.stream_arguments = streamed;
     for (size_t size = 1; size <= 16; ++size)
-      EXPECT_EQ(summary(events_of(text, format, cut_off, [&] { return size; })), whole)
+      EXPECT_EQ(summary(events_of(
+                    text, format, cut_off, [&] { return size; }, stop)),
+                whole)
           << "pieces of " << size;
   }
   return whole;
@@ -161,6 +165,91 @@ TEST(ReplyParser, ToleratesMissingDoubledAndMisspeltTags) {
     expect_parts(parse(text), {"", "", R"(read{"path":"a.c","limit":5})"});
 }
 
+TEST(ReplyParser, EverySpellingOfACallCountsAsTheLastWordsOfThinking) {
+  for (const char* text : {"<tool_call><function=read><parameter=path>a.c</parameter></function></tool_call>",
+                           R"(<tool_call>{"name": "read", "arguments": {"path": "a.c"}}</tool_call>)",
+                           "<function=read>\n{\"path\": \"a.c\"}\n</function>",
+                           "<function=read>\n<parameter=path>\na.c\n</parameter>"})
+    for (const char* end : {"", "\n</think>\n\n"})
+      expect_parts(parse_thinking(std::string("I need it.\n") + text + end), {"I need it.", "", kReadResult});
+  expect_parts(parse_thinking("<tool_call>{\"name\n</think>\n\nDone."), {"<tool_call>{\"name", "Done."});
+}
+
+TEST(ReplyParser, MisspeltMarkupReachesNoArgumentAndNoText) {
+  const std::string start = "<tool_call>\n<function=read>\n<parameter=path>\na.c";
+  for (const char* rest :
+       {"\n</path>\n</function>\n</tool_call>", "</path>\n</function>", "\n</param>\n</func>\n</tool_call>",
+        "\n</parameter=path>\n</function>\n</tool_call>",
+        "\n</parameter>\n</function_invocation>\n</function>\n</tool_call>",
+        "\n</parameter>\n</function>\n</function_invocation>\n</tool_call>",
+        "\n</parameter>\n</read>\n</tool_call>\n</tool_calls>",
+        "\n</parameter>\n<parameter=\n5\n</parameter>\n</function>\n</tool_call>",
+        "\n</parameter>\n<parameter=>\n</function>\n</tool_call>",
+        "\n</parameter>\n<parameter=path>\n\n</parameter>\n</function>\n</tool_call>"})
+    expect_parts(parse(start + rest), {"", "", kReadResult});
+  expect_parts(parse(start + "\n</path>\n<parameter=limit>\n5\n</limit>\n</function>"),
+               {"", "", R"(read{"path":"a.c","limit":5})"});
+}
+
+TEST(ReplyParser, AFileThatEndsInAClosingTagKeepsIt) {
+  const std::string start = "<tool_call>\n<function=write>\n<parameter=content>\n";
+  const auto written = [](const std::string& file) {
+    return R"(write{"content":")" + json_escaped(file) + "\"}";
+  };
+  for (const std::string file :
+       {"</div>", "<content>\n</content>", "<tools>\n<parameter>\n</parameter>\n</tools>"})
+    for (const char* end : {"\n</parameter>\n</function>", "\n</function>\n</tool_call>"})
+      expect_parts(parse(start + file + end), {"", "", written(file)});
+  expect_parts(parse(start + "x\n</content>\n</parameter>\n</function>"), {"", "", written("x\n</content>")});
+}
+
+TEST(ReplyParser, ACallInMarkdownCodeIsText) {
+  const std::string fenced = call("write", {{"path", "a.md"}, {"content", "```\nx\n```\n\n`y`"}});
+  for (const std::string& text :
+       Strings{"Like this:\n\n```xml\n" + kRead + "\n```\nThat is the form.", "```\n" + kRead + "\n```",
+               "So `" + kRead + "` it is.", "``" + kRead + "``", "~~~\n" + kRead + "\n\n" + kRead + "\n~~~\n",
+               "- One:\n  ```\n" + fenced + "\n" + kRead + "\n  ```", "`<tool_call><function=read>` opens it",
+               "```\n<tool_call>\n<function=read>\n<parameter=path>\n...\n```\nand so on."}) {
+    expect_parts(parse(text), {"", text});
+    if (!text.ends_with("on.") && !text.ends_with("\n"))
+      expect_parts(parse(text + "\n\n" + kRead), {"", text, kReadResult});
+  }
+  expect_parts(parse("```\n" + kRead, {.tools = kTools}, true), {"", "```\n" + kRead});
+}
+
+TEST(ReplyParser, CodeThatNeverClosesHidesNothing) {
+  const std::string shell = call("write", {{"content", "`date`\n```"}});
+  for (const std::string text : {"A ` tick.", "```sh\nls", "A \\` and `b`.", "`a` ``"}) {
+    expect_parts(parse(text + "\n" + shell), {"", text, R"(write{"content":"`date`\n```"})"});
+    expect_parts(parse_thinking(text + "\n</think>\n\nUse `x`:\n```c\nx\n```"),
+                 {text, "Use `x`:\n```c\nx\n```"});
+  }
+  expect_parts(parse("A ` tick.\n" + kRead + "\n\nThen `x`."), {"", "A ` tick.\n\nThen `x`.", kReadResult});
+  expect_parts(parse_thinking("A ` tick.</think>Yes."), {"A ` tick.", "Yes."});
+}
+
+TEST(ReplyParser, AQuotedEndOfThinkingEndsNothing) {
+  for (const std::string thought :
+       {"It ends in `</think>`, I see.", "`a </think> b`", "```\n<think>\n\n</think>\n\n```"})
+    expect_parts(parse_thinking(thought + "\n</think>\n\nYes."), {thought, "Yes."});
+  ReplyParser parser({.in_reasoning = true});
+  parser.push("```\nx");
+  parser.expect_closing();
+  expect_parts(summary(parser.push("\n</think>\n\n```\ny")), {"", "```\ny"});
+}
+
+TEST(ReplyParser, StopStringsMatchOnlyTheAnswer) {
+  const auto stopped = [](const std::string& text, bool split = true) {
+    return parse(text, {.in_reasoning = true, .split_reasoning = split, .tools = kTools}, false,
+                 {"Stop:", "</"});
+  };
+  expect_parts(stopped("Stop: later.\n</think>\n\nIt is 42. Stop: no\n" + kRead),
+               {"Stop: later.", "It is 42. "});
+  expect_parts(stopped("Stop:</think>A. Stop:", false), {"", "Stop:</think>A. "});
+  expect_parts(stopped("</think>St\n" + call("read", {{"path", "Stop:"}})),
+               {"", "St", R"(read{"path":"Stop:"})"});
+}
+
 TEST(ReplyParser, NeverDeliversACallThatIsCutOff) {
   const std::string text = call("write", {{"path", "a"}, {"content", "b\nc"}});
   for (size_t size = text.find('\n'); size < text.find("\n</tool_call>"); ++size)
@@ -236,7 +325,7 @@ TEST(ReplyParser, HoldsALongCallBackOrStreamsItWithoutDelay) {
     const std::vector<ReplyEvent> expected(streamed ? 1 : 0, {Kind::kArguments, " <b"});
     for (int i = 0; i < 3000; ++i) ASSERT_EQ(parser.push(" <b"), expected);
     parser.push("\n</parameter>\n</function>\n");
-    EXPECT_EQ(parser.message().tool_calls.size(), 1);
+    EXPECT_EQ(parser.calls().size(), 1);
   }
 }
 
@@ -267,6 +356,11 @@ TEST(ReplyParser, AnyCuttingOfAnyTextGivesTheSameEvents) {
                          "\"",
                          "\\",
                          "None",
+                         "`",
+                         "\n```",
+                         "\n```\n",
+                         "</path>",
+                         "<parameter=",
                          R"({"name":"f"})",
                          std::string(300, ' '),
                          std::string(70, 'x'),
@@ -280,11 +374,18 @@ TEST(ReplyParser, AnyCuttingOfAnyTextGivesTheSameEvents) {
     const auto coin = [&] { return random() % 2 == 0; };
     ReplyFormat format{coin(), coin(), kTools, coin(), coin()};
     const bool cut_off = coin();
-    const std::vector<ReplyEvent> whole = events_of(text, format, cut_off, [&] { return text.size(); });
-    ASSERT_TRUE(events_of(text, format, cut_off, [&] { return 1 + random() % 12; }) == whole) << text;
+    const Strings stop(random() % 2, "None");
+    const std::vector<ReplyEvent> whole = events_of(
+        text, format, cut_off, [&] { return text.size(); }, stop);
+    ASSERT_TRUE(events_of(
+                    text, format, cut_off, [&] { return 1 + random() % 12; }, stop) == whole)
+        << text;
     format.stream_arguments = !format.stream_arguments;
     const Strings parts = summary(whole);
-    ASSERT_EQ(summary(events_of(text, format, cut_off, [] { return size_t{1}; })), parts) << text;
+    ASSERT_EQ(summary(events_of(
+                  text, format, cut_off, [] { return size_t{1}; }, stop)),
+              parts)
+        << text;
     for (size_t i = 0; i + 1 < whole.size(); ++i) {
       if (whole[i + 1].kind != Kind::kCallEnd) continue;
       ASSERT_NO_THROW(parse_json(whole[i].text, "The call")) << text;

@@ -123,6 +123,7 @@ class CheapChoosing : public testing::Test {
     request.sampling.seed = 1;
     request.ignore_eos = true;
     ConstrainedSampler cheap(request, rules), full(request, rules);
+    ReplyParser parser(reply_format_of(request));
     std::vector<Token> history = {'a'};
     while (history.size() < 40) {
       const Token input =
@@ -130,8 +131,8 @@ class CheapChoosing : public testing::Test {
       const std::vector<Logits> rows =
           forward(model, {row_for(input, cheap.exact_logits()), row_for(input, kAllLogits)});
       ASSERT_EQ(rows[0].has_estimates(), is_cheap);
-      const GeneratedToken expected = full.choose(rows[1], history);
-      const GeneratedToken chosen = cheap.choose(rows[0], history);
+      const GeneratedToken expected = full.choose(rows[1], history, parser);
+      const GeneratedToken chosen = cheap.choose(rows[0], history, parser);
       ASSERT_EQ(chosen.token, expected.token);
       ASSERT_EQ(chosen.logprob, expected.logprob);
       history.push_back(chosen.token);

@@ -24,21 +24,24 @@ class Choosing : public testing::Test {
   std::string reply(const std::string& thought, const std::string& answer = "Yes.") {
     std::vector<Token> script = encode(thought), history = {'>'};
     ConstrainedSampler sampler(request, rules);
+    ReplyParser parser(reply_format_of(request));
     std::string text;
     bool closed = false;
     for (size_t said = 0; history.size() < 9000; ++said) {
       std::vector<float> logits(tokenizer.size());
       logits['?'] = 1;
       logits[said < script.size() ? script[said] : *tokenizer.eos()] = 2;
-      history.push_back(sampler.choose(logits, history).token);
+      history.push_back(sampler.choose(logits, history, parser).token);
       if (tokenizer.is_end(history.back())) break;
       text += tokenizer.piece(history.back());
+      parser.push(tokenizer.piece(history.back()));
       if (!closed && text.ends_with("</think>\n\n")) {
         closed = true;
         script.resize(said + 1);
         for (const Token token : encode(answer)) script.push_back(token);
       }
     }
+    warning = sampler.warning();
     return text;
   }
 
@@ -51,7 +54,9 @@ class Choosing : public testing::Test {
 
   const Tokenizer tokenizer = small_tokenizer({"k>So"});
   const ReplyRules rules{tokenizer, tokenizer.size(), 10'000};
-  Request request{.sampling = {.temperature = 0}, .reasoning = {.start = Reasoning::Start::kOpen}};
+  Request request{.sampling = {.temperature = 0}, .chat = ReplyFormat{.in_reasoning = true}};
+  const std::shared_ptr<ToolTypes> tools = std::make_shared<ToolTypes>(std::vector<std::string>());
+  std::string warning;
 };
 
 TEST_F(Choosing, AnEndInsideTheBlockBecomesItsClosing) {
@@ -64,7 +69,7 @@ TEST_F(Choosing, AnEndInsideTheBlockBecomesItsClosing) {
 TEST_F(Choosing, ACallMadeWhileThinkingIsAnAnswerIfNothingFollowsIt) {
   const std::string thought = "Hm.\n" + kCall + "x\n" + kEndOfCall;
   EXPECT_EQ(reply(thought), thought + "\n</think>\n\nYes.");
-  request.reasoning.with_tools = true;
+  request.chat->tools = tools;
   EXPECT_EQ(reply(thought + "\n"), thought + "\n");
   EXPECT_EQ(reply(thought + "\n</think>"), thought + "\n</think>");
   EXPECT_EQ(reply(thought + " No."), thought + " No.\n</think>\n\nYes.");
@@ -79,11 +84,29 @@ TEST_F(Choosing, TheBudgetWaitsForTheEndOfACharacter) {
   EXPECT_EQ(reply("abcdef"), "Enough.\n</think>\n\nYes.");
 }
 
+TEST_F(Choosing, TheBudgetWaitsForTheEndOfACallAndSaysWhenItIsSpent) {
+  request.chat->tools = tools;
+  const std::string thought = "Hm.\n" + kCall + times(9, "long\n") + kEndOfCall;
+  for (request.reasoning.budget = 5; request.reasoning.budget < 99; ++*request.reasoning.budget)
+    EXPECT_EQ(reply(thought), thought);
+  EXPECT_EQ(warning, "");
+  request.reasoning.budget = 5;
+  EXPECT_EQ(reply(thought + " No, wait."), thought + " N\n</think>\n\nYes.");
+  EXPECT_EQ(warning, "The model's thinking was closed at its budget of 5 tokens.");
+}
+
+TEST_F(Choosing, WhatOnlyLooksLikeACallGetsAnAnswer) {
+  request.chat->tools = tools;
+  for (const std::string thought : {"So\n<function=x> and ends in </function>", "A `</think>` ends it"})
+    EXPECT_EQ(reply(thought), thought + "\n</think>\n\nYes.");
+}
+
 TEST_F(Choosing, OnlyAChatHasAThinkingBlock) {
-  request.reasoning = {.start = Reasoning::Start::kClosed, .budget = 2};
+  request.chat->in_reasoning = false;
+  request.reasoning.budget = 2;
   EXPECT_EQ(reply("<think>abcdef"), "<think>ab\n</think>\n\nYes.");
   EXPECT_EQ(reply("A <think>abcdef"), "A <think>abcdef");
-  request.reasoning.start = Reasoning::Start::kRaw;
+  request.chat.reset();
   EXPECT_EQ(reply("<think>abcdef"), "<think>abcdef");
 }
 
@@ -91,7 +114,7 @@ TEST_F(Choosing, ALoopIsBrokenInThinkingAlone) {
   const std::string loop = times(200, "Wait, let me check that again.\n");
   EXPECT_EQ(reply(loop), loop.substr(0, 512) + "\n</think>\n\nYes.");
   EXPECT_EQ(reply("Hm.", loop), "Hm.\n</think>\n\n" + loop);
-  request.reasoning.with_tools = true;
+  request.chat->tools = tools;
   EXPECT_EQ(reply(kCall + loop + kEndOfCall), kCall + loop + kEndOfCall);
   request.reasoning.break_loops = false;
   EXPECT_EQ(reply(loop), loop + "\n</think>\n\nYes.");
@@ -100,18 +123,19 @@ TEST_F(Choosing, ALoopIsBrokenInThinkingAlone) {
 TEST_F(Choosing, TheGrammarStartsAfterTheBlockHoweverThatEnds) {
   request.grammar = compile_gbnf(R"(root ::= "No" | "Yes!")");
   request.reasoning.require_answer = false;
-  request.reasoning.with_tools = true;
+  request.chat->tools = tools;
   EXPECT_EQ(reply("Hm.\n</think>So"), "Hm.\n</think>\n\nYes!");
   EXPECT_EQ(reply("Hm.\n</thin$"), "Hm.\n</think>\n\nYes!");
   EXPECT_EQ(reply("Hm."), "Hm.\n</think>\n\nYes!");
+  EXPECT_EQ(reply("A `</think>`"), "A `</think>`\n</think>\n\nYes!");
   EXPECT_EQ(reply("Hm.\n" + kCall), "Hm.\n\n</think>\n\nYes!");
-  request.reasoning.start = Reasoning::Start::kClosed;
+  request.chat->in_reasoning = false;
   request.ignore_eos = true;
   EXPECT_EQ(reply("<think>"), "No");
 }
 
 TEST_F(Choosing, ALazyGrammarStartsAtItsTrigger) {
-  request.reasoning.start = Reasoning::Start::kRaw;
+  request.chat.reset();
   request.grammar = compile_gbnf(R"(root ::= "n=" [0-9])");
   request.grammar_triggers = {"n="};
   EXPECT_EQ(reply("none"), "none");
