@@ -19,6 +19,7 @@ option(QUOLL_WERROR "Treat warnings in src/ as errors" OFF)
 option(QUOLL_HEADER_ONLY "Use fmt and spdlog as headers, where their libraries suit another compiler" OFF)
 set(QUOLL_GGML "" CACHE PATH "The prefix of a ggml 0.12 or later, for GPUs; empty for the CPU alone")
 set(QUOLL_SANITIZE "" CACHE STRING "Sanitizers to build with, such as address,undefined")
+set(QUOLL_HOT_LIBRARIES "" CACHE STRING "Libraries that get -O1 in an unoptimised build, such as kernels;backend")
 
 include(cmake/targets.cmake)
 

@@ -36,6 +36,9 @@ function(quoll_library name)
   target_include_directories(quoll_${name} PUBLIC "${PROJECT_SOURCE_DIR}/src")
   target_link_libraries(quoll_${name} PUBLIC ${ARG_PUBLIC} PRIVATE ${ARG_PRIVATE})
   quoll_warnings(quoll_${name})
+  if(name IN_LIST QUOLL_HOT_LIBRARIES)
+    target_compile_options(quoll_${name} PRIVATE -O1)
+  endif()
 endfunction()
 
 # quoll_test(NAME SOURCES ... LIBRARIES ...) makes the GoogleTest program NAME_test.
@@ -47,5 +50,5 @@ function(quoll_test name)
   target_compile_definitions(${name}_test PRIVATE QUOLL_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
   target_compile_options(${name}_test PRIVATE -O0) # halves the build time; the code under test is optimised
   add_dependencies(unit_tests ${name}_test)
-  gtest_discover_tests(${name}_test DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60)
+  gtest_discover_tests(${name}_test DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60 PROPERTIES LABELS ${name})
 endfunction()

@@ -38,11 +38,11 @@ full  ccache               ccache        ccache
 full  chromium             -             chromium
 full  dpkg-dev             -             -
 full  file                 -             file
-full  fish                 fish          fish
+shell fish                 fish          fish
 full  fonts-dejavu-core    -             -
 full  haproxy              haproxy       haproxy
 full  systemd              -             systemd-analyze
-full  zsh                  -             zsh
+shell zsh                  -             zsh
 fuzz  clang                llvm          -
 fuzz  libclang-rt-dev      -             -
 port  clang-16             -             -
@@ -192,4 +192,17 @@ use_python_environment() {
     echo "$wanted" >"$venv/installed"
   fi
   PATH=$venv/bin:$PATH
+}
+
+reports=$root/build/reports # of each run of tests, for tools/check_skips.py
+
+# run_ctest PRESET
+run_ctest() {
+  mkdir -p "$reports"
+  ctest --preset "$1" --parallel "$cores" --no-tests=error --output-junit "$reports/ctest-$1.xml"
+}
+
+# run_pytest REPORT ARGUMENT... The tests of one file share their models and servers, so they share a worker.
+run_pytest() {
+  pytest --numprocesses "$((cores < 4 ? cores : 4))" --dist loadfile "--junitxml=$reports/pytest-$1.xml" "${@:2}"
 }

@@ -20,6 +20,13 @@ SCRIPT = {
 }
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if "smollm2" in item.fixturenames:
+            item.add_marker(pytest.mark.trained)
+
+
 @pytest.fixture(scope="session", autouse=True)
 def program():
     if not QUOLL.is_file():

@@ -154,6 +154,7 @@ def test_a_final_assistant_message_is_continued(puppet):
     assert prompt_of(puppet, messages, add_generation_prompt=False).endswith("Well,<|im_end|>\n")
 
 
+@pytest.mark.concurrent
 def test_several_choices_count_their_prompt_once(puppet):
     one, three = (puppet.post(CHAT, messages=[user("Hi")], n=n) for n in (1, 3))
     assert three["choices"] == [one["choices"][0] | {"index": i} for i in range(3)]

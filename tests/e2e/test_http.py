@@ -160,6 +160,7 @@ def test_connections_beyond_the_limit_are_told_so_until_others_close(puppet_file
 
 
 @pytest.mark.parametrize("stream", [False, True])
+@pytest.mark.concurrent
 def test_a_client_that_leaves_frees_the_only_slot(serve, puppet_file, stream):
     server = serve("-m", puppet_file, "--parallel", 1)
     body = json.dumps(ENDLESS | {"stream": stream}).encode()
@@ -170,6 +171,7 @@ def test_a_client_that_leaves_frees_the_only_slot(serve, puppet_file, stream):
     assert server.post("/completion", prompt="b", n_predict=1)["tokens_predicted"] == 1
 
 
+@pytest.mark.concurrent
 def test_a_stream_that_waits_in_the_queue_is_kept_alive(serve, puppet_file):
     server = serve("-m", puppet_file, "--parallel", 1, "-t", 1, "--reasoning", "off")
     with closing(server.stream("/completion", **ENDLESS)) as running:
@@ -194,6 +196,7 @@ def test_a_chat_stream_that_wants_no_pings_is_silent_until_its_first_token(serve
     assert next(quiet)["choices"][0]["delta"]["content"]
 
 
+@pytest.mark.concurrent
 def test_sigterm_ends_streams_with_an_error_and_exits_cleanly(serve, puppet_file):
     server = serve("-m", puppet_file)
     events = server.stream("/completion", **ENDLESS)

@@ -259,6 +259,7 @@ def metrics(server):
     return {name: float(value) for name, value in re.findall(entry, reply.body.decode())}
 
 
+@pytest.mark.concurrent
 def test_metrics_slots_and_queue_statistics_follow_the_requests(serve, puppet_file):
     server = serve("-m", puppet_file, "--parallel", 1, "--queue-size", 1, "-t", 1)
     timings = server.post("/completion", prompt="one two three", n_predict=5, ignore_eos=True)["timings"]
@@ -291,6 +292,7 @@ def test_routes_that_are_off_or_missing_answer_501(serve, puppet_file):
         assert (reply.status, reply.json()["error"]["type"]) == (501, "not_supported_error")
 
 
+@pytest.mark.concurrent
 def test_a_draining_server_fails_its_health_check_and_loses_no_request(serve, puppet_file):
     server = serve("-m", puppet_file, "--drain-seconds", 600)
     with closing(server.stream("/completion", **ENDLESS)) as running:

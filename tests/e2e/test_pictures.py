@@ -260,6 +260,7 @@ def test_a_picture_is_encoded_once_wherever_it_stands(serve, seeing_gguf):
     assert counts(server) == (2, 2)
 
 
+@pytest.mark.concurrent
 def test_requests_at_once_share_the_work_on_a_picture_and_get_their_own_answers(serve, seeing_gguf):
     server, alone = serve(*seeing_gguf, "-t", 1, "--metrics", "-np", 4), serve(*seeing_gguf, "-t", 1)
     chats = [[[text(10, i), png(640, 480, seed=i % 3)]] for i in range(8)]

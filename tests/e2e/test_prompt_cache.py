@@ -114,6 +114,7 @@ def test_a_hit_does_not_change_the_answer(serve, model):
     assert complete(fresh, prefix + " Copy exactly: 1997-4033-5200", n_predict=64) == (0, reply)
 
 
+@pytest.mark.concurrent
 def test_requests_that_outgrow_a_shared_context_together_get_the_replies_that_they_get_alone(serve, model):
     server = serve("-m", model, "-t", 1, "-c", 1024, "--cache-ram", 0)
     prompts = [tokens(200, seed) for seed in range(6)]
@@ -141,6 +142,7 @@ def test_a_client_that_leaves_during_prefill_frees_the_slot_and_its_retry_resume
     assert complete(server, prompt[: computed + 100])[0] >= computed - 256
 
 
+@pytest.mark.concurrent
 def test_a_conversation_resumes_from_private_files_after_a_restart(on_disk, tmp_path):
     messages = [say("system", text(3000, 5)), say("user", "Hello")]
     fields = {
@@ -206,6 +208,7 @@ def test_a_damaged_entry_is_discarded_and_an_earlier_one_serves(on_disk, tmp_pat
         assert f"{state} is damaged" in server.log
 
 
+@pytest.mark.concurrent
 def test_two_servers_share_a_folder(serve, on_disk):
     one, other = serve(*on_disk), serve(*on_disk)
     shared, own = tokens(2000, 9), tokens(700, 10)

@@ -92,6 +92,7 @@ def test_the_least_recently_used_model_leaves_first(start, folder):
     assert loaded(server) == "ac"
 
 
+@pytest.mark.concurrent
 def test_a_model_is_not_evicted_while_it_answers(start, folder):
     server = start("--models-dir", folder, "--models-max", 1)
     with ThreadPoolExecutor() as threads:
@@ -105,6 +106,7 @@ def test_a_model_is_not_evicted_while_it_answers(start, folder):
     assert moves(server) == [("Loading", "a"), ("Unloading", "a"), ("Loading", "b")]
 
 
+@pytest.mark.concurrent
 def test_a_waiting_client_that_leaves_evicts_nothing(start, folder):
     server = start("--models-dir", folder, "--models-max", 1)
     with closing(server.stream("/completion", model="a", **ENDLESS)) as stream:
@@ -117,6 +119,7 @@ def test_a_waiting_client_that_leaves_evicts_nothing(start, folder):
     assert "Unloading" not in server.log
 
 
+@pytest.mark.concurrent
 def test_requests_for_many_models_all_complete_with_room_for_one(start, folder):
     server = start("--models-dir", folder, "--models-max", 1)
     names = "abcabbacbcaacb" * 3
@@ -149,6 +152,7 @@ def test_an_unloaded_model_gives_its_memory_back(start, smollm2):
     assert process_bytes(server, "VmRSS") < before / 4
 
 
+@pytest.mark.concurrent
 def test_loading_and_unloading_by_hand_with_their_events(start, folder):
     server = start("--models-dir", folder, "--no-models-autoload")
     assert "not loaded" in complaint(chat(server, "a"), 400)
