@@ -8,26 +8,16 @@ Times are taken at the client. The first command is compared with the best of th
 """
 
 import argparse
-import json
 import random
-import re
-import resource
-import shlex
-import subprocess
 import sys
-import tempfile
 import time
-import urllib.error
-import urllib.request
 from collections import defaultdict
-from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import nullcontext
 from dataclasses import dataclass, field
-from os import environ, wait4
 from pathlib import Path
 from statistics import median
 
-from loopback import DIRECT, free_port, is_healthy
+from local_server import TIMED, Server, exit_on_failure, random_prompt, serving
 from small_machine import disk_speed, forget, only_available
 
 
@@ -41,99 +31,43 @@ class Result:
     peak_bytes: int = 0
 
 
-def peak_bytes(usage: resource.struct_rusage) -> int:
-    return usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024)
-
-
-@contextmanager
-def serving(result: Result, variables: dict[str, str] | None = None) -> Iterator[str]:
-    environment = environ | {"QUOLL_CACHE_DISK": "0"} | (variables or {})  # spares the user's prompt cache
-    port = free_port()
-    url = f"http://127.0.0.1:{port}"
-    command = [*shlex.split(result.command), "--host", "127.0.0.1", "--port", str(port)]
-    with tempfile.TemporaryFile() as log:
-        start = time.perf_counter()
-        server = subprocess.Popen(command, env=environment, stdin=subprocess.DEVNULL, stdout=log, stderr=log)
-        try:
-            while not is_healthy(url):
-                if server.poll() is not None:
-                    log.seek(0)
-                    sys.exit(f"{result.command} ended:\n{log.read()[-2000:].decode(errors='replace')}")
-                time.sleep(0.1)
-            result.ready_seconds = time.perf_counter() - start
-            yield url
-        finally:
-            if server.returncode is None:
-                server.terminate()
-                result.peak_bytes = peak_bytes(wait4(server.pid, 0)[2])
-
-
-def random_prompt(tokens: int, rng: random.Random) -> list[int]:
-    return [rng.randrange(1000, 24000) for _ in range(tokens)]
-
-
-def completion_request(
-    url: str, prompt: list[int], new_tokens: int, **fields: object
-) -> urllib.request.Request:
-    """At the model's published sampling."""
-    body = {
-        "prompt": prompt,
-        "n_predict": new_tokens,
-        "ignore_eos": True,
-        "cache_prompt": False,
-        "temperature": 1.0,
-        "top_k": 20,
-        "top_p": 0.95,
-        "min_p": 0,
-        "seed": 1,
-    }
-    headers = {"Content-Type": "application/json"}
-    return urllib.request.Request(f"{url}/completion", json.dumps(body | fields).encode(), headers)
-
-
-def time_completion(url: str, prompt_tokens: int, new_tokens: int, rng: random.Random) -> float:
+def time_completion(server: Server, prompt_tokens: int, new_tokens: int, rng: random.Random) -> float:
     """Seconds for a prompt that the server has not seen."""
-    request = completion_request(url, random_prompt(prompt_tokens, rng), new_tokens)
+    prompt = random_prompt(prompt_tokens, rng)
     start = time.perf_counter()
-    with DIRECT.open(request) as reply:
-        timings = json.load(reply)["timings"]
+    timings = server.post("/completion", prompt=prompt, n_predict=new_tokens, **TIMED)["timings"]
     seconds = time.perf_counter() - start
     if (timings["prompt_n"], timings["predicted_n"]) != (prompt_tokens, new_tokens):
         sys.exit(f"The server did other work than it was asked for: {timings}")
     return seconds
 
 
-def expert_counts(url: str) -> tuple[float, float]:
+def expert_counts(server: Server) -> list[float]:
     """Hits and misses, if the server is a Quoll that reads experts from disk."""
-    try:
-        with DIRECT.open(f"{url}/metrics") as reply:
-            counts = re.findall(
-                r"^quoll:expert_disk_(?:hits|misses)_total (\d+)", reply.read().decode(), re.M
-            )
-    except urllib.error.HTTPError:
-        counts = []
-    return (float(counts[0]), float(counts[1])) if counts else (0, 0)
+    return [server.metric(f"quoll:expert_disk_{kind}_total") or 0 for kind in ("hits", "misses")]
 
 
 def measure(result: Result, args: argparse.Namespace, rng: random.Random) -> None:
     def timed(work: str, prompt_tokens: int, new_tokens: int) -> float:
-        before = expert_counts(url)
-        seconds = time_completion(url, prompt_tokens, new_tokens, rng)
-        hits, misses = (now - then for now, then in zip(expert_counts(url), before, strict=True))
+        before = expert_counts(server)
+        seconds = time_completion(server, prompt_tokens, new_tokens, rng)
+        hits, misses = (now - then for now, then in zip(expert_counts(server), before, strict=True))
         if misses:
             result.hit_rates[work] = hits / (hits + misses)
         return seconds
 
     if args.cold:
         forget(args.cold)
-    with serving(result) as url:
-        result.first_token_seconds = result.ready_seconds + time_completion(url, 16, 1, rng)
-        time_completion(url, 128, 4, rng)  # touches every expert
+    with serving(result.command) as server:
+        result.ready_seconds = server.ready_seconds
+        result.first_token_seconds = result.ready_seconds + time_completion(server, 16, 1, rng)
+        time_completion(server, 128, 4, rng)  # touches every expert
         for _ in range(args.repetitions):
             for tokens in args.prompt:
                 result.rates[f"prefill {tokens}"].append(tokens / timed(f"prefill {tokens}", tokens, 1))
-            first_token = time_completion(url, 2, 1, rng)
+            first_token = time_completion(server, 2, 1, rng)
             result.rates["decode"].append(args.tokens / (timed("decode", 2, 1 + args.tokens) - first_token))
+    result.peak_bytes = server.peak_bytes
 
 
 def report(results: list[Result]) -> None:
@@ -149,6 +83,7 @@ def report(results: list[Result]) -> None:
         print(f"The first against the best of the others, {work}: {ratio:.2f}x")
 
 
+@exit_on_failure()
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("commands", nargs="+", metavar="COMMAND")

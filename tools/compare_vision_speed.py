@@ -9,7 +9,6 @@ includes decoding and resizing. That of transformers is the tower alone. It need
 import argparse
 import json
 import os
-import re
 import shlex
 import sys
 import tempfile
@@ -18,8 +17,8 @@ from pathlib import Path
 from statistics import median
 
 from comparison import pictures, programs
-from comparison.completion import Client, serving
-from loopback import DIRECT
+from comparison.completion import serving
+from local_server import Server
 from random_models import PRESETS, TOWER_OF_35B, random_model, random_tower, to_hugging_face, with_tower
 
 Size = tuple[int, int]
@@ -32,20 +31,23 @@ def write_model(folder: Path) -> None:
     with_tower(to_hugging_face(model), random_tower(model.spec.hidden, TOWER_OF_35B)).write(folder)
 
 
-def encoding_seconds(url: str) -> float:
-    with DIRECT.open(f"{url}/metrics") as reply:
-        return float(re.findall(r"^quoll:picture_seconds_total (\S+)", reply.read().decode(), re.M)[0])
+def encoding_seconds(server: Server) -> float:
+    seconds = server.metric("quoll:picture_seconds_total")
+    if seconds is None:
+        raise programs.ComparisonError("Quoll does not report picture_seconds_total. Rebuild it.")
+    return seconds
 
 
 def time_quoll(folder: Path, sizes: list[Size], args: argparse.Namespace) -> Times:
     flags = ["-t", str(args.threads), "--metrics", "--device", "none", "--image-max-tokens", "16384"]
     with serving(args.quoll, folder, *flags, *shlex.split(args.flags)) as url:
+        server = Server(url)
 
         def seconds(size: Size, seed: int) -> float:
-            before = encoding_seconds(url)
+            before = encoding_seconds(server)
             messages = pictures.api_messages([[pictures.image_file(pictures.scene(*size, seed))]])
-            Client(url).post("/v1/chat/completions", {"messages": messages, "max_tokens": 1})
-            return encoding_seconds(url) - before
+            server.post("/v1/chat/completions", messages=messages, max_tokens=1)
+            return encoding_seconds(server) - before
 
         seconds(sizes[0], args.repeats)
         return [[seconds(size, seed) for seed in range(args.repeats)] for size in sizes]

@@ -8,47 +8,39 @@ in the machine's own speed reaches them alike. Times are taken at the client, an
 """
 
 import argparse
-import json
 import random
-import time
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 from pathlib import Path
 from statistics import median
 
-from compare_speed import Result, completion_request, random_prompt, serving
-from line_chart import Panel, chart
-from loopback import DIRECT
+from local_server import Server, exit_on_failure, random_prompt, serving
+from quoll_measure.blocks import Lines
+from quoll_measure.charts import svg_file
 
 # The end of a prompt that a server may process again, to get back to a saved state.
 MOST_REPEATED = 1100
 
 
 @dataclass
-class Server:
+class Series:
     label: str
-    url: str
+    client: Server
     prefill: list[tuple[float, float]] = field(default_factory=list)  # depth, and tokens a second
     decode: list[tuple[float, float]] = field(default_factory=list)
 
 
-def extend(server: Server, prompt: list[int], added: int, new_tokens: int) -> tuple[float, float]:
+def extend(server: Series, prompt: list[int], added: int, new_tokens: int) -> tuple[float, float]:
     """The rates of prefill and decode, for a prompt of which the server has seen all but `added` tokens."""
-    request = completion_request(server.url, prompt, 1 + new_tokens, stream=True, cache_prompt=True)
-    timings: dict[str, float] = {}
-    sent, arrivals = time.perf_counter(), []
-    with DIRECT.open(request) as reply:
-        for line in reply:
-            if line.startswith(b"data: {"):
-                arrivals.append(time.perf_counter())
-                timings = json.loads(line[6:]).get("timings") or timings
+    reply = server.client.stream(prompt, 1 + new_tokens, cache_prompt=True)
+    timings = reply.timings
     if timings.get("predicted_n") != 1 + new_tokens or timings["prompt_n"] > added + MOST_REPEATED:
         raise SystemExit(f"{server.label} did other work than it was asked for: {timings}")
-    decoding = arrivals[-1] - arrivals[0]
-    return timings["prompt_n"] / (arrivals[0] - sent), new_tokens / decoding if new_tokens else 0
+    decoding = reply.events[-1] - reply.events[0]
+    return timings["prompt_n"] / (reply.events[0] - reply.sent), new_tokens / decoding if new_tokens else 0
 
 
-def measure(servers: list[Server], args: argparse.Namespace) -> None:
+def measure(servers: list[Series], args: argparse.Namespace) -> None:
     rng = random.Random(0)
     prompt: list[int] = []
 
@@ -73,6 +65,7 @@ def measure(servers: list[Server], args: argparse.Namespace) -> None:
             )
 
 
+@exit_on_failure()
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("servers", nargs="+", metavar="LABEL=COMMAND")
@@ -90,16 +83,24 @@ def main() -> None:
 
     with ExitStack() as running:
         servers = [
-            Server(label, running.enter_context(serving(Result(command))))
+            Series(label, running.enter_context(serving(command)))
             for label, command in (server.split("=", 1) for server in args.servers)
         ]
         measure(servers, args)
     if args.chart:
-        panels = [
-            Panel("Prefill, tokens a second", {server.label: server.prefill for server in servers}),
-            Panel("Decode, tokens a second", {server.label: server.decode for server in servers}),
+        charts = [
+            Lines(
+                "Prefill, tokens a second",
+                "Tokens of context",
+                {server.label: server.prefill for server in servers},
+            ),
+            Lines(
+                "Decode, tokens a second",
+                "Tokens of context",
+                {server.label: server.decode for server in servers},
+            ),
         ]
-        args.chart.write_text(chart(panels, "Tokens of context"))
+        args.chart.write_text(svg_file(charts))
 
 
 if __name__ == "__main__":

@@ -9,15 +9,11 @@ with f16 keys and values are then replayed with each other type. COMMAND starts 
 """
 
 import argparse
-import json
 import random
 import re
 import sys
-import urllib.request
-from typing import Any
 
-from compare_speed import Result, serving
-from loopback import DIRECT
+from local_server import Server, exit_on_failure, serving
 
 # A function, its parameter, and ways to ask for it.
 FUNCTIONS = [
@@ -34,14 +30,6 @@ SYSTEM = (
 )
 
 
-def post(url: str, path: str, **fields: object) -> Any:
-    request = urllib.request.Request(
-        url + path, json.dumps(fields).encode(), {"Content-Type": "application/json"}
-    )
-    with DIRECT.open(request) as reply:
-        return json.load(reply)
-
-
 def turn(rng: random.Random) -> tuple[str, str]:
     """A request, and then its call, result and answer, in Qwen's format."""
     name, parameter, wordings = rng.choice(FUNCTIONS)
@@ -56,11 +44,11 @@ def turn(rng: random.Random) -> tuple[str, str]:
     )
 
 
-def histories(url: str, tokens: int, count: int, seed: int) -> list[list[int]]:
-    """The `count` longest starts of one session that end where a call is due, shortest first."""
+def histories(server: Server, tokens: int, count: int, seed: int) -> list[list[int]]:
+    """The `count` longest prefixes of one session that end where a call is due, shortest first."""
 
     def encode(text: str) -> list[int]:
-        return post(url, "/tokenize", content=text, parse_special=True)["tokens"]
+        return server.post("/tokenize", content=text, parse_special=True)["tokens"]
 
     rng, session = random.Random(seed), encode(SYSTEM)
     ends: list[int] = []
@@ -72,12 +60,13 @@ def histories(url: str, tokens: int, count: int, seed: int) -> list[list[int]]:
         session += request + rest
 
 
-def called(url: str, history: list[int], reply_tokens: int) -> str | None:
+def called(server: Server, history: list[int], reply_tokens: int) -> str | None:
     fields = {"temperature": 0, "n_predict": reply_tokens, "stop": ["<parameter"]}
-    match = re.search(r"<function=(\w+)>", post(url, "/completion", prompt=history, **fields)["content"])
+    match = re.search(r"<function=(\w+)>", server.post("/completion", prompt=history, **fields)["content"])
     return match[1] if match else None
 
 
+@exit_on_failure()
 def main() -> None:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
@@ -92,13 +81,13 @@ def main() -> None:
     parser.add_argument("--seed", type=int, default=0)
     args = parser.parse_args()
 
-    def server(types: str) -> Result:
+    def command(types: str) -> str:
         keys, _, values = types.partition("/")
-        return Result(f"{args.command} -ctk {keys} -ctv {values or keys}")
+        return f"{args.command} -ctk {keys} -ctv {values or keys}"
 
-    with serving(server("f16")) as url:
-        cuts = histories(url, args.tokens, args.histories, args.seed)
-        calls = [(history, name) for history in cuts if (name := called(url, history, args.reply_tokens))]
+    with serving(command("f16")) as server:
+        cuts = histories(server, args.tokens, args.histories, args.seed)
+        calls = [(history, name) for history in cuts if (name := called(server, history, args.reply_tokens))]
     if not calls:
         sys.exit("With f16 the model calls no function. Raise --tokens or --reply-tokens.")
     print(
@@ -109,8 +98,8 @@ def main() -> None:
 
     passed = True
     for types in args.types:
-        with serving(server(types)) as url:
-            names = [called(url, history, args.reply_tokens) for history, _ in calls]
+        with serving(command(types)) as server:
+            names = [called(server, history, args.reply_tokens) for history, _ in calls]
         same = sum(name == expected for name, (_, expected) in zip(names, calls, strict=True))
         print(f"{types}: {same} of {len(calls)} call the same function, {names.count(None)} none", flush=True)
         passed &= types != "q8_0" or 20 * same >= 19 * len(calls)

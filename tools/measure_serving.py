@@ -7,59 +7,28 @@ COMMAND starts Quoll; --host and --port are added to it, and its disk cache goes
 """
 
 import argparse
-import json
 import os
 import random
 import sys
 import tempfile
 import time
-import urllib.request
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from itertools import pairwise
 from pathlib import Path
 from statistics import median
 
-from compare_speed import Result, completion_request, random_prompt, serving
-from loopback import DIRECT
+from local_server import Server, Stream, exit_on_failure, random_prompt, serving
 
 
-@dataclass
-class Stream:
-    sent: float
-    arrivals: list[float]  # of each token
-    cached: int
-
-    @property
-    def first_token(self) -> float:
-        return self.arrivals[0] - self.sent
-
-    @property
-    def step(self) -> float:
-        return median(b - a for a, b in zip(self.arrivals, self.arrivals[1:], strict=False))
+def step_seconds(reply: Stream) -> float:
+    return median(b - a for a, b in pairwise(reply.arrivals))
 
 
-def stream(request: urllib.request.Request) -> Stream:
-    result = Stream(time.perf_counter(), [], 0)
-    with DIRECT.open(request) as reply:
-        for line in reply:
-            if line.startswith(b"data: {"):
-                event = json.loads(line[6:])
-                result.arrivals += [time.perf_counter()] * len(event["tokens"])
-                result.cached = event.get("timings", {}).get("cache_n", result.cached)
-    return result
-
-
-def generate(url: str, prompt: list[int], new_tokens: int, cached: bool) -> Stream:
-    return stream(
-        completion_request(url, prompt, new_tokens, stream=True, return_tokens=True, cache_prompt=cached)
-    )
-
-
-def decode_rate(url: str, streams: int, new_tokens: int, rng: random.Random) -> float:
+def decode_rate(server: Server, streams: int, new_tokens: int, rng: random.Random) -> float:
     """Tokens a second of all streams together, while all of them are decoding."""
     prompts = [random_prompt(8, rng) for _ in range(streams)]
     with ThreadPoolExecutor(streams) as clients:
-        results = list(clients.map(lambda prompt: generate(url, prompt, new_tokens, False), prompts))
+        results = list(clients.map(lambda prompt: server.stream(prompt, new_tokens, False), prompts))
     start, end = max(one.arrivals[0] for one in results), min(one.arrivals[-1] for one in results)
     if end <= start:
         sys.exit("The streams did not overlap. Raise --tokens, or the server's --parallel.")
@@ -68,10 +37,10 @@ def decode_rate(url: str, streams: int, new_tokens: int, rng: random.Random) -> 
     return sum((len(times) - 1) / (times[-1] - times[0]) for times in shared)
 
 
-def resume(url: str, prompt: list[int], new_tokens: int) -> Stream:
-    result = generate(url, prompt, new_tokens, True)
-    if result.cached != len(prompt) - 1:
-        sys.exit(f"Only {result.cached} of the prompt's {len(prompt)} tokens were cached.")
+def resume(server: Server, prompt: list[int], new_tokens: int) -> Stream:
+    result = server.stream(prompt, new_tokens, True)
+    if (cached := result.timings.get("cache_n", 0)) != len(prompt) - 1:
+        sys.exit(f"Only {cached} of the prompt's {len(prompt)} tokens were cached.")
     return result
 
 
@@ -94,23 +63,24 @@ def time_reading(files: list[Path]) -> float:
     return time.perf_counter() - start
 
 
-def measure_running(url: str, prompt: list[int], args: argparse.Namespace, rng: random.Random) -> None:
-    generate(url, random_prompt(128, rng), 4, False)  # touches every expert
+def measure_running(server: Server, prompt: list[int], args: argparse.Namespace, rng: random.Random) -> None:
+    server.stream(random_prompt(128, rng), 4, False)  # touches every expert
     rates = [
-        [decode_rate(url, n, args.tokens, rng) for n in (1, args.streams)] for _ in range(args.repetitions)
+        [decode_rate(server, n, args.tokens, rng) for n in (1, args.streams)] for _ in range(args.repetitions)
     ]
     one, many = (median(column) for column in zip(*rates, strict=True))
     print(
         f"one stream {one:.2f} tok/s, {args.streams} streams {many:.2f} tok/s: {many / one:.2f}x", flush=True
     )
 
-    cold = generate(url, prompt, 8, True)
-    warm = [resume(url, prompt, 8) for _ in range(args.repetitions)]
+    cold = server.stream(prompt, 8, True)
+    warm = [resume(server, prompt, 8) for _ in range(args.repetitions)]
     times = ", ".join(f"{1000 * one.first_token:.0f}" for one in warm)
     print(f"first token after {len(prompt)}: cold {cold.first_token:.2f} s, cached {times} ms")
-    print(f"a decode step there {1000 * median(one.step for one in warm):.0f} ms", flush=True)
+    print(f"a decode step there {1000 * median(step_seconds(one) for one in warm):.0f} ms", flush=True)
 
 
+@exit_on_failure()
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("command", metavar="COMMAND")
@@ -124,17 +94,15 @@ def main() -> None:
     rng = random.Random(0)
     prompt = random_prompt(args.prompt, rng)
     with tempfile.TemporaryDirectory(dir=args.folder) as folder:
-        disk = {"QUOLL_CACHE_DIR": folder, "QUOLL_CACHE_DISK": "64G"}
-        result = Result(args.command)
-        with serving(result, disk) as url:
-            measure_running(url, prompt, args, rng)
-        print(f"peak {result.peak_bytes / 1e9:.2f} GB", flush=True)
+        with serving(args.command, cache_dir=folder) as server:
+            measure_running(server, prompt, args, rng)
+        print(f"peak {server.peak_bytes / 1e9:.2f} GB", flush=True)
 
         files = [*Path(folder).glob("*.page"), *Path(folder).glob(f"*-{args.prompt - 1}.state")]
         size, reading = sum(path.stat().st_size for path in files), time_reading(files)
-        with serving(result, disk) as url:
+        with serving(args.command, cache_dir=folder) as server:
             forget_pages(files)
-            resumed = resume(url, prompt, 2).first_token
+            resumed = resume(server, prompt, 2).first_token
         print(f"after a restart {resumed:.2f} s; reading its {size / 1e6:.0f} MB alone {reading:.2f} s")
 
 

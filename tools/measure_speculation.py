@@ -8,14 +8,11 @@ because a machine's speed drifts, and must all say the same.
 """
 
 import argparse
-import json
 import sys
-import urllib.request
 from contextlib import ExitStack
 from typing import Any
 
-from compare_speed import Result, serving
-from loopback import DIRECT
+from local_server import Server, exit_on_failure, serving
 
 CODE = '''class Inventory:
     """Counts the items in a warehouse."""
@@ -53,14 +50,11 @@ TASKS = {
 EDIT_START = "```python\n" + CODE[: CODE.index("self.items")] + "self.stock = {}"
 
 
-def ask(url: str, task: str, fields: dict[str, Any]) -> Any:
+def ask(server: Server, task: str, fields: dict[str, Any]) -> Any:
     messages = [{"role": "user", "content": TASKS[task]}]
     if task == "edit":
         messages.append({"role": "assistant", "content": EDIT_START})
-    body = json.dumps({"messages": messages} | fields).encode()
-    headers = {"Content-Type": "application/json"}
-    with DIRECT.open(urllib.request.Request(f"{url}/v1/chat/completions", body, headers)) as reply:
-        return json.load(reply)
+    return server.post("/v1/chat/completions", messages=messages, **fields)
 
 
 def total(replies: list[Any], field: str) -> float:
@@ -71,6 +65,7 @@ def rate(replies: list[Any]) -> float:
     return 1000 * (total(replies, "predicted_n") - len(replies)) / total(replies, "predicted_ms")
 
 
+@exit_on_failure()
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--tasks", default=",".join(TASKS), help="default: %(default)s")
@@ -83,13 +78,13 @@ def main() -> None:
 
     modes = ["--spec-type none", *args.flags]
     with ExitStack() as stack:
-        urls = [stack.enter_context(serving(Result(f"{args.command} {mode}"))) for mode in modes]
+        servers = [stack.enter_context(serving(f"{args.command} {mode}")) for mode in modes]
         for task in args.tasks.split(","):
             replies: list[list[Any]] = [[] for _ in modes]
             for seed in range(args.rounds):
                 fields = {"max_tokens": args.tokens, "temperature": args.temperature, "seed": seed}
-                for url, own in list(zip(urls, replies, strict=True))[:: -1 if seed % 2 else 1]:
-                    own.append(ask(url, task, fields))
+                for server, own in list(zip(servers, replies, strict=True))[:: -1 if seed % 2 else 1]:
+                    own.append(ask(server, task, fields))
                 if any(own[-1]["choices"] != replies[0][-1]["choices"] for own in replies):
                     sys.exit(f"The replies to {task} differ.")
             print(f"{task}, {total(replies[0], 'predicted_n'):.0f} tokens")

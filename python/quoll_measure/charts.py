@@ -1,4 +1,4 @@
-"""Charts as inline SVG. html_report.py has the styles of their classes."""
+"""Charts as SVG, inline or as a file. STYLE has the styles of their classes."""
 
 from __future__ import annotations
 
@@ -13,6 +13,9 @@ from quoll_measure.blocks import Bars, Chart, Lines, Scatter, fixed, short_count
 COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9")
 WIDTH, HEIGHT = 480, 290
 LEFT, RIGHT, TOP, BOTTOM = 62, 460, 12, 244  # of the plotted area
+STYLE = """svg text { font-size: 12px; fill: currentColor; }
+.grid { stroke: #8884; }
+.threshold { stroke: currentColor; stroke-dasharray: 5 4; }"""
 
 Scale = Callable[[float], float]
 
@@ -112,6 +115,21 @@ def _scatter(chart: Scatter) -> tuple[list[str], float]:
             _dot(x(a), y(b), min(3 * math.sqrt(items), 11), colour, f"{a:g} and {b:g}: {items} items")
         )
     return parts, HEIGHT
+
+
+def svg_file(charts: list[Lines]) -> str:
+    """The charts side by side, each under its title."""
+    drawn = [_lines(chart) for chart in charts]
+    groups = [
+        f'<g transform="translate({WIDTH * i} 24)">'
+        f"{_text(LEFT, -4, chart.title, 'start')}{''.join(parts)}</g>"
+        for i, (chart, (parts, _)) in enumerate(zip(charts, drawn))
+    ]
+    size = f'width="{WIDTH * len(charts)}" height="{24 + max(height for _, height in drawn)}"'
+    return (
+        f'<svg xmlns="http://www.w3.org/2000/svg" {size} font-family="sans-serif" color="#222">'
+        f'<style>{STYLE}</style><rect width="100%" height="100%" fill="#fff"/>{"".join(groups)}</svg>\n'
+    )
 
 
 def figure(chart: Chart) -> str:

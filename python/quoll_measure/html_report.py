@@ -7,7 +7,7 @@ from html import escape
 from pathlib import Path
 
 from quoll_measure.blocks import Block, Command, Excerpts, Note, Table
-from quoll_measure.charts import figure
+from quoll_measure.charts import STYLE, figure
 from quoll_measure.errors import UsageError
 from quoll_measure.results import Run, write_whole
 from quoll_measure.terminal import numeric_columns
@@ -16,7 +16,8 @@ OPENING = """<!DOCTYPE html>
 <html lang="en">
 <meta charset="utf-8">
 <meta name="generator" content="quoll-measure">"""
-HEAD = """
+HEAD = (
+    """
 <meta name="viewport" content="width=device-width, initial-scale=1">
 <meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'">
 <style>
@@ -32,10 +33,9 @@ td.number { white-space: nowrap; }
 .warning { border-left: 4px solid #d55e00; padding: .3em .8em; background: #d55e0018; }
 pre { white-space: pre-wrap; background: #8882; padding: .7em; }
 figure { display: inline-block; vertical-align: top; width: 500px; max-width: 100%; margin: 0 12px 0 0; }
-svg text { font-size: 12px; fill: currentColor; }
-.grid { stroke: #8884; }
-.threshold { stroke: currentColor; stroke-dasharray: 5 4; }
-</style>"""
+"""
+    + f"{STYLE}\n</style>"
+)
 
 
 def _table(table: Table) -> str:

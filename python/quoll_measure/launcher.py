@@ -9,8 +9,8 @@ import socket
 import subprocess
 import tempfile
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass
 from typing import IO
 
@@ -41,6 +41,12 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
     options.add_server_flags(parser, launched=True)
 
 
+def free_port() -> int:
+    with socket.socket() as probe:
+        probe.bind((LOOPBACK, 0))
+        return int(probe.getsockname()[1])
+
+
 def _is_listening(endpoint: Endpoint) -> bool:
     try:
         socket.create_connection((endpoint.host, endpoint.port), timeout=5).close()
@@ -61,9 +67,7 @@ def _place(line: LaunchLine, args: argparse.Namespace) -> tuple[LaunchLine, Endp
         return line.set(
             **{name: value for name, value in address.items() if line.has_placeholder(name)}
         ), endpoint
-    with socket.socket() as probe:
-        probe.bind((LOOPBACK, 0))
-        port = probe.getsockname()[1]
+    port = free_port()
     if line.has_placeholder("host") or not line.has_placeholder("port"):
         line = line.set(host=LOOPBACK)
     return line.set(port=port), options.endpoint_of(args, url=f"http://{LOOPBACK}:{port}/v1")
@@ -113,12 +117,16 @@ def _stop(process: subprocess.Popen[bytes]) -> None:
         process.wait()
 
 
-@contextmanager
-def launch(line: LaunchLine, args: argparse.Namespace) -> Iterator[Launched]:
-    """A ServerFailure inside the block comes out with what became of the process."""
-    line, endpoint = _place(line, args)
+def launch(line: LaunchLine, args: argparse.Namespace) -> AbstractContextManager[Launched]:
     # Conversations that never come again would push the user's own out of Quoll's cache on disk.
-    environment = {"QUOLL_CACHE_DISK": "0", **os.environ}
+    return run_server(*_place(line, args), {"QUOLL_CACHE_DISK": "0", **os.environ}, args.start_timeout)
+
+
+@contextmanager
+def run_server(
+    line: LaunchLine, endpoint: Endpoint, environment: Mapping[str, str], start_timeout: float
+) -> Iterator[Launched]:
+    """A ServerFailure inside the block comes out with what became of the process."""
     with tempfile.TemporaryFile() as log:
         try:
             process = subprocess.Popen(
@@ -134,7 +142,7 @@ def launch(line: LaunchLine, args: argparse.Namespace) -> Iterator[Launched]:
                 f"Cannot run {line.words[0]} ({error.strerror}). Check its name or path."
             ) from None
         try:
-            _wait_until_ready(process, endpoint, args.start_timeout)
+            _wait_until_ready(process, endpoint, start_timeout)
             yield Launched(endpoint, process.pid)
         except ServerFailure as failure:
             raise ServerFailure(f"{failure}{_last_words(process, log)}") from None

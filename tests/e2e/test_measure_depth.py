@@ -5,9 +5,9 @@ import sys
 
 import pytest
 
-from loopback import free_port
 from measuring import SMALL_TURNS, Page, measure, result
 from mock_chat import Answer, MockChat, prompt_tokens
+from quoll_measure.launcher import free_port
 
 
 def depth(folder, server, *flags, **options):

@@ -16,7 +16,7 @@ from contextlib import closing, contextmanager
 import pytest
 
 from harness import PATIENCE, ROOT, SHARED, Server
-from loopback import free_port
+from quoll_measure.launcher import free_port
 
 pytestmark = pytest.mark.full
 

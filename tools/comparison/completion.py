@@ -1,12 +1,7 @@
 """Asks Quoll or llama-server for probabilities, through /completion."""
 
-import json
 import os
-import subprocess
-import tempfile
-import time
-import urllib.error
-import urllib.request
+import shlex
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -15,10 +10,11 @@ from typing import Any
 
 import numpy as np
 
-from loopback import DIRECT, free_port, is_healthy
+import local_server
+from quoll_measure.errors import Failure, ServerFailure
 
 from .predictions import Predictions, Probe
-from .programs import ComparisonError, failure
+from .programs import ComparisonError
 
 
 @dataclass(frozen=True)
@@ -27,13 +23,10 @@ class Client:
     extra_fields: dict[str, Any] = field(default_factory=dict)  # sent with each completion
 
     def post(self, route: str, body: dict[str, Any]) -> Any:
-        headers = {"Content-Type": "application/json"}
-        request = urllib.request.Request(self.url + route, json.dumps(body).encode(), headers)
         try:
-            with DIRECT.open(request) as response:
-                return json.load(response)
-        except urllib.error.HTTPError as error:
-            raise ComparisonError(f"{route} answered {error.code}: {error.read().decode()}") from error
+            return local_server.Server(self.url).post(route, **body)
+        except Failure as failure:
+            raise ComparisonError(str(failure)) from failure
 
     def tokenize(self, text: str) -> list[int]:
         return self.post("/tokenize", {"content": text})["tokens"]
@@ -59,26 +52,16 @@ def predictions_of(steps: list[Any]) -> Predictions:
 @contextmanager
 def serving(program: Path, model: Path, *flags: str) -> Iterator[str]:
     """Runs a server with llama-server's flags until the block ends, and gives its URL."""
-    port = free_port()
-    command = [str(program), "-m", str(model), "--host", "127.0.0.1", "--port", str(port), "--parallel", "1"]
-    client = Client(f"http://127.0.0.1:{port}")
+    command = shlex.join([str(program), "-m", str(model), "--parallel", "1", *flags])
     # Both servers take flags from variables too, and the user's own must not change the comparison.
     env = {
         name: value for name, value in os.environ.items() if not name.startswith(("LLAMA_ARG_", "LLAMA_API_"))
     }
-    env["QUOLL_CACHE_DISK"] = "0"  # leaves the user's prompt cache alone
-    with tempfile.NamedTemporaryFile() as log:
-        process = subprocess.Popen(
-            [*command, *flags], env=env, stdin=subprocess.DEVNULL, stdout=log, stderr=log
-        )
-        try:
-            while not is_healthy(client.url):
-                if process.poll() is not None:
-                    raise failure(program, f"did not load {model}", Path(log.name).read_bytes())
-                time.sleep(0.02)
-            yield client.url
-        except OSError as error:
-            raise failure(program, f"stopped answering ({error})", Path(log.name).read_bytes()) from error
-        finally:
-            process.kill()
-            process.wait()
+    try:
+        with local_server.serving(command, env) as server:
+            try:
+                yield server.address
+            except ComparisonError as error:  # so that the launcher adds what became of the process
+                raise ServerFailure(str(error)) from error
+    except Failure as failure:
+        raise ComparisonError(f"{program} on {model}: {failure}") from failure
