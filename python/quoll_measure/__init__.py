@@ -1,1 +1,1 @@
-"""Instruments that measure any OpenAI-compatible server. docs/measuring.md is the manual."""
+"""Benchmarks for any OpenAI-compatible server. docs/measuring.md is the manual."""

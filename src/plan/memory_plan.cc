@@ -9,7 +9,7 @@
 namespace quoll {
 namespace {
 
-// Allowances for what lives on the heap. docs/memory.md compares them with measurements.
+// Allowances for what lives on the heap. docs/memory.md lists them.
 constexpr uint64_t kProgramBytes = 64 * kMiB;  // code, libraries, stacks and the template
 constexpr uint64_t kBytesPerWord = 512;        // of the vocabulary: the tokenizer and the grammars' tables
 constexpr uint64_t kSlotBytes = 18 * kMiB;     // mostly the tables that a grammar's matcher may build

@@ -33,7 +33,7 @@ def test_replies_are_the_same_without_it(smollm2):
             ]
         return [(answer["content"], json.dumps(answer.get("completion_probabilities"))) for answer in answers]
 
-    assert "for the cheap head" in run_quoll("plan", "-m", smollm2).stdout
+    assert "for the approximate LM head" in run_quoll("plan", "-m", smollm2).stdout
     assert replies() == replies("--no-cheap-head")
 
 
@@ -44,4 +44,4 @@ def test_replies_are_the_same_without_it(smollm2):
 def test_the_plan_has_it_unless_it_is_off_or_the_head_has_few_bits(cli, tmp_path, kind, flags, is_made):
     model = random_model(replace(PRESETS["dense-tied"], hidden=64, padding=16384))
     table = cli.output("plan", "-m", to_gguf(model, kind).write(tmp_path / "model.gguf"), *flags)
-    assert ("for the cheap head" in table) == is_made
+    assert ("for the approximate LM head" in table) == is_made

@@ -1,5 +1,5 @@
 // A conversation is a tree of messages: an edit or a regeneration adds a sibling, and removes nothing.
-// docs/web-page.md describes the fields.
+// docs/server.md describes the fields.
 
 /**
  * @typedef {object} Attachment

@@ -56,7 +56,7 @@ FlagGroup contexts() {
   group.ignore("requests always share one batch and one pool of context",
                {"-kvu -no-kvu --kv-unified", "--kv-unified-per-slot [TOKENS]", "-cb -nocb --cont-batching",
                 "-dt --defrag-thold X"});
-  group.ignore("the prompt cache places, shares and saves its snapshots by itself",
+  group.ignore("the prompt cache places, shares and saves its checkpoints by itself",
                {"--cache-idle-slots", "-ctxcp --swa-checkpoints --ctx-checkpoints N",
                 {"-cms --checkpoint-min-step TOKENS", "LLAMA_ARG_CHECKPOINT_MIN_SPACING_NT"},
                 {"-cpent --checkpoint-every-n-tokens TOKENS", "LLAMA_ARG_CHECKPOINT_EVERY_NT"},

@@ -14,7 +14,7 @@ namespace quoll {
 namespace {
 
 // A bound is a multiple of the measured rounding, plus an allowance for sums in 16 bits, which the CPU has no
-// counterpart of. docs/gpus.md has the figures behind them.
+// counterpart of. docs/hardware.md has the figures behind them.
 constexpr double kTimesRounding = 3;
 constexpr double kAllowance = 0.015;
 
