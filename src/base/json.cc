@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <charconv>
 #include <nlohmann/json.hpp>
+#include <set>
 #include <vector>
 
 #include "base/error.h"
@@ -85,8 +86,19 @@ std::string checked_and_repaired(std::string_view text, const JsonRules& rules) 
 
 template <class JsonType>
 JsonType parse_json_text(std::string_view text, const JsonRules& rules) {
+  std::vector<std::set<std::string>> keys;  // [depth], of the object that is open there
+  typename JsonType::parser_callback_t keep;
+  if (rules.first_key_wins)
+    keep = [&](size_t depth, typename JsonType::parse_event_t event, JsonType& key) {
+      if (event == JsonType::parse_event_t::object_start) {
+        keys.resize(depth);
+        keys.emplace_back();
+      }
+      return event != JsonType::parse_event_t::key ||
+             keys[depth - 1].insert(key.template get<std::string>()).second;
+    };
   try {
-    return JsonType::parse(checked_and_repaired(text, rules));
+    return JsonType::parse(checked_and_repaired(text, rules), keep);
   } catch (const typename JsonType::exception& error) {
     // The library puts its own code first, and ends by quoting input of any length.
     std::string_view reason = error.what();

@@ -15,6 +15,7 @@ struct JsonRules {
   bool non_finite_as_null = false;  // Python writes Infinity and NaN, which JSON lacks
   size_t max_keys = SIZE_MAX;       // of one object
   size_t max_values = SIZE_MAX;
+  bool first_key_wins = false;  // or else a key that is given twice has its last value
 };
 
 // The caller says whose text it was. what() continues "The text ...", without a full stop.

@@ -69,7 +69,7 @@ class ReplyParser {
   // The text of a parameter, or of a call that was written as JSON.
   struct Value {
     std::string text;
-    ValueTypes types = kAnyType;
+    ValueTypes types;
     size_t written = 0;          // bytes that are in the arguments already
     size_t open_functions = 0;   // of calls that the text quotes
     size_t open_parameters = 0;  // XML elements of that name in the text

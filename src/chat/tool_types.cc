@@ -1,10 +1,12 @@
 #include "chat/tool_types.h"
 
+#include <algorithm>
 #include <cmath>
 #include <nlohmann/json.hpp>
 #include <utility>
 
 #include "base/error.h"
+#include "base/json.h"
 #include "base/strings.h"
 #include "text/json.h"
 
@@ -16,7 +18,7 @@ constexpr size_t kMaxScalarBytes = 64;
 
 // References may form cycles, and may multiply the work at each level.
 constexpr size_t kMaxSchemaDepth = 32;
-constexpr size_t kMaxSchemaVisits = 1'000'000;
+constexpr size_t kMaxSchemaWork = 1'000'000;
 
 const Json* member(const Json& object, const char* key) {
   const auto found = object.find(key);
@@ -25,90 +27,54 @@ const Json* member(const Json& object, const char* key) {
 
 std::string to_text(const Json& value) { return value.dump(-1, ' ', false, Json::error_handler_t::replace); }
 
-ValueTypes type_of(const Json& value) {
-  if (value.is_string()) return kStringType;
-  if (value.is_number()) return value.is_number_float() ? kFractionType : kIntegerType;
-  if (value.is_boolean()) return kBooleanType;
-  if (value.is_null()) return kNullType;
-  return value.is_array() ? kArrayType : kObjectType;
+std::string quoted_text(std::string_view text) { return '"' + json_escaped(text) + '"'; }
+
+// The one spelling by which a member is looked up: 1.0 is 1.
+std::string canonical_text(const Json& value) {
+  if (value.is_string()) return quoted_text(value.get_ref<const std::string&>());
+  const bool is_whole = value.is_number_float() && JsonTypes::of(value) == JsonTypes::kInteger &&
+                        std::abs(value.get<double>()) < 0x1p53;
+  return is_whole ? std::to_string(value.get<int64_t>()) : to_text(value);
+}
+
+// By its spelling, unlike JsonTypes::of: 1.0 is a fraction.
+unsigned type_of(const Json& value) {
+  return value.is_number_float() ? JsonTypes::kFraction : JsonTypes::of(value);
+}
+
+bool is_any(const ValueTypes& types) { return types.open == JsonTypes::kAll; }
+bool is_none(const ValueTypes& types) { return types.open == 0 && types.members.empty(); }
+
+ValueTypes either(ValueTypes a, ValueTypes b) {
+  a.open |= b.open;
+  a.members.merge(b.members);
+  return a;
+}
+
+ValueTypes both(ValueTypes a, ValueTypes b) {
+  std::erase_if(a.members,
+                [&](const auto& m) { return (m.second & b.open) == 0 && !b.members.contains(m.first); });
+  std::erase_if(b.members, [&](const auto& m) { return (m.second & a.open) == 0; });
+  a.open &= b.open;
+  a.members.merge(b.members);
+  return a;
+}
+
+// Two schemas for one key hold together where they can. Otherwise they come from different alternatives.
+ValueTypes combined(const ValueTypes& a, const ValueTypes& b) {
+  ValueTypes common = both(a, b);
+  return is_none(common) ? either(a, b) : common;
+}
+
+ValueTypes only_value(const Json& value) {
+  if (value.is_structured()) return {type_of(value)};
+  return {0, {{canonical_text(value), JsonTypes::of(value)}}};
 }
 
 ValueTypes type_named(const Json& name) {
-  constexpr std::pair<std::string_view, ValueTypes> kNames[] = {
-      {"string", kStringType},   {"integer", kIntegerType}, {"number", kIntegerType | kFractionType},
-      {"boolean", kBooleanType}, {"null", kNullType},       {"array", kArrayType},
-      {"object", kObjectType}};
-  const std::string lower = name.is_string() ? ascii_lowercase(name.get_ref<const std::string&>()) : "";
-  for (const auto& [known, types] : kNames)
-    if (lower == known) return types;
-  return kAnyType;
+  return {JsonTypes::named(name.is_string() ? ascii_lowercase(name.get_ref<const std::string&>()) : "")
+              .value_or(JsonTypes::kAll)};
 }
-
-// Follows one function's schema through its references and alternatives.
-class SchemaReader {
- public:
-  SchemaReader(const Json& root, size_t& visits) : root_(root), visits_(visits) {}
-
-  ValueTypes types(const Json& schema, size_t depth = 0) {
-    if (!may_visit(schema, depth)) return kAnyType;
-    const auto any_of = [](const Json& list, const auto& read) {
-      ValueTypes all = 0;
-      for (const Json& item : list) all |= read(item);  // a lone value is a list of itself
-      return all;
-    };
-    const auto inner = [&](const Json& part) { return types(part, depth + 1); };
-
-    ValueTypes result = kAnyType;
-    if (const Json* type = member(schema, "type")) result &= any_of(*type, type_named);
-    if (const Json* values = member(schema, "enum")) result &= any_of(*values, type_of);
-    if (const Json* value = member(schema, "const")) result &= type_of(*value);
-    for (const char* key : {"anyOf", "oneOf"})
-      if (const Json* parts = member(schema, key)) result &= any_of(*parts, inner);
-    if (const Json* parts = member(schema, "allOf"))
-      for (const Json& part : *parts) result &= inner(part);
-    if (const Json* target = referenced(schema)) result &= inner(*target);
-    if (const Json* nullable = member(schema, "nullable"); nullable != nullptr && *nullable == true)
-      result |= kNullType;
-    return result == 0 ? kAnyType : result;
-  }
-
-  void add_properties(const Json& schema, std::map<std::string, ValueTypes, std::less<>>& out,
-                      size_t depth = 0) {
-    if (!may_visit(schema, depth)) return;
-    if (const Json* properties = member(schema, "properties");
-        properties != nullptr && properties->is_object())
-      for (const auto& [key, property] : properties->get_ref<const Json::object_t&>()) {
-        // An alternative that only constrains a property must not widen its type.
-        const ValueTypes found = types(property);
-        const auto [entry, added] = out.emplace(key, found);
-        if (!added && found != kAnyType)
-          entry->second = entry->second == kAnyType ? found : entry->second | found;
-      }
-    for (const char* key : {"anyOf", "oneOf", "allOf"})
-      if (const Json* parts = member(schema, key))
-        for (const Json& part : *parts) add_properties(part, out, depth + 1);
-    if (const Json* target = referenced(schema)) add_properties(*target, out, depth + 1);
-  }
-
- private:
-  bool may_visit(const Json& schema, size_t depth) {
-    return schema.is_object() && depth <= kMaxSchemaDepth && ++visits_ <= kMaxSchemaVisits;
-  }
-
-  const Json* referenced(const Json& schema) const {
-    const Json* reference = member(schema, "$ref");
-    if (reference == nullptr || !reference->is_string()) return nullptr;
-    const auto& path = reference->get_ref<const std::string&>();
-    try {
-      return path.starts_with('#') ? &root_.at(Json::json_pointer(path.substr(1))) : nullptr;
-    } catch (const Json::exception&) {
-      return nullptr;
-    }
-  }
-
-  const Json& root_;
-  size_t& visits_;
-};
 
 // Copies the string that opens at `at` in either kind of quotes, and returns the offset of its last quote.
 size_t repair_string(std::string_view text, size_t at, std::string& out) {
@@ -155,20 +121,20 @@ std::string repaired(std::string_view text) {
 
 std::optional<Json> parse_leniently(std::string_view text) {
   try {
-    return parse_json(repaired(text), "A value");
-  } catch (const Error&) {
+    return parse_json_text<Json>(repaired(text), {.max_keys = 10'000, .first_key_wins = true});
+  } catch (const JsonFault&) {
     return std::nullopt;
   }
 }
 
 // The value as JSON, if it is of one of the types and no string.
-std::optional<std::string> converted(std::string_view text, ValueTypes types) {
-  const bool string_allowed = (types & kStringType) != 0;
+std::optional<std::string> converted(std::string_view text, unsigned types) {
+  const bool string_allowed = (types & JsonTypes::kString) != 0;
   text = trimmed(text);
   if (!string_allowed) {
     const std::string word = ascii_lowercase(text.substr(0, 6));
-    if ((types & kBooleanType) != 0 && (word == "true" || word == "false")) return word;
-    if ((types & kNullType) != 0 && text.empty()) return "null";
+    if ((types & JsonTypes::kBoolean) != 0 && (word == "true" || word == "false")) return word;
+    if ((types & JsonTypes::kNull) != 0 && text.empty()) return "null";
   }
   std::optional<Json> value = parse_leniently(text);
   if (value && value->is_string() && !string_allowed) {  // quoted, though it should not be
@@ -178,7 +144,7 @@ std::optional<std::string> converted(std::string_view text, ValueTypes types) {
     return std::nullopt;
   }
   if (!value || value->is_string()) return std::nullopt;
-  if (value->is_number_float() && (types & kIntegerType) != 0) {
+  if (value->is_number_float() && (types & JsonTypes::kInteger) != 0) {
     if (text.find_first_of(".eE") == std::string_view::npos) return std::string(text);  // beyond 64 bits
     // Codex declares numbers where it reads only integers.
     const auto number = value->get<double>();
@@ -191,47 +157,147 @@ std::optional<std::string> converted(std::string_view text, ValueTypes types) {
 
 }  // namespace
 
+// Follows one function's schema through its references and alternatives.
+class ToolTypes::SchemaReader {
+ public:
+  SchemaReader(const Json& root, size_t& work) : root_(root), work_(work) {}
+
+  void add_parameters(const Json& schema, Function& out, size_t depth = 0) {
+    if (!may_visit(schema, depth)) return;
+    // An alternative that only constrains a property must not widen its type.
+    const auto add = [&](ValueTypes& known, const Json& property) {
+      ValueTypes found = types(property);
+      if (!is_any(found))
+        known = is_any(known) ? std::move(found) : either(std::move(known), std::move(found));
+    };
+    for (const auto& [key, property] : entries(schema, "properties")) add(out.parameters[key], property);
+    for (const auto& [source, property] : entries(schema, "patternProperties"))
+      if (spend(256 + 16 * source.size()))
+        if (std::optional<Pattern> pattern = Pattern::parse(source))
+          out.patterns.emplace_back(std::move(*pattern), types(property));
+    if (const Json* others = member(schema, "additionalProperties")) add(out.others, *others);
+    for (const char* key : {"anyOf", "oneOf", "allOf"})
+      if (const Json* parts = member(schema, key))
+        for (const Json& part : *parts) add_parameters(part, out, depth + 1);
+    if (const Json* target = referenced(schema)) add_parameters(*target, out, depth + 1);
+  }
+
+ private:
+  ValueTypes types(const Json& schema, size_t depth = 0) {
+    if (!may_visit(schema, depth)) return {};
+    ValueTypes result;
+    const auto narrow = [&](ValueTypes allowed) { result = both(std::move(result), std::move(allowed)); };
+    const auto narrow_to_any_of = [&](const char* key, const auto& read) {
+      const Json* list = member(schema, key);
+      if (list == nullptr) return;
+      ValueTypes all{0};
+      for (const Json& item : *list)
+        all = either(std::move(all), read(item));  // a lone value is a list of itself
+      narrow(std::move(all));
+    };
+    const auto inner = [&](const Json& part) { return types(part, depth + 1); };
+    const auto listed = [&](const Json& value) {
+      const size_t bytes = value.is_string() ? value.get_ref<const std::string&>().size() : 0;
+      return spend(1 + bytes / 16) ? only_value(value) : ValueTypes{type_of(value)};
+    };
+
+    narrow_to_any_of("type", type_named);
+    narrow_to_any_of("enum", listed);
+    if (const Json* value = member(schema, "const")) narrow(listed(*value));
+    narrow_to_any_of("anyOf", inner);
+    narrow_to_any_of("oneOf", inner);
+    if (const Json* parts = member(schema, "allOf"))
+      for (const Json& part : *parts)
+        if (spend(result.members.size())) narrow(inner(part));
+    if (const Json* target = referenced(schema)) narrow(inner(*target));
+    if (const Json* nullable = member(schema, "nullable"); nullable != nullptr && *nullable == true)
+      result.open |= JsonTypes::kNull;
+    return is_none(result) ? ValueTypes() : result;
+  }
+
+  bool spend(size_t work) { return (work_ += work) <= kMaxSchemaWork; }
+
+  bool may_visit(const Json& schema, size_t depth) {
+    return schema.is_object() && depth <= kMaxSchemaDepth && spend(1);
+  }
+
+  static const Json::object_t& entries(const Json& schema, const char* key) {
+    static const Json::object_t kNone;
+    const Json* object = member(schema, key);
+    return object != nullptr && object->is_object() ? object->get_ref<const Json::object_t&>() : kNone;
+  }
+
+  const Json* referenced(const Json& schema) const {
+    const Json* reference = member(schema, "$ref");
+    if (reference == nullptr || !reference->is_string()) return nullptr;
+    const auto& path = reference->get_ref<const std::string&>();
+    try {
+      return path.starts_with('#') ? &root_.at(Json::json_pointer(path.substr(1))) : nullptr;
+    } catch (const Json::exception&) {
+      return nullptr;
+    }
+  }
+
+  const Json& root_;
+  size_t& work_;
+};
+
 ToolTypes::ToolTypes(std::span<const std::string> tools) {
-  size_t visits = 0;
+  size_t work = 0;
   for (const std::string& text : tools) {
     const Json tool = parse_json(text, "A tool");
     const Json* definition = member(tool, "function");
     const Json* name = definition == nullptr ? nullptr : member(*definition, "name");
     if (name == nullptr || !name->is_string()) continue;
     Function& function = functions_[name->get<std::string>()];
-    const Json* schema = member(*definition, "parameters");
-    if (schema == nullptr) continue;
-    SchemaReader reader(*schema, visits);
-    reader.add_properties(*schema, function.parameters);
-    if (const Json* others = member(*schema, "additionalProperties")) function.others = reader.types(*others);
+    if (const Json* schema = member(*definition, "parameters"))
+      SchemaReader(*schema, work).add_parameters(*schema, function);
   }
 }
 
 bool ToolTypes::may_have(std::string_view function, std::string_view parameter) const {
   const auto found = functions_.find(function);
-  return found == functions_.end() || found->second.parameters.empty() ||
-         found->second.parameters.contains(parameter);
+  if (found == functions_.end()) return true;
+  const Function& known = found->second;
+  return known.parameters.empty() || known.parameters.contains(parameter) ||
+         std::any_of(known.patterns.begin(), known.patterns.end(),
+                     [&](const auto& entry) { return entry.first.is_found_in(parameter); });
 }
 
 ValueTypes ToolTypes::types_of(std::string_view function, std::string_view parameter) const {
   const auto found = functions_.find(function);
-  if (found == functions_.end()) return kAnyType;
-  const auto types = found->second.parameters.find(parameter);
-  return types == found->second.parameters.end() ? found->second.others : types->second;
+  if (found == functions_.end()) return {};
+  const Function& known = found->second;
+  std::optional<ValueTypes> result;
+  if (const auto own = known.parameters.find(parameter); own != known.parameters.end()) result = own->second;
+  for (const auto& [pattern, types] : known.patterns)
+    if (pattern.is_found_in(parameter)) result = result ? combined(*result, types) : types;
+  return std::move(result).value_or(known.others);
 }
 
-std::string typed_value(std::string_view text, ValueTypes types) {
-  if (!is_surely_string(text, types))
-    if (std::optional<std::string> value = converted(text, types)) return std::move(*value);
-  return '"' + json_escaped(text) + '"';
+std::string typed_value(std::string_view text, const ValueTypes& types) {
+  std::string string = quoted_text(text);
+  if (types.members.contains(string) || is_surely_string(text, types)) return string;
+  const bool any_string = (types.open & JsonTypes::kString) != 0;
+  if (!any_string) {  // a member may be padded or quoted
+    if (std::string bare = quoted_text(trimmed(text)); types.members.contains(bare)) return bare;
+    if (const auto value = parse_leniently(text); value && types.members.contains(canonical_text(*value)))
+      return canonical_text(*value);
+  }
+
+  unsigned listed = 0;
+  for (const auto& [spelling, type] : types.members) listed |= type & ~unsigned{JsonTypes::kString};
+  if (const std::optional<std::string> value = converted(text, types.open)) return *value;
+  const std::optional<std::string> value = converted(text, types.open | listed);
+  return value && (!any_string || types.members.contains(*value)) ? *value : string;
 }
 
-bool is_surely_string(std::string_view text, ValueTypes types) {
-  if (types == kStringType) return true;
-  if ((types & kStringType) == 0 || text.size() <= kMaxScalarBytes) return false;
+bool is_surely_string(std::string_view text, const ValueTypes& types) {
+  if (types.open == JsonTypes::kString && types.members.empty()) return true;
+  if ((types.open & JsonTypes::kString) == 0 || text.size() <= kMaxScalarBytes) return false;
   const std::string_view start = trimmed(text.substr(0, kMaxScalarBytes));
-  return !(start.starts_with('[') && (types & kArrayType) != 0) &&
-         !(start.starts_with('{') && (types & kObjectType) != 0);
+  return !(start.starts_with('[') && (types.open & JsonTypes::kArray) != 0) &&
+         !(start.starts_with('{') && (types.open & JsonTypes::kObject) != 0);
 }
 
 std::string json_escaped(std::string_view text) {
@@ -275,9 +341,10 @@ std::optional<ToolCall> call_from_json(std::string_view text, const std::string&
   call.arguments = "{";
   for (const auto& [key, value] : arguments->get_ref<const Json::object_t&>()) {
     const ValueTypes types = tools.types_of(call.name, key);
-    const bool mistyped = (type_of(value) & types) == 0 && !value.is_null();
+    const bool mistyped =
+        (type_of(value) & types.open) == 0 && !value.is_null() && !types.members.contains(to_text(value));
     if (call.arguments.size() > 1) call.arguments += ',';
-    call.arguments += '"' + json_escaped(key) + "\":";
+    call.arguments += quoted_text(key) + ':';
     const std::string bare = value.is_string() ? value.get<std::string>() : to_text(value);
     call.arguments += mistyped ? typed_value(bare, types) : to_text(value);
   }

@@ -5,8 +5,6 @@
 #include <utility>
 #include <vector>
 
-#include "text/utf8.h"
-
 namespace quoll {
 namespace {
 
@@ -60,39 +58,6 @@ Symbol JsonSyntax::character(const CharSet& set) {
 
 Symbol JsonSyntax::quoted(Symbol characters) {
   return builder_.group({builder_.text("\""), characters, builder_.text("\"")});
-}
-
-// Follows a trie of the names, until the string stops short of one or leaves them all.
-Symbol JsonSyntax::string_other_than(const std::set<std::string>& names) {
-  const Symbol anything = builder_.repeat(character(CharSet::all()), 0, kUnbounded);
-  if (names.empty()) return quoted(anything);
-
-  struct Node {
-    Symbol rule;
-    std::map<char32_t, size_t> children;
-    bool is_name = false;
-  };
-  std::vector<Node> nodes = {{builder_.rule()}};
-  for (std::string_view name : names) {
-    size_t node = 0;
-    while (!name.empty()) {
-      const Utf8Character next = first_character(name);
-      name.remove_prefix(next.size);
-      node = nodes[node].children.try_emplace(next.code, nodes.size()).first->second;
-      if (node == nodes.size()) nodes.push_back({builder_.rule()});
-    }
-    nodes[node].is_name = true;
-  }
-  for (const Node& node : nodes) {
-    std::u32string taken;
-    for (const auto& [code, child] : node.children) {
-      taken += code;
-      builder_.add(node.rule, {character({code, code}), nodes[child].rule});
-    }
-    builder_.add(node.rule, {character(~CharSet::of(taken)), anything});
-    if (!node.is_name) builder_.add(node.rule, {});
-  }
-  return quoted(nodes[0].rule);
 }
 
 }  // namespace quoll

@@ -1,8 +1,6 @@
 #pragma once
 
 #include <map>
-#include <set>
-#include <string>
 
 #include "grammar/builder.h"
 
@@ -16,9 +14,6 @@ class JsonSyntax {
   // One character of a string, escaped where it must be. If any is allowed, so is every escape.
   Symbol character(const CharSet& set);
   Symbol quoted(Symbol characters);
-
-  // A string that is none of `names`.
-  Symbol string_other_than(const std::set<std::string>& names);
 
  private:
   GrammarBuilder& builder_;

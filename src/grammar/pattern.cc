@@ -5,6 +5,8 @@
 #include <utility>
 #include <vector>
 
+#include "base/error.h"
+#include "grammar/matcher.h"
 #include "text/utf8.h"
 
 namespace quoll {
@@ -178,6 +180,28 @@ std::optional<CompiledPattern> compile_pattern(std::string_view pattern, Grammar
     return PatternParser(pattern, builder, spelling).parse();
   } catch (const UnknownSyntax&) {
     return std::nullopt;
+  }
+}
+
+std::optional<Pattern> Pattern::parse(std::string_view source) {
+  Pattern pattern;
+  GrammarBuilder builder;
+  const std::optional<CompiledPattern> compiled = compile_pattern(source, builder, [&](const CharSet& set) {
+    for (const auto& [first, last] : set.ranges()) pattern.boundaries.insert({first, char32_t{last + 1}});
+    return builder.character(set);
+  });
+  pattern.boundaries.erase(CharSet::kLast + 1);
+  if (compiled) pattern.grammar = std::move(builder).finish(compiled->symbol);
+  if (!pattern.grammar) return std::nullopt;
+  return pattern;
+}
+
+bool Pattern::is_found_in(std::string_view text) const {
+  try {
+    Matcher matcher(grammar);
+    return matcher.is_complete(matcher.after_text(matcher.start(), text));
+  } catch (const Error&) {  // past the matcher's limit on work
+    return false;
   }
 }
 

@@ -1,7 +1,9 @@
 #pragma once
 
 #include <functional>
+#include <memory>
 #include <optional>
+#include <set>
 #include <string_view>
 
 #include "grammar/builder.h"
@@ -20,5 +22,16 @@ struct CompiledPattern {
 // uses more than is known here: classes, groups, alternatives, repetitions, and anchors at its ends.
 std::optional<CompiledPattern> compile_pattern(std::string_view pattern, GrammarBuilder& builder,
                                                const Spelling& spelling);
+
+// A regular expression on its own, to search text with.
+struct Pattern {
+  // Nothing where compile_pattern gives nothing.
+  static std::optional<Pattern> parse(std::string_view source);
+
+  bool is_found_in(std::string_view text) const;
+
+  std::shared_ptr<const Grammar> grammar;  // over plain UTF-8
+  std::set<char32_t> boundaries;           // it treats the characters from one up to the next alike
+};
 
 }  // namespace quoll

@@ -10,6 +10,7 @@ namespace {
 constexpr std::string_view kEndOfArgument = "\n</parameter>\n";
 constexpr size_t kMaxUnordered = 6;         // parameters that may come in any order: a rule for each subset
 constexpr uint32_t kLongestCounted = 1024;  // a bare string that may be longer is taken for a document
+constexpr size_t kWorkPerKeyPattern = 256;
 
 // The formats that are enforced, as patterns.
 std::optional<std::string> format_pattern(const Schema& format) {
@@ -276,8 +277,43 @@ Symbol SchemaCompiler::array(const Conjunction& schema) {
   return rule;
 }
 
-// Those that are declared, then those that are only required.
-std::vector<SchemaCompiler::Property> SchemaCompiler::properties(const Conjunction& schema) {
+SchemaCompiler::KeyPatterns SchemaCompiler::key_patterns(const Conjunction& schema) {
+  KeyPatterns keys;
+  for (const Schema* part : schema.parts) {
+    const auto listed = part->find("patternProperties");
+    if (listed == part->end() || !listed->is_object()) continue;
+    for (const auto& [source, value] : listed->get_ref<const Schema::object_t&>()) {
+      document_.spend(kWorkPerKeyPattern + 16 * source.size());
+      std::optional<Pattern> pattern = Pattern::parse(source);
+      (pattern ? keys.entries : keys.unsupported).push_back({part, &value});
+      if (pattern) keys.patterns.push_back(std::move(*pattern));
+      if (!pattern) document_.unenforced("patternProperties", value);
+    }
+  }
+  return keys;
+}
+
+// What one part demands of a key's value: the declaration and every matching pattern's schema, or else
+// additionalProperties.
+void SchemaCompiler::add_key_schemas(const Schema& part, const Schema* declared, const KeyPatterns& keys,
+                                     const PatternMatches& matches, std::vector<const Schema*>& out) {
+  const size_t before = out.size();
+  if (declared != nullptr) out.push_back(declared);
+  for (const size_t index : matches)
+    if (keys.entries[index].part == &part) out.push_back(keys.entries[index].value);
+  if (out.size() > before) return;
+
+  const auto additional = part.find("additionalProperties");
+  if (additional == part.end()) return;
+  // A key that is allowed in no other way is taken to match an unsupported pattern.
+  for (const KeyPatterns::Entry& entry : keys.unsupported)
+    if (entry.part == &part && *additional == false) return out.push_back(entry.value);
+  out.push_back(&*additional);
+}
+
+// The declared properties, then the ones that are only required.
+std::vector<SchemaCompiler::Property> SchemaCompiler::properties(const Conjunction& schema,
+                                                                 const KeyPatterns& keys) {
   std::vector<Property> result;
   std::map<std::string_view, size_t> indices;
   const auto named = [&](const std::string& name) -> Property& {
@@ -303,36 +339,65 @@ std::vector<SchemaCompiler::Property> SchemaCompiler::properties(const Conjuncti
   }
 
   for (Property& property : result) {
+    PatternMatches matches;
+    for (size_t i = 0; i < keys.patterns.size(); ++i) {
+      document_.spend(16 * (1 + property.name.size()));
+      if (keys.patterns[i].is_found_in(property.name)) matches.push_back(i);
+    }
     std::vector<const Schema*> schemas;
     for (const Schema* part : schema.parts) {
-      document_.spend(1 + part->size() / 16);
-      if (const auto own = declared.find({part, property.name}); own != declared.end()) {
-        schemas.push_back(own->second);
-      } else if (part->contains("additionalProperties")) {
-        schemas.push_back(&(*part)["additionalProperties"]);
-      }
+      document_.spend(1 + part->size() / 16 + matches.size() + keys.unsupported.size());
+      const auto own = declared.find({part, property.name});
+      add_key_schemas(*part, own != declared.end() ? own->second : nullptr, keys, matches, schemas);
     }
     property.schema = document_.join(schemas);
   }
   return result;
 }
 
+// A key that is none of `members` and its value: in JSON, or as a <parameter> block. Nothing if there is
+// none.
+std::optional<Symbol> SchemaCompiler::undeclared_member(const Conjunction& schema, const KeyPatterns& keys,
+                                                        const std::vector<Property>& members, Form form) {
+  const bool is_json = form == Form::kJson;
+  // A schema that lists properties is taken to want no others, unless it says so.
+  const bool is_open = schema.values("properties").empty() || !keys.unsupported.empty() ||
+                       !schema.values("additionalProperties").empty();
+  const auto value_of = [&](const PatternMatches& matches) {
+    if (matches.empty() && !is_open) return Conjunction{.impossible = true};
+    std::vector<const Schema*> schemas;
+    document_.spend(schema.parts.size() * (1 + matches.size() + keys.unsupported.size()));
+    for (const Schema* part : schema.parts) add_key_schemas(*part, nullptr, keys, matches, schemas);
+    return document_.join(schemas);
+  };
+  if (keys.patterns.empty() && value_of({}).impossible) return std::nullopt;
+
+  std::set<std::string> names;
+  for (const Property& member : members) names.insert(member.name);
+  if (!is_json) names.insert("");
+  const CharSet not_in_tag = CharSet(0, ' ') | CharSet::of(U"\"'<=>");
+  const Spelling spelling = [&](const CharSet& set) {
+    return is_json ? json_.character(set) : builder_.character(set - not_in_tag);
+  };
+  const Symbol after_key =
+      is_json ? builder_.group({builder_.text("\""), json_.colon}) : builder_.text(">\n");
+  const auto rest = [&](const PatternMatches& matches) {
+    return builder_.group({after_key, rule_for(value_of(matches), form)});
+  };
+  return builder_.group({builder_.text(is_json ? "\"" : "<parameter="),
+                         undeclared_key(names, keys.patterns, spelling, rest, builder_, document_)});
+}
+
 Symbol SchemaCompiler::object(const Conjunction& schema) {
-  const std::vector<Property> members = properties(schema);
+  const KeyPatterns keys = key_patterns(schema);
+  const std::vector<Property> members = properties(schema, keys);
 
   // Built from the end. `first` starts with a member, and `more` follows one.
   Symbol first = builder_.rule();
   Symbol more = builder_.group({});
-  // A schema that lists properties is taken to want no others, unless it says so.
-  const std::vector<const Schema*> additional = schema.values("additionalProperties");
-  Conjunction others = document_.join(additional);
-  if (!others.impossible && (!additional.empty() || schema.values("properties").empty())) {
-    std::set<std::string> names;
-    for (const Property& member : members) names.insert(member.name);
-    const Symbol other = builder_.group(
-        {json_.string_other_than(names), json_.colon, rule_for(std::move(others), Form::kJson)});
-    more = builder_.repeat(builder_.group({json_.comma, other}), 0, kUnbounded);
-    builder_.add(first, {other, more});
+  if (const std::optional<Symbol> other = undeclared_member(schema, keys, members, Form::kJson)) {
+    more = builder_.repeat(builder_.group({json_.comma, *other}), 0, kUnbounded);
+    builder_.add(first, {*other, more});
   }
 
   bool may_be_empty = true;
@@ -353,23 +418,17 @@ Symbol SchemaCompiler::object(const Conjunction& schema) {
 Symbol SchemaCompiler::parameter_blocks(const Conjunction& schema) {
   unenforced(schema, "enum");
   unenforced(schema, "const");
-  const std::vector<Property> members = properties(schema);
-  const auto block = [&](Symbol name, Conjunction value) {
-    return builder_.group({builder_.text("<parameter="), name, builder_.text(">\n"),
-                           rule_for(std::move(value), Form::kArgument)});
-  };
-  if (members.empty()) {
-    const std::vector<const Schema*> additional = schema.values("additionalProperties");
-    if (additional.empty() && !schema.values("properties").empty()) return builder_.group({});
-    const CharSet letters({{'-', '.'}, {'0', '9'}, {'A', 'Z'}, {'_', '_'}, {'a', 'z'}});
-    const Symbol name = builder_.repeat(builder_.character(letters), 1, 64);
-    return builder_.repeat(block(name, document_.join(additional)), 0, kUnbounded);
-  }
+  const KeyPatterns keys = key_patterns(schema);
+  const std::vector<Property> members = properties(schema, keys);
+  const std::optional<Symbol> other = undeclared_member(schema, keys, members, Form::kArgument);
 
   Phrase blocks;
-  for (const Property& member : members) blocks.push_back(block(builder_.text(member.name), member.schema));
+  for (const Property& member : members)
+    blocks.push_back(builder_.group({builder_.text("<parameter="), builder_.text(member.name),
+                                     builder_.text(">\n"), rule_for(member.schema, Form::kArgument)}));
   if (members.size() > kMaxUnordered) {
     for (size_t i = 0; i < members.size(); ++i) blocks[i].min = members[i].required ? 1 : 0;
+    if (other) blocks.push_back(builder_.repeat(*other, 0, kUnbounded));
     return builder_.group(std::move(blocks));
   }
 
@@ -384,6 +443,7 @@ Symbol SchemaCompiler::parameter_blocks(const Conjunction& schema) {
       builder_.add(after[written], {blocks[i], after[with]});
       complete = complete && !members[i].required;
     }
+    if (other) builder_.add(after[written], {*other, after[written]});
     if (complete) builder_.add(after[written], {});
   }
   return after[0];

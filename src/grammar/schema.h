@@ -10,6 +10,7 @@
 #include "grammar/builder.h"
 #include "grammar/json_syntax.h"
 #include "grammar/number_range.h"
+#include "grammar/object_keys.h"
 #include "grammar/parameter_syntax.h"
 #include "grammar/pattern.h"
 #include "grammar/schema_document.h"
@@ -51,6 +52,18 @@ class SchemaCompiler {
     bool required = false;
   };
 
+  // The patternProperties of a conjunction.
+  struct KeyPatterns {
+    struct Entry {
+      const Schema* part;
+      const Schema* value;
+    };
+
+    std::vector<Pattern> patterns;
+    std::vector<Entry> entries;      // one for each of `patterns`
+    std::vector<Entry> unsupported;  // whose expression could not be compiled
+  };
+
   using Key = std::pair<Conjunction, Form>;
 
   Symbol compile(Form form);
@@ -66,7 +79,12 @@ class SchemaCompiler {
   Symbol text(const Conjunction& schema, const Spelling& spelling);
   Symbol bare_string(const Conjunction& schema);
   Symbol array(const Conjunction& schema);
-  std::vector<Property> properties(const Conjunction& schema);
+  KeyPatterns key_patterns(const Conjunction& schema);
+  static void add_key_schemas(const Schema& part, const Schema* declared, const KeyPatterns& keys,
+                              const PatternMatches& matches, std::vector<const Schema*>& out);
+  std::vector<Property> properties(const Conjunction& schema, const KeyPatterns& keys);
+  std::optional<Symbol> undeclared_member(const Conjunction& schema, const KeyPatterns& keys,
+                                          const std::vector<Property>& members, Form form);
   Symbol object(const Conjunction& schema);
   Symbol parameter_blocks(const Conjunction& schema);
   void unenforced(const Conjunction& schema, const char* keyword);

@@ -22,6 +22,7 @@ constexpr unsigned kNumber = JsonTypes::kInteger | JsonTypes::kFraction;
 // The keywords that narrow one type.
 constexpr std::pair<std::string_view, unsigned> kNarrowing[] = {{"properties", JsonTypes::kObject},
                                                                 {"required", JsonTypes::kObject},
+                                                                {"patternProperties", JsonTypes::kObject},
                                                                 {"additionalProperties", JsonTypes::kObject},
                                                                 {"items", JsonTypes::kArray},
                                                                 {"prefixItems", JsonTypes::kArray},
@@ -109,6 +110,15 @@ unsigned JsonTypes::of(const Schema& value) {
   if (value.is_array()) return kArray;
   if (value.is_object()) return kObject;
   return std::trunc(value.get<double>()) == value.get<double>() ? kInteger : kFraction;
+}
+
+std::optional<unsigned> JsonTypes::named(std::string_view name) {
+  constexpr std::pair<std::string_view, unsigned> kNames[] = {
+      {"null", kNull},     {"boolean", kBoolean}, {"integer", kInteger}, {"number", kNumber},
+      {"string", kString}, {"array", kArray},     {"object", kObject}};
+  for (const auto& [known, types] : kNames)
+    if (name == known) return types;
+  return std::nullopt;
 }
 
 std::vector<const Schema*> Conjunction::values(const char* keyword) const {
@@ -202,7 +212,8 @@ void SchemaDocument::check_keywords(const Schema& schema) {
     const bool is_list =
         key == "allOf" || key == "anyOf" || key == "oneOf" || key == "enum" || key == "prefixItems";
     if (is_list && !value.is_array()) malformed(key, value, "an array");
-    if (key == "properties" && !value.is_object()) malformed(key, value, "an object");
+    if ((key == "properties" || key == "patternProperties") && !value.is_object())
+      malformed(key, value, "an object");
     if (narrowed_by(key) != 0 || has(kGeneral, key) || has(kAnnotations, key) || key.starts_with("x-"))
       continue;
     const bool holds_anyway =
@@ -241,18 +252,14 @@ Conjunction SchemaDocument::join(const std::vector<const Schema*>& schemas, Conj
 }
 
 unsigned SchemaDocument::named_types(const Schema& type) {
-  constexpr std::pair<const char*, unsigned> kNames[] = {
-      {"null", JsonTypes::kNull},    {"boolean", JsonTypes::kBoolean}, {"integer", JsonTypes::kInteger},
-      {"number", kNumber},           {"string", JsonTypes::kString},   {"array", JsonTypes::kArray},
-      {"object", JsonTypes::kObject}};
   spend(1);
   unsigned types = 0;
   if (type.is_array()) {
     for (const Schema& one : type) types |= named_types(one);
     return types;
   }
-  for (const auto& [name, bits] : kNames)
-    if (type.is_string() && type.get_ref<const std::string&>() == name) return bits;
+  if (type.is_string())
+    if (const auto named = JsonTypes::named(type.get_ref<const std::string&>())) return *named;
   malformed("type", type, "object, array, string, number, integer, boolean or null");
   return JsonTypes::kAll;
 }

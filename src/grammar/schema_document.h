@@ -4,6 +4,7 @@
 #include <cstddef>
 #include <map>
 #include <nlohmann/json_fwd.hpp>
+#include <optional>
 #include <set>
 #include <string>
 #include <string_view>
@@ -27,6 +28,7 @@ struct JsonTypes {
   static constexpr unsigned kAll = 127;
 
   static unsigned of(const Schema& value);
+  static std::optional<unsigned> named(std::string_view name);  // as "type" spells it
 };
 
 // Schemas that one value must fit all at once. $ref and allOf add to the parts, and so does each branch of an

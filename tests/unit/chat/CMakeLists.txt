@@ -1,1 +1,2 @@
-quoll_test(chat SOURCES chat_template_test.cc reply_parser_test.cc stop_strings_test.cc LIBRARIES quoll_chat)
+quoll_test(chat SOURCES chat_template_test.cc reply_parser_test.cc stop_strings_test.cc tool_types_test.cc
+  LIBRARIES quoll_chat)

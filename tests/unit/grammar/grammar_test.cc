@@ -233,6 +233,40 @@ TEST(Schema, ObjectsKeepTheirOrderAndTheirRequiredKeys) {
                 {"{}", R"({"a":1,"abc":2})", R"({"ab":null,"":1})"}, {R"({"ab":1})", R"({"\u0061b":1})"});
 }
 
+TEST(Schema, PatternsAllowAndConstrainTheirKeys) {
+  expect_schema(R"({"patternProperties":{"^n_":{"type":"integer"}}})",
+                {"{}", R"({"n_a":1,"n":"x","an_":null,"n_":2})", R"({"n_é\n":1})"},
+                {R"({"n_a":"x"})", R"({"n_":null})", R"({"\u006e_a":"x"})", "1"});
+  expect_schema(R"({"patternProperties":{"^[a-zé]{2,3}$":{"type":"null"}},"additionalProperties":false})",
+                {R"({"ab":null,"cdé":null})"}, {R"({"a":null})", R"({"abcd":null})", R"({"ab":1})"});
+  expect_schema(R"({"patternProperties":{"^x":false,"y":{"const":1}},"additionalProperties":{"const":2}})",
+                {R"({"aya":1,"ax":2})"}, {R"({"x":2})", R"({"xy":1})", R"({"y":2})", R"({"a":1})"});
+}
+
+TEST(Schema, EveryPatternThatMatchesAKeyHoldsBesideItsDeclaration) {
+  expect_schema(R"({"properties":{"ab":{"maximum":3}},"required":["az"],"additionalProperties":false,
+                    "patternProperties":{"^a":{"type":"integer","minimum":1},"z$":{"maximum":2}}})",
+                {R"({"ab":3,"az":2,"a":9,"z":-1,"aaz":1})"},
+                {R"({"ab":0,"az":1})", R"({"az":3})", R"({"az":1,"aaz":3})", R"({"az":1,"aaz":0})",
+                 R"({"az":1,"ab":9})", R"({"az":1,"b":1})"});
+  expect_schema(R"({"allOf":[{"patternProperties":{"^a":{"type":"null"}}},
+                             {"patternProperties":{"b$":{}},"additionalProperties":false}]})",
+                {R"({"ab":null,"b":1})"}, {R"({"a":null})", R"({"ab":1})"});
+}
+
+TEST(Schema, AnUnsupportedKeyPatternIsReportedAndStillAllowsKeys) {
+  const CompiledFormat format =
+      compile_schema(R"-({"patternProperties":{"^(?!x)":{"type":"null"}},"additionalProperties":false})-");
+  expect_language(format.grammar, {R"({"a":null})"}, {R"({"a":1})"});
+  EXPECT_THAT(format.warnings, ElementsAre(HasSubstr("\"patternProperties\" is not enforced")));
+}
+
+TEST(Schema, KeyPatternsWithTooManyStatesAreRefused) {
+  EXPECT_THAT(
+      failure_of(Code::kInvalidInput, [] { compile_schema(R"({"patternProperties":{"a.{30}$":{}}})"); }),
+      HasSubstr("Simplify"));
+}
+
 TEST(Schema, LengthsCountCharactersHoweverTheyAreWritten) {
   expect_schema(R"({"minLength":2,"maxLength":2})", {R"("é😀")", R"("\n\ud83d\ude00")"},
                 {R"("é")", R"("abc")", R"("a\ud83d")", "\"a\n\""});
@@ -323,6 +357,14 @@ TEST(Calls, ArgumentsComeOnceEachInAnyOrder) {
                    call({{"s", "<</function>"}}), call({{"s", "a"}}) + "\n" + call({{"s", "a"}})});
   EXPECT_TRUE(
       matches(compile_call(parameters, true).grammar, call({{"s", "a"}}) + "\n" + call({{"s", "b"}})));
+}
+
+TEST(Calls, PatternsAllowAndConstrainParameters) {
+  const CompiledFormat format = compile_call(R"({"properties":{"s":{"type":"string"}},"required":["s"],
+      "patternProperties":{"^n_":{"type":"integer"}}})");
+  EXPECT_THAT(format.warnings, IsEmpty());
+  expect_language(format.grammar, {call({{"n_a", "1"}, {"s", "x"}, {"n_b", "2"}})},
+                  {call({{"n_a", "1"}}), call({{"s", "x"}, {"n_a", "x"}}), call({{"s", "x"}, {"m", "1"}})});
 }
 
 TEST(Calls, BareStringsKeepTheirLengthsAndPatterns) {
