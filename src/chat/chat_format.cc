@@ -1,5 +1,6 @@
 #include "chat/chat_format.h"
 
+#include <algorithm>
 #include <nlohmann/json.hpp>
 #include <span>
 #include <utility>
@@ -29,6 +30,48 @@ bool append_partial_reply(Prompt& prompt, const Message& reply, bool in_reasonin
   }
   prompt.push_back({reply.content, Author::kUser});
   return false;
+}
+
+// Throws if the template would leave out the conversation's tools, calls or results. A template's source does
+// not tell, so a small conversation of the same kind is rendered, with a mark in each of these places.
+void check_tool_support(const ChatTemplate& chat_template, const Conversation& conversation,
+                        const Json& variables) {
+  const std::vector<Message>& messages = conversation.messages;
+  const bool has_tools = !conversation.tools.empty();
+  const bool has_calls =
+      std::ranges::any_of(messages, [](const Message& m) { return !m.tool_calls.empty(); });
+  const bool has_results =
+      std::ranges::any_of(messages, [](const Message& m) { return m.role == Role::kTool; });
+  if (!has_tools && !has_calls && !has_results) return;
+
+  std::vector<Message> probe;
+  if (messages.front().role == Role::kSystem) probe.push_back({Role::kSystem, "Be brief."});
+  probe.push_back({Role::kUser, "Go on."});
+  if (has_calls || has_results) {
+    probe.push_back({.role = Role::kAssistant, .tool_calls = {{"call00001", "probe_call", "{}"}}});
+    probe.push_back({.role = Role::kTool, .content = "probe_result", .tool_call_id = "call00001"});
+  }
+  constexpr std::string_view kTools = R"([{"type": "function", "function": {"name": "probe_tool",
+      "description": "A tool.", "parameters": {"type": "object", "properties": {}, "required": []}}}])";
+  std::string text;
+  try {
+    text = joined_text(chat_template.render(
+        template_messages(probe, false), has_tools ? parse_json(kTools, "A tool") : Json(), true, variables));
+  } catch (const Error&) {
+    return;  // the template says for itself what it makes of the real conversation
+  }
+
+  const auto require = [&](bool needed, std::string_view mark, std::string_view what) {
+    if (needed && text.find(mark) == std::string::npos)
+      throw Error(
+          Code::kInvalidInput,
+          "The request has {}, which {} does not show to the model. Leave them out, or restart with a "
+          "--chat-template-file that supports tools.",
+          what, chat_template.origin());
+  };
+  require(has_tools, "probe_tool", "tools");
+  require(has_calls, "probe_call", "earlier tool calls");
+  require(has_results, "probe_result", "tool results");
 }
 
 ChatTemplate choose_template(const Checkpoint& checkpoint, const TemplateOptions& options) {
@@ -71,6 +114,8 @@ ChatPrompt ChatFormat::render(const Conversation& conversation, MediaReader* rea
   Json variables = Json::object();
   for (const TemplateVariables* source : {&variables_, &conversation.variables})
     for (const auto& [name, value] : *source) variables[name] = parse_json(value, "A template variable");
+
+  check_tool_support(template_, conversation, variables);
 
   const bool keep_thinking = variables.value("preserve_thinking", Json()) == true &&
                              source().find("preserve_thinking") == std::string::npos;

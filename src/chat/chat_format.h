@@ -24,7 +24,7 @@ class ChatFormat {
 
   const std::string& source() const { return template_.source(); }
 
-  // `reader` is null for a model that cannot see.
+  // `reader` is null for a model without vision. Throws kInvalidInput if the template would drop tools.
   ChatPrompt render(const Conversation& conversation, MediaReader* reader,
                     const CancellationCheck& check) const;
 

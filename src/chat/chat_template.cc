@@ -54,7 +54,9 @@ bool is_blank(std::string_view source) { return jinja::strip_left(source).empty(
 }  // namespace
 
 ChatTemplate::ChatTemplate(std::string source, std::string_view origin)
-    : source_(std::move(source)), template_(std::make_shared<jinja::Template>(source_, origin)) {}
+    : source_(std::move(source)),
+      origin_(origin),
+      template_(std::make_shared<jinja::Template>(source_, origin)) {}
 
 ChatTemplate::ChatTemplate(const Checkpoint& checkpoint)
     : ChatTemplate(checkpoint.is_gguf() ? from_gguf(checkpoint.metadata()) : from_folder(checkpoint.path())) {

@@ -36,6 +36,7 @@ class ChatTemplate {
   ChatTemplate with_tokens_of(const Tokenizer& tokenizer) const;
 
   const std::string& source() const { return source_; }
+  const std::string& origin() const { return origin_; }
 
   // `messages` is an array in the form that transformers takes: a tool call's `arguments` is an object.
   // `tools` is an array or null. `variables` is null or an object, such as {"enable_thinking": false}.
@@ -45,6 +46,7 @@ class ChatTemplate {
 
  private:
   std::string source_;
+  std::string origin_;
   std::string bos_token_;
   std::string eos_token_;
   std::shared_ptr<const jinja::Template> template_;

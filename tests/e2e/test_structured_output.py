@@ -180,8 +180,8 @@ AWKWARD = [
 
 @pytest.fixture(scope="module")
 def terse(make_puppet):
-    """Its template leaves the tools out, so that a hundred of them cost no prefill."""
-    template = "{{ messages[0].content }}{% if tools %} tools{% endif %}<think>\n\n</think>\n\n"
+    """Its template names only one tool, so that a hundred of them cost no prefill."""
+    template = "{{ messages[0].content }} {{ tools[0].function.name }}<think>\n\n</think>\n\n"
     with Server("-m", make_puppet({"": "No call."}, template), "-c", 2048) as server:
         yield server
 

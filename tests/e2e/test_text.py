@@ -70,6 +70,10 @@ def plain_conversation(random, source):
     conversation = random_conversation(random)
     if "preserve_thinking" not in source:  # the server would keep the thinking by other means
         conversation["preserve_thinking"] = False
+    if "tools" not in source:  # the server would refuse them, and their calls
+        conversation["tools"] = None
+        for message in conversation["messages"]:
+            message.pop("tool_calls", None)
     for message in conversation["messages"]:
         if message["role"] == "assistant" and not message.get("reasoning_content"):
             # Otherwise the server would have to judge whether a "</think>" in the content ends a thought.
