@@ -230,8 +230,10 @@ class Parser {
   }
 
   void take_launch_defaults() {
+    const int64_t users_window = options_.engine.sampling.over({}).reply_last_n;
     for (const LaunchDefault& entry : launch_defaults())
       if (!entry.value.empty()) apply_unless_given(entry.flag, {"launch", std::string(entry.value)});
+    options_.engine.sampling.set(&Sampling::reply_last_n, users_window);  // no default shortens it
     if (options_.server.alias.empty()) options_.server.alias = options_.source.path;
     options_.server.mlx_health = true;
   }

@@ -65,6 +65,13 @@ std::span<const Token> penalty_window(std::span<const Token> history, int64_t la
   return last_n < 0 ? history : history.last(std::min(history.size(), static_cast<size_t>(last_n)));
 }
 
+std::span<const Token> presence_window(const Sampling& sampling, std::span<const Token> history,
+                                       size_t prompt_size) {
+  if (!sampling.count_reply_only) return penalty_window(history, sampling.repeat_last_n);
+  if (sampling.presence_penalty == 0 && sampling.frequency_penalty == 0) return {};
+  return penalty_window(history.subspan(std::min(prompt_size, history.size())), sampling.reply_last_n);
+}
+
 void apply_logit_bias(const Sampling& sampling, std::span<float> logits) {
   for (const auto& [token, bias] : sampling.logit_bias) {
     change(logits[token], double{logits[token]} + bias);
@@ -72,13 +79,20 @@ void apply_logit_bias(const Sampling& sampling, std::span<float> logits) {
   }
 }
 
-void apply_penalties(const Sampling& sampling, std::span<const Token> history, std::span<float> logits) {
-  std::unordered_map<Token, int> counts;
-  for (const Token token : penalty_window(history, sampling.repeat_last_n)) ++counts[token];
-  for (const auto& [token, count] : counts) {
-    const double logit = logits[token];
-    const double scaled = logit <= 0 ? logit * sampling.repeat_penalty : logit / sampling.repeat_penalty;
-    change(logits[token], scaled - count * sampling.frequency_penalty - sampling.presence_penalty);
+void apply_penalties(const Sampling& sampling, std::span<const Token> history, size_t prompt_size,
+                     std::span<float> logits) {
+  struct Seen {
+    bool repeated = false;
+    int count = 0;
+  };
+  std::unordered_map<Token, Seen> tokens;
+  for (const Token token : penalty_window(history, sampling.repeat_last_n)) tokens[token].repeated = true;
+  for (const Token token : presence_window(sampling, history, prompt_size)) ++tokens[token].count;
+  for (const auto& [token, seen] : tokens) {
+    double logit = logits[token];
+    if (seen.repeated) logit = logit <= 0 ? logit * sampling.repeat_penalty : logit / sampling.repeat_penalty;
+    if (seen.count > 0) logit = logit - seen.count * sampling.frequency_penalty - sampling.presence_penalty;
+    change(logits[token], logit);
   }
 }
 

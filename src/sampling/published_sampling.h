@@ -11,9 +11,11 @@ struct SamplingByMode {
   Sampling coding;   // thinking, with tools
   Sampling direct;   // not thinking
 
-  const Sampling& for_chat(bool thinking, bool with_tools) const {
-    if (!thinking) return direct;
-    return with_tools ? coding : general;
+  Sampling for_chat(bool thinking, bool with_tools) const {
+    Sampling sampling = direct;
+    if (thinking) sampling = with_tools ? coding : general;
+    sampling.count_reply_only = true;
+    return sampling;
   }
 };
 

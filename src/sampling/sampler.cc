@@ -86,6 +86,7 @@ bool Sampler::needs_few_logits() const { return wanted_ <= kMaxShortlisted; }
 
 std::optional<Token> Sampler::sample(const Logits& logits, std::span<const Token> history,
                                      const TokenSet& allowed, TokenMatcher* grammar) {
+  prompt_size_ = std::min(prompt_size_, history.size());
   select(logits, history, allowed, grammar);
   if (candidates_.empty()) {
     if (!std::all_of(logits.begin(), logits.end(), [](float logit) { return std::isfinite(logit); }))
@@ -104,7 +105,7 @@ std::optional<Token> Sampler::sample(const Logits& logits, std::span<const Token
 
 void Sampler::penalize(Stage stage, std::span<const Token> history) {
   if (stage == Stage::kDry) return apply_dry(sampling_, history, tokenizer_, logits_);
-  apply_penalties(sampling_, history, logits_);
+  apply_penalties(sampling_, history, prompt_size_, logits_);
 }
 
 // Where a grammar allows much, the best tokens that it allows are among the best of all, and checking those
@@ -161,6 +162,8 @@ void Sampler::make_exact(const Logits& logits, std::span<const Token> history, s
   for (size_t i = 0; i < leading_; ++i) {
     const int64_t last_n = stages_[i] == Stage::kDry ? sampling_.dry_penalty_last_n : sampling_.repeat_last_n;
     for (const Token token : penalty_window(history, last_n)) set_apart(token);
+    if (stages_[i] == Stage::kPenalties)
+      for (const Token token : presence_window(sampling_, history, prompt_size_)) set_apart(token);
   }
   if (adjusted) logits.make_exact(kAllLogits, adjusted->blocks());
   logits.make_exact(count, plain.blocks());

@@ -26,12 +26,12 @@ class Sampler {
   bool needs_few_logits() const;
 
   // Samples as if every token outside `allowed`, or refused by `grammar`, had a logit of minus infinity.
-  // `history` is the prompt and the reply so far. Returns nothing if no token is left, and throws if the
-  // logits are not finite.
+  // `history` is the prompt and the reply so far, so at the first call it is the prompt. Returns nothing if
+  // no token is left, and throws if the logits are not finite.
   std::optional<Token> sample(const Logits& logits, std::span<const Token> history, const TokenSet& allowed,
                               TokenMatcher* grammar = nullptr);
 
-  // Of those that the last token was drawn from.
+  // The best of the candidates that the last token was drawn from.
   Token likeliest() const { return best_of(candidates_).token; }
 
   // The token just sampled, with the `count` best, by the probabilities that it was drawn with.
@@ -57,6 +57,7 @@ class Sampler {
   size_t leading_ = 0;         // stages that change single logits before any token is dropped
   size_t wanted_ = SIZE_MAX;   // best tokens that the other stages can tell from the whole vocabulary
   bool adaptive_ = false;
+  size_t prompt_size_ = SIZE_MAX;  // the shortest history seen
 
   // The first stage that drops tokens, and the temperature that comes before it.
   std::optional<Stage> first_filter_;

@@ -68,13 +68,18 @@ struct Sampling {
   int64_t dry_penalty_last_n = 64;
   std::vector<std::string> dry_sequence_breakers = {"\n", ":", "\"", "*"};
 
+  // As in OpenAI's API, presence and frequency count the reply and none of the prompt. Their window is then
+  // reply_last_n, which follows repeat_last_n only where the user sets that.
+  bool count_reply_only = false;
+  int64_t reply_last_n = -1;
+
   std::vector<LogitBias> logit_bias;
   std::vector<Stage> order = {Stage::kPenalties,   Stage::kDry,      Stage::kTopNSigma, Stage::kTopK,
                               Stage::kTypical,     Stage::kTopP,     Stage::kMinP,      Stage::kXtc,
                               Stage::kTemperature, Stage::kAdaptiveP};
 };
 
-// Settings from one source (the model's files or flags), which replace those beneath it.
+// Settings from one source (the model's files or flags), which replace the defaults.
 class SamplingOverrides {
  public:
   void add(std::function<void(Sampling&)> change) { changes_.push_back(std::move(change)); }

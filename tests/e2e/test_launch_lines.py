@@ -131,6 +131,16 @@ class Launched:
         return settings["params"] | {"n_ctx": settings["n_ctx"], "slots": props["total_slots"], "id": name}
 
 
+@pytest.mark.parametrize(
+    "env, expected", [({}, "YZ" + "Y" * 28), ({"DEFAULT_REPETITION_CONTEXT_SIZE": "2"}, "YZY" * 10)]
+)
+def test_under_launch_only_the_users_own_window_limits_the_presence_penalty(cli, puppet_file, env, expected):
+    server = Launched(cli, "launch", "--model-path", puppet_file, "--host", "127.0.0.1", env=env)
+    fields = {"max_tokens": 30, "temperature": 0, "logit_bias": {"Y": 2000, "Z": 1800}}
+    reply = server.ask("/v1/completions", prompt="Say Y", presence_penalty=300, **fields)
+    assert reply["choices"][0]["text"] == expected
+
+
 def test_honoured_flags_pass_without_remark(cli, puppet_file):
     assert Launched(cli, "-m", puppet_file, *sum(uses(HONOURED), [])).ignored == []
 

@@ -4,9 +4,9 @@ import math
 
 import pytest
 
+from chat_apis import APIS, CHAT, ask
 from harness import Server, run_quoll
 
-CHAT = "/v1/chat/completions"
 TOOLS = [{"type": "function", "function": {"name": "ping", "parameters": {"type": "object"}}}]
 THINK = {"chat_template_kwargs": {"enable_thinking": True}}
 LEVEL = {"temperature": 1e6, "top_k": 0, "top_p": 1}  # every token is as likely as another
@@ -128,7 +128,7 @@ def test_a_bias_on_a_token_that_the_model_lacks_stops_the_start(puppet_file):
     assert result.returncode != 0 and "999999" in result.stderr
 
 
-def test_penalties_count_the_prompt_and_the_reply(coder):
+def test_on_the_native_route_penalties_count_the_prompt_and_the_reply(coder):
     fields = {
         "prompt": "a",
         "n_predict": 3,
@@ -137,6 +137,27 @@ def test_penalties_count_the_prompt_and_the_reply(coder):
     }
     assert coder.post("/completion", **fields)["content"] == "aaa"
     assert coder.post("/completion", presence_penalty=50, **fields)["content"] == "bcd"
+
+
+def favourites(server, api, count, **fields):
+    """The reply to "Say Y" of a model that likes Y best and Z next."""
+    fields |= {"max_tokens": count, "temperature": 0, "logit_bias": {"Y": 2000, "Z": 1800}}
+    if api == "/v1/completions":
+        return server.post(api, prompt="Say Y", **fields)["choices"][0]["text"]
+    return ask(server, api, "Say Y", **fields).content
+
+
+@pytest.mark.parametrize("api", [*APIS, "/v1/completions"])
+def test_presence_and_frequency_count_the_whole_reply_and_none_of_the_prompt(coder, api):
+    assert favourites(coder, api, 70, presence_penalty=300) == "YZ" + "Y" * 68
+    assert favourites(coder, api, 4, frequency_penalty=300) == "YZYZ"
+
+
+def test_a_window_that_the_user_sets_holds_for_presence(serve, puppet_file, coder):
+    for field in ("repeat_last_n", "repetition_context_size"):
+        assert favourites(coder, CHAT, 9, presence_penalty=300, **{field: 2}) == "YZYYZYYZY"
+    server = serve("-m", puppet_file, "-c", 512, "--reasoning", "off", "--repeat-last-n", 2)
+    assert favourites(server, CHAT, 9, presence_penalty=300) == "YZYYZYYZY"
 
 
 def test_a_high_repetition_penalty_gets_one_warning(serve, puppet_file):

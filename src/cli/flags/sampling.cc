@@ -30,6 +30,11 @@ void set_repeat_penalty(Options& options, const Value& value) {
   options.engine.sampling.set(&Sampling::repeat_penalty, penalty == 0 ? 1 : penalty);  // mlx-lm's "off"
 }
 
+void set_penalty_window(Options& options, const Value& value) {
+  set_count<&Sampling::repeat_last_n, -1>(options, value);
+  set_count<&Sampling::reply_last_n, -1>(options, value);
+}
+
 void set_order_by_names(Options& options, const Value& value) {
   std::vector<std::string> names;
   for (size_t start = 0; start < value.text.size();) {
@@ -93,7 +98,7 @@ Groups sampling_flags() {
        "Keep tokens with at least this share of the best one's probability; 0 keeps all.",
        set_number<&S::min_p, 0, 1>},
       {{"--presence-penalty"}, "X", "LLAMA_ARG_PRESENCE_PENALTY",
-       "Lowers each token that occurs among the last ones. Default: 0.",
+       "Lowers each token that the reply already has. Default: 0.",
        set_number<&S::presence_penalty, -1000, 1000>},
       {{"-s", "--seed"}, "N", "LLAMA_ARG_SEED",
        "Makes sampling repeatable. Default: -1, a new seed for each request.",
@@ -113,11 +118,11 @@ Groups sampling_flags() {
        "Divides the logit of each token that occurs among the last ones. Default: 1, off.",
        set_repeat_penalty},
       {{"--frequency-penalty"}, "X", "LLAMA_ARG_FREQUENCY_PENALTY",
-       "Lowers a token once for each time that it occurs among the last ones. Default: 0.",
+       "Lowers a token once for each time that the reply has it. Default: 0.",
        set_number<&S::frequency_penalty, -1000, 1000>},
       {{"--repeat-last-n"}, "TOKENS", "LLAMA_ARG_REPEAT_LAST_N",
-       "How far back those penalties look; -1 for the whole context. Default: 64.",
-       set_count<&S::repeat_last_n, -1>},
+       "How far back the penalties look; -1 for no limit. Default: 64, but presence and frequency count the whole reply, except on llama-server's own routes.",
+       set_penalty_window},
       {{"--dry-multiplier"}, "X", "LLAMA_ARG_DRY_MULTIPLIER",
        "DRY's penalty on a token that carries on a repetition. Default: 0, off.",
        set_number<&S::dry_multiplier, 0, 1000>},

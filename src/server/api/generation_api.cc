@@ -276,7 +276,8 @@ void complete_chat(const RequestContext& api, const Fields& body, Exchange& exch
 }
 
 void complete_text(const RequestContext& api, const Fields& body, Exchange& exchange) {
-  const GenerationFields fields = read_generation_fields(body, api.engine);
+  GenerationFields fields = read_generation_fields(body, api.engine);
+  fields.request.sampling.count_reply_only = true;
   Choices choices(api.engine, fields, read_prompts(body, "prompt", api.engine), exchange);
   OpenAiWriter writer(api, fields, exchange, "cmpl-", "text_completion");
 

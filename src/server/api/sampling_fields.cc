@@ -82,6 +82,8 @@ void read_numbers(const Fields& body, Sampling& sampling) {
   for (const auto& [name, member, least, most, alias] : kCounts)
     if (const auto count = read_count(body, key_in_use(body, name, alias), least, most))
       sampling.*member = *count;
+  if (body.integer(key_in_use(body, "repeat_last_n", "repetition_context_size")))
+    sampling.reply_last_n = sampling.repeat_last_n;
   if (sampling.repeat_penalty == 0) sampling.repeat_penalty = 1;  // mlx-lm's way to switch it off
   if (sampling.dry_base < 1) sampling.dry_base = before.dry_base;
 

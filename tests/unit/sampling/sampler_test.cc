@@ -8,6 +8,7 @@
 #include <limits>
 #include <numeric>
 
+#include "base/error.h"
 #include "grammar/gbnf.h"
 #include "grammar/token_matcher.h"
 #include "sampling/penalties.h"
@@ -148,8 +149,33 @@ TEST(Penalties, CountTheWindowAndMindTheSign) {
   std::vector<float> logits = {4, 4, -4, 4};
   apply_penalties(
       {.repeat_penalty = 2, .presence_penalty = 0.5, .frequency_penalty = 0.25, .repeat_last_n = 3},
-      std::vector<Token>{0, 1, 2, 1}, logits);
+      std::vector<Token>{0, 1, 2, 1}, 4, logits);
   EXPECT_EQ(logits, (std::vector<float>{4, 1, -8.75, 4}));
+}
+
+TEST(Penalties, PresenceAndFrequencyMayCountTheReplyAloneWhileRepetitionKeepsItsWindow) {
+  const auto penalized = [](int64_t repeat_last_n, int64_t reply_last_n) {
+    std::vector<float> logits = {4, 4, 4, 4};
+    apply_penalties({.repeat_penalty = 2,
+                     .presence_penalty = 0.5,
+                     .frequency_penalty = 0.25,
+                     .repeat_last_n = repeat_last_n,
+                     .count_reply_only = true,
+                     .reply_last_n = reply_last_n},
+                    std::vector<Token>{0, 1, 1, 2}, 1, logits);
+    return logits;
+  };
+  EXPECT_EQ(penalized(1, -1), (std::vector<float>{4, 3, 1.25, 4}));
+  EXPECT_EQ(penalized(9, 9), (std::vector<float>{2, 1, 1.25, 4}));
+  EXPECT_EQ(penalized(2, 2), (std::vector<float>{4, 1.25, 1.25, 4}));
+}
+
+TEST(Penalties, ACopyOfASamplerKnowsWhereTheReplyBegan) {
+  const std::vector<float> logits = {5, 4, 0, 0};
+  const TokenSet all(4, true);
+  Sampler sampler({.temperature = 0, .presence_penalty = 1.5, .count_reply_only = true}, small_tokenizer());
+  EXPECT_EQ(sampler.sample(logits, std::vector<Token>{0}, all), 0);
+  EXPECT_EQ(Sampler(sampler).sample(logits, std::vector<Token>{0, 0}, all), 1);
 }
 
 TEST(Penalties, DryGrowsWithTheRepetitionAndStopsAtBreakers) {
