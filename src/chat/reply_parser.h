@@ -102,7 +102,7 @@ class ReplyParser {
   // The text of a parameter, or of a call that was written as JSON.
   struct Value {
     std::string key, text;
-    ValueTypes types = kAnyType;
+    ValueTypes types;
     bool is_ignored = false;
     size_t written = 0;          // bytes that are in the arguments already
     size_t open_functions = 0;   // of calls that the text quotes

@@ -241,7 +241,7 @@ Request Engine::new_request(std::vector<Token> prompt) const {
   return request;
 }
 
-const Sampling& Engine::chat_sampling(bool thinking, bool with_tools) const {
+Sampling Engine::chat_sampling(bool thinking, bool with_tools) const {
   return parts_->sampling.for_chat(thinking, with_tools);
 }
 

@@ -103,7 +103,7 @@ class Engine {
   Request chat(const ChatRequest& chat, const CancellationCheck& check = {}) const;
 
   // A chat samples as published for its mode.
-  const Sampling& chat_sampling(bool thinking, bool with_tools) const;
+  Sampling chat_sampling(bool thinking, bool with_tools) const;
 
   // One for the embedding of these tokens, which may fill the context.
   static Request new_embedding(std::vector<Token> text, Pooling pooling);
