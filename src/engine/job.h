@@ -41,6 +41,7 @@ class Job {
   Sequence& sequence() { return sequence_; }
   const Usage& usage() const { return usage_; }
   bool uses_cache() const { return request_.cache_prompt; }
+  const std::string& cache_scope() const { return request_.cache_scope; }
   const Sampler& sampler() const { return sampler_.sampler(); }
   std::optional<size_t> max_tokens() const { return request_.max_tokens; }
 

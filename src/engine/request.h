@@ -41,6 +41,8 @@ struct Request {
 
   std::vector<PlacedImage> images;  // in the order of the prompt
   std::optional<Pooling> pooling;   // asks for the prompt's embedding, and for no reply
+
+  std::string cache_scope;  // only requests with the same one reuse each other's prompts and images
 };
 
 // The prompt leaves no room for a reply. Coding agents look for the phrases of this message, and

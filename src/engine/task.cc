@@ -32,7 +32,8 @@ Task::Task(Job submitted, CheckpointPositions checkpoints, uint64_t id, PromptCa
 }
 
 bool Task::follows(Task& leader) const {
-  if (!job.uses_cache() || !leader.job.uses_cache() || leader.job.is_over() || leader.job.is_decoding())
+  if (!job.uses_cache() || !leader.job.uses_cache() || leader.job.is_over() || leader.job.is_decoding() ||
+      job.cache_scope() != leader.job.cache_scope())
     return false;
   const size_t shared = std::min({common_length(job.keys(), leader.job.keys()), job.tokens().size() - 1,
                                   leader.job.tokens().size() - 1});
@@ -45,8 +46,7 @@ bool Task::follows(Task& leader) const {
 
 void Task::start() {
   job.start();
-  if (job.uses_cache() && failed_reads_ < kMaxFailedReads)
-    attempt([&] { reading_ = cache_.fetch(job.keys()); });
+  if (job.uses_cache() && failed_reads_ < kMaxFailedReads) attempt([&] { reading_ = cache_.fetch(keys()); });
   if (!is_reading()) resume();
 }
 
@@ -58,12 +58,12 @@ void Task::check_reading() {
     ++failed_reads_;
     return start();
   }
-  keep(*sequence, Priority::kLatest);
+  insert(*sequence, Priority::kLatest);
   resume();
 }
 
 void Task::resume() {
-  job.resume(job.uses_cache() ? cache_.resume(job.keys(), checkpoints_) : Sequence());
+  job.resume(job.uses_cache() ? cache_.resume(keys(), checkpoints_) : Sequence());
   last_snapshot_ = job.computed();
   temporary_snapshot_ = 0;
 }
@@ -81,24 +81,24 @@ Segment Task::next_segment(size_t room) {
   return segment;
 }
 
-bool Task::keep(const Sequence& sequence, Priority priority) {
+bool Task::insert(const Sequence& sequence, Priority priority) {
   bool is_new = false;
-  attempt([&] { is_new = cache_.keep(job.keys(), sequence, priority, origin_); });
+  attempt([&] { is_new = cache_.insert(keys(), sequence, priority, origin_); });
   return is_new;
 }
 
 void Task::before_pass(bool cancellable) {
   if (!job.uses_cache() || job.is_decoding()) return;
   if (job.computed() >= last_snapshot_ + spacing_at(job.computed())) {
-    keep(job.sequence(), Priority::kLow);
+    insert(job.sequence(), Priority::kLow);
     last_snapshot_ = job.computed();
-  } else if (cancellable && keep(job.sequence(), Priority::kLow)) {
+  } else if (cancellable && insert(job.sequence(), Priority::kLow)) {
     temporary_snapshot_ = job.computed();
   }
 }
 
 void Task::after_pass() {
-  if (temporary_snapshot_ > 0) cache_.forget(job.keys().first(std::exchange(temporary_snapshot_, 0)));
+  if (temporary_snapshot_ > 0) cache_.erase(keys().first(std::exchange(temporary_snapshot_, 0)));
   Sequence& sequence = job.sequence();
   const size_t settled = sequence.length();
   const size_t end = std::min(settled + sequence.unverified(), job.computed());
@@ -107,13 +107,13 @@ void Task::after_pass() {
     attempt([&] {
       Sequence copy = sequence;
       cache_.model().commit(copy, checkpoint->first - settled);
-      keep(copy, checkpoint->second);
+      insert(copy, checkpoint->second);
     });
     last_snapshot_ = checkpoint->first;
   }
   if (sequence.unverified() > 0) cache_.model().commit(sequence, end - settled);
   if (checkpoint != checkpoints_.end() && checkpoint->first == end) {
-    keep(sequence, checkpoint->second);
+    insert(sequence, checkpoint->second);
     last_snapshot_ = end;
   }
 }
@@ -122,7 +122,7 @@ void Task::stop() {
   reading_ = {};
   job.release_images();
   const Sequence sequence = std::exchange(job.sequence(), {});
-  if (job.uses_cache()) keep(sequence, Priority::kLatest);
+  if (job.uses_cache()) insert(sequence, Priority::kLatest);
 }
 
 }  // namespace quoll

@@ -47,7 +47,8 @@ class Task {
   void stop();
 
  private:
-  bool keep(const Sequence& sequence, Priority priority);
+  ScopedTokens keys() const { return {job.cache_scope(), job.keys()}; }
+  bool insert(const Sequence& sequence, Priority priority);
 
   PromptCache& cache_;
   Origin origin_;

@@ -58,7 +58,8 @@ void add_cors_headers(Exchange& exchange, std::string_view origin) {
 
 }  // namespace
 
-Access::Access(const ServerOptions& options, bool is_loopback) : is_loopback_(is_loopback) {
+Access::Access(const ServerOptions& options, bool is_loopback)
+    : is_loopback_(is_loopback), keys_share_cache_(options.keys_share_cache) {
   for (const std::string& key : options.api_keys) keys_.push_back(digest(key));
   for (const std::string& origin : options.allowed_origins) origins_.push_back(ascii_lowercase(origin));
   for (const std::string& host : options.hosts) hosts_.push_back(ascii_lowercase(host));
@@ -80,12 +81,13 @@ bool Access::is_key(std::string_view offered) const {
 }
 
 // Some clients send both headers, one with a placeholder.
-bool Access::has_key(const HttpRequest& request) const {
+std::optional<std::string_view> Access::key_of(const HttpRequest& request) const {
   constexpr std::string_view kBearer = "bearer ";
   std::string_view token = request.header("authorization");
   if (ascii_lowercase(token.substr(0, kBearer.size())) == kBearer) token.remove_prefix(kBearer.size());
-  const bool as_token = is_key(trimmed(token));
-  return is_key(request.header("x-api-key")) || as_token;
+  for (const std::string_view offered : {trimmed(token), request.header("x-api-key")})
+    if (is_key(offered)) return offered;
+  return std::nullopt;
 }
 
 // A page's owner can point a name at this machine, and the browser then takes us for that page's own
@@ -124,7 +126,9 @@ std::optional<HttpError> Access::check(Exchange& exchange, bool needs_key) const
                                    origin)};
     add_cors_headers(exchange, origin);
   }
-  if (!needs_key || keys_.empty() || has_key(request)) return std::nullopt;
+  const std::optional<std::string_view> key = key_of(request);
+  exchange.tenant = keys_share_cache_ ? "" : key.value_or("");
+  if (!needs_key || keys_.empty() || key) return std::nullopt;
   exchange.add_header("WWW-Authenticate", "Bearer");
   return HttpError{
       401, "Invalid API Key. Send the server's key as \"Authorization: Bearer KEY\" or \"X-Api-Key: KEY\"."};

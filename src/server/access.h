@@ -17,7 +17,8 @@ class Access {
  public:
   Access(const ServerOptions& options, bool is_loopback);
 
-  // Looks only at the headers. Adds the CORS headers to the answer if the request's page may read it.
+  // Looks only at the headers. Adds the CORS headers to the answer if the request's page may read it, and
+  // sets the exchange's tenant.
   std::optional<HttpError> check(Exchange& exchange, bool needs_key) const;
 
  private:
@@ -25,7 +26,7 @@ class Access {
 
   static Digest digest(std::string_view key);
   bool is_key(std::string_view offered) const;
-  bool has_key(const HttpRequest& request) const;
+  std::optional<std::string_view> key_of(const HttpRequest& request) const;
   bool is_own_name(std::string_view host) const;
   bool allows_origin(const std::string& origin, const std::string& authority) const;
 
@@ -33,6 +34,7 @@ class Access {
   std::vector<std::string> origins_;
   std::vector<std::string> hosts_;
   bool is_loopback_;
+  bool keys_share_cache_;
 };
 
 }  // namespace quoll

@@ -30,6 +30,7 @@ struct ServerOptions {
   bool share_port = false;
   std::string api_prefix;  // before every route: empty, or "/name"
   std::vector<std::string> api_keys;
+  bool keys_share_cache = false;
   std::filesystem::path tls_certificate, tls_key;  // both or neither
   std::vector<std::string>
       allowed_origins;                     // beyond this machine's and editors': origins, "scheme://*" or "*"

@@ -35,6 +35,11 @@ Groups memory_flags() {
        "Read experts from disk, and keep this much of them. Default: only if they do not fit, and then all that is left.",
        [](O o, V v) { o.engine.memory.expert_cache = size(v); }},
     }},
+    {"Prompt cache and API keys", kServe, {
+      {{"--cache-shared"}, "", "QUOLL_CACHE_SHARED",
+       "Let API keys reuse each other's prompts. A client can then confirm a guess at what another has sent.",
+       [](O o, V v) { o.server.keys_share_cache = v.boolean(); }},
+    }},
     {"Prompt cache on disk", kServe, {
       {{"--cache-disk"}, "SIZE", "QUOLL_CACHE_DISK",
        "The most that it may take; 0 turns it off. Default: 16G.",

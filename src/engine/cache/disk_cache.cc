@@ -42,11 +42,11 @@ uint64_t file_bytes(const Parts& parts) {
   return CacheFolder::file_bytes(payload);
 }
 
-std::vector<CacheFile> files_of(const Key& model, std::span<const Token> tokens, size_t pages) {
-  const KeyChain keys(model, tokens);
+std::vector<CacheFile> files_of(const Key& model, ScopedTokens prefix, size_t pages) {
+  const KeyChain keys(model, prefix.scope, prefix.tokens);
   std::vector<CacheFile> files;
   for (size_t page = 0; page < pages; ++page) files.push_back({keys.page(page)});
-  files.push_back({keys.state(tokens.size()), tokens.size()});
+  files.push_back({keys.state(prefix.tokens.size()), prefix.tokens.size()});
   return files;
 }
 
@@ -85,18 +85,19 @@ void DiskCache::refresh() {
   std::swap(index_, index);
 }
 
-size_t DiskCache::find(std::span<const Token> tokens, size_t beyond) const {
+size_t DiskCache::find(ScopedTokens prompt, size_t beyond) const {
+  const std::span<const Token> tokens = prompt.tokens;
   const std::lock_guard lock(mutex_);
   const auto first = index_.state_lengths.upper_bound(beyond);
   if (first == index_.state_lengths.end() || *first > tokens.size()) return 0;
 
-  const KeyChain keys(model_, tokens);
+  const KeyChain keys(model_, prompt.scope, tokens);
   const auto has = [&](const CacheFile& file) { return index_.names.contains(file.name()); };
   size_t pages = 0;
   while (pages < tokens.size() / kPageTokens && has({keys.page(pages)})) ++pages;
-  const size_t reach = std::min(tokens.size(), (pages + 1) * kPageTokens - 1);
-  if (reach < *first) return 0;
-  for (auto length = index_.state_lengths.upper_bound(reach); length != first;) {
+  const size_t longest = std::min(tokens.size(), (pages + 1) * kPageTokens - 1);
+  if (longest < *first) return 0;
+  for (auto length = index_.state_lengths.upper_bound(longest); length != first;) {
     --length;
     if (has({keys.state(*length), *length})) return *length;
   }
@@ -116,9 +117,9 @@ bool DiskCache::read_file(const CacheFile& file, std::span<const std::shared_ptr
   return false;
 }
 
-std::future<std::optional<Sequence>> DiskCache::read(std::span<const Token> tokens, Sequence sequence,
+std::future<std::optional<Sequence>> DiskCache::read(ScopedTokens prefix, Sequence sequence,
                                                      size_t known_pages) {
-  std::vector<CacheFile> files = files_of(model_, tokens, state_index(sequence));
+  std::vector<CacheFile> files = files_of(model_, prefix, state_index(sequence));
   auto read_all = [this, known_pages, files = std::move(files),
                    sequence = std::move(sequence)]() mutable -> std::optional<Sequence> {
     Sequence target = std::exchange(sequence, {});  // so that a failure releases its memory
@@ -191,6 +192,7 @@ void DiskCache::write_queued() {
 void DiskCache::write(const std::weak_ptr<Snapshot>& snapshot) {
   std::shared_ptr<const Snapshot> alive = snapshot.lock();
   if (alive == nullptr) return;
+  const std::string scope = alive->scope;
   const std::vector<Token> tokens = alive->tokens;
   const bool wanted = alive->priority != Priority::kLow;
   const size_t pages = state_index(alive->sequence);
@@ -198,7 +200,7 @@ void DiskCache::write(const std::weak_ptr<Snapshot>& snapshot) {
   const uint64_t state_bytes = file_bytes(parts_of(alive->sequence, pages));
   alive = nullptr;
 
-  const std::vector<CacheFile> files = files_of(model_, tokens, pages);
+  const std::vector<CacheFile> files = files_of(model_, {scope, tokens}, pages);
   if (!wanted) return folder_.demote(files.back());
 
   // Files are removed in the order of their times. Each is given an earlier one than those it needs.

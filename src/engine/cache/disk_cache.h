@@ -35,15 +35,14 @@ class DiskCache {
   // Looks at what the folder holds now, other servers' files included. Any thread may call this.
   void refresh();
 
-  // The length of the longest saved start of `tokens` that is longer than `beyond`, or 0.
-  size_t find(std::span<const Token> tokens, size_t beyond) const;
+  // The length of the longest saved prefix of `prompt` that is longer than `beyond`, or 0.
+  size_t find(ScopedTokens prompt, size_t beyond) const;
 
-  // Fills `sequence`, but for its first `known_pages`, with what was saved for its `tokens`. The result
+  // Fills `sequence`, but for its first `known_pages`, with what was saved for `prefix`. The result
   // is nothing if that failed. It must not outlive this.
-  std::future<std::optional<Sequence>> read(std::span<const Token> tokens, Sequence sequence,
-                                            size_t known_pages);
+  std::future<std::optional<Sequence>> read(ScopedTokens prefix, Sequence sequence, size_t known_pages);
 
-  // Brings the disk in line with the snapshot's worth, later, unless it has been evicted by then.
+  // Brings the disk in line with the snapshot's priority, later, unless it has been evicted by then.
   void save(const std::shared_ptr<Snapshot>& snapshot);
 
   // Waits until nothing is queued.

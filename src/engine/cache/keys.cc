@@ -73,7 +73,15 @@ Key files_key(const Checkpoint& checkpoint, std::string_view arithmetic) {
 
 Key text_key(std::string_view text) { return HashInput().add(text).hash(); }
 
-KeyChain::KeyChain(const Key& model, std::span<const Token> tokens) : tokens_(tokens), links_{model} {
+std::string scope_key(std::string_view tenant, std::string_view salt) {
+  if (tenant.empty() && salt.empty()) return "";
+  const Key key = HashInput().add(tenant).add(salt).hash();
+  return {key.begin(), key.end()};
+}
+
+KeyChain::KeyChain(const Key& model, std::string_view scope, std::span<const Token> tokens)
+    : tokens_(tokens),
+      links_{scope.empty() ? model : HashInput().add<uint8_t>(model).add("scope").add(scope).hash()} {
   for (; tokens.size() >= kPageTokens; tokens = tokens.subspan(kPageTokens))
     links_.push_back(link(links_.back(), "page", tokens.first(kPageTokens)));
 }

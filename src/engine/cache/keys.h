@@ -5,6 +5,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <span>
+#include <string>
 #include <string_view>
 #include <vector>
 
@@ -26,17 +27,20 @@ Key files_key(const Checkpoint& checkpoint, std::string_view arithmetic);
 
 Key text_key(std::string_view text);
 
-// The keys of every start of `tokens`, which must outlive this.
+// For Request::cache_scope: a digest of the two, or empty if both are.
+std::string scope_key(std::string_view tenant, std::string_view salt);
+
+// The keys of every prefix of `tokens`, which must outlive this.
 class KeyChain {
  public:
-  KeyChain(const Key& model, std::span<const Token> tokens);
+  KeyChain(const Key& model, std::string_view scope, std::span<const Token> tokens);
 
   const Key& page(size_t index) const { return links_[index + 1]; }  // a full one
   Key state(size_t length) const;
 
  private:
   std::span<const Token> tokens_;
-  std::vector<Key> links_;  // the model's, then one for each full page
+  std::vector<Key> links_;  // of the model and the scope, then one for each full page
 };
 
 }  // namespace quoll

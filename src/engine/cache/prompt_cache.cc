@@ -13,9 +13,9 @@ namespace {
 constexpr size_t kMinGain = 64;
 
 // Low-priority snapshots are evicted first while they are more than one in this many.
-constexpr size_t kSpareShare = 4;
+constexpr size_t kLowPriorityShare = 4;
 
-std::span<const Token> all_but_last(std::span<const Token> prompt) { return prompt.first(prompt.size() - 1); }
+ScopedTokens all_but_last(ScopedTokens prompt) { return prompt.first(prompt.tokens.size() - 1); }
 
 }  // namespace
 
@@ -30,23 +30,25 @@ void PromptCache::refresh() {
   if (disk_) disk_->refresh();
 }
 
-std::vector<PromptCache::Match> PromptCache::match(std::span<const Token> tokens) {
+std::vector<PromptCache::Match> PromptCache::match(ScopedTokens prompt) {
   std::vector<Match> matches;
   for (auto entry = entries_.begin(); entry != entries_.end(); ++entry) {
     const Snapshot& snapshot = *entry->snapshot;
-    const size_t common = common_length(tokens, snapshot.tokens);
+    if (snapshot.scope != prompt.scope) continue;
+    const size_t common = common_length(prompt.tokens, snapshot.tokens);
     const bool reachable = common == snapshot.tokens.size() || snapshot.sequence.recurrent() == nullptr;
     matches.push_back({entry, common, reachable ? common : 0});
   }
   return matches;
 }
 
-PromptCache::Entries::iterator PromptCache::find(std::span<const Token> tokens) {
-  return std::ranges::find_if(
-      entries_, [&](const Entry& entry) { return std::ranges::equal(entry.snapshot->tokens, tokens); });
+PromptCache::Entries::iterator PromptCache::find(ScopedTokens prefix) {
+  return std::ranges::find_if(entries_, [&](const Entry& entry) {
+    return entry.snapshot->scope == prefix.scope && std::ranges::equal(entry.snapshot->tokens, prefix.tokens);
+  });
 }
 
-std::future<std::optional<Sequence>> PromptCache::fetch(std::span<const Token> prompt) {
+std::future<std::optional<Sequence>> PromptCache::fetch(ScopedTokens prompt) {
   if (!disk_) return {};
   const std::vector<Match> matches = match(all_but_last(prompt));
   const size_t in_memory = matches.empty() ? 0 : std::ranges::max(matches, {}, &Match::usable).usable;
@@ -61,8 +63,8 @@ std::future<std::optional<Sequence>> PromptCache::fetch(std::span<const Token> p
     pages.resize(std::min(pages.size(), std::min(nearest.common, length) / kPageTokens));
   }
   const size_t known_pages = pages.size();
-  const auto take = [&](BufferKind holds, uint64_t bytes) {
-    return model_.buffers().take(holds, bytes, BufferPool::Contents::kAny);
+  const auto take = [&](BufferKind kind, uint64_t bytes) {
+    return model_.buffers().take(kind, bytes, BufferPool::Contents::kAny);
   };
   const ModelCosts& costs = model_.costs();
   while (costs.kv_bytes_per_token > 0 && pages.size() < ceil_div(length, kPageTokens))
@@ -72,7 +74,7 @@ std::future<std::optional<Sequence>> PromptCache::fetch(std::span<const Token> p
   return disk_->read(prompt.first(length), std::move(sequence), known_pages);
 }
 
-Sequence PromptCache::resume(std::span<const Token> prompt, CheckpointPositions& checkpoints) {
+Sequence PromptCache::resume(ScopedTokens prompt, CheckpointPositions& checkpoints) {
   const std::vector<Match> matches = match(all_but_last(prompt));
   if (matches.empty()) return {};
   const Match source = std::ranges::max(matches, {}, &Match::usable);
@@ -100,24 +102,25 @@ Sequence PromptCache::resume(std::span<const Token> prompt, CheckpointPositions&
   return sequence.rewind(source.usable) ? sequence : Sequence();
 }
 
-bool PromptCache::keep(std::span<const Token> tokens, const Sequence& sequence, Priority priority,
-                       const Origin& origin) {
-  tokens = tokens.first(sequence.length());
-  if (tokens.empty()) return false;
-  auto entry = find(tokens);
+bool PromptCache::insert(ScopedTokens prompt, const Sequence& sequence, Priority priority,
+                         const Origin& origin) {
+  if (sequence.length() == 0) return false;
+  const ScopedTokens prefix = prompt.first(sequence.length());
+  auto entry = find(prefix);
   const bool is_new = entry == entries_.end();
   if (is_new) {
-    while ((entries_.size() >= limits_.snapshots || tokens_ + tokens.size() > limits_.tokens) && evict()) {
+    while ((entries_.size() >= limits_.snapshots || tokens_ + sequence.length() > limits_.tokens) &&
+           evict()) {
     }
-    entry = entries_.insert(entries_.end(), {std::make_shared<Snapshot>(tokens, sequence, priority), origin});
-    tokens_ += tokens.size();
+    entry = entries_.insert(entries_.end(), {std::make_shared<Snapshot>(prefix, sequence, priority), origin});
+    tokens_ += sequence.length();
   }
   use(entry, priority);
   return is_new;
 }
 
-void PromptCache::forget(std::span<const Token> tokens) {
-  const auto entry = find(tokens);
+void PromptCache::erase(ScopedTokens prefix) {
+  const auto entry = find(prefix);
   if (entry != entries_.end() && entry->snapshot->priority == Priority::kLow) erase(entry);
 }
 
@@ -138,11 +141,11 @@ void PromptCache::erase(Entries::iterator entry) {
 // any.
 bool PromptCache::evict() {
   if (entries_.empty()) return false;
-  const auto is_spare = [](const Entry& entry) { return entry.snapshot->priority == Priority::kLow; };
-  const auto is_saved = [&](const Entry& entry) { return is_spare(entry) || entry.snapshot->unsaved == 0; };
-  const auto spares = static_cast<size_t>(std::ranges::count_if(entries_, is_spare));
-  const auto victim = spares > 1 && spares * kSpareShare > entries_.size()
-                          ? std::ranges::find_if(entries_, is_spare)
+  const auto is_low = [](const Entry& entry) { return entry.snapshot->priority == Priority::kLow; };
+  const auto is_saved = [&](const Entry& entry) { return is_low(entry) || entry.snapshot->unsaved == 0; };
+  const auto low = static_cast<size_t>(std::ranges::count_if(entries_, is_low));
+  const auto victim = low > 1 && low * kLowPriorityShare > entries_.size()
+                          ? std::ranges::find_if(entries_, is_low)
                           : std::ranges::find_if(entries_, is_saved);
   erase(victim == entries_.end() ? entries_.begin() : victim);
   return true;

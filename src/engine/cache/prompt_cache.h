@@ -6,7 +6,7 @@
 #include <list>
 #include <memory>
 #include <optional>
-#include <span>
+#include <vector>
 
 #include "base/token.h"
 #include "engine/cache/checkpoints.h"
@@ -43,19 +43,19 @@ class PromptCache {
   // Any thread may call this, before it submits a request.
   void refresh();
 
-  // Starts to read the longest start of `prompt` that the disk has, for keep(). The result is not
+  // Starts to read the longest prefix of `prompt` that the disk has, for insert(). The result is not
   // valid() if memory has as much.
-  std::future<std::optional<Sequence>> fetch(std::span<const Token> prompt);
+  std::future<std::optional<Sequence>> fetch(ScopedTokens prompt);
 
-  // The longest start of `prompt` that memory has. It is never all of it, since the last token must be
+  // The longest prefix of `prompt` that memory has. It is never all of it, since the last token must be
   // computed for its logits. Adds a checkpoint where the prompt parts from earlier ones.
-  Sequence resume(std::span<const Token> prompt, CheckpointPositions& checkpoints);
+  Sequence resume(ScopedTokens prompt, CheckpointPositions& checkpoints);
 
-  // `tokens` starts with those that `sequence` has computed. Returns whether the snapshot is new.
-  bool keep(std::span<const Token> tokens, const Sequence& sequence, Priority priority, const Origin& origin);
+  // `prompt` starts with the tokens that `sequence` has computed. Returns whether the snapshot is new.
+  bool insert(ScopedTokens prompt, const Sequence& sequence, Priority priority, const Origin& origin);
 
-  // Drops the snapshot of exactly these tokens, if it is spare.
-  void forget(std::span<const Token> tokens);
+  // Drops the snapshot of exactly these tokens, if its priority is low.
+  void erase(ScopedTokens prefix);
 
   // Gives all of its memory back to the system.
   void clear();
@@ -75,11 +75,11 @@ class PromptCache {
   struct Match {
     Entries::iterator entry;
     size_t common = 0;  // tokens that it shares with the prompt
-    size_t usable = 0;  // of those, how many its sequence can be brought to
+    size_t usable = 0;  // how many of the shared tokens its sequence can be rewound to
   };
 
-  std::vector<Match> match(std::span<const Token> tokens);
-  Entries::iterator find(std::span<const Token> tokens);
+  std::vector<Match> match(ScopedTokens prompt);  // with each entry of its scope
+  Entries::iterator find(ScopedTokens prefix);
   void use(Entries::iterator entry, Priority priority);
   void erase(Entries::iterator entry);
   bool evict();

@@ -4,6 +4,8 @@
 #include <atomic>
 #include <cstddef>
 #include <span>
+#include <string>
+#include <string_view>
 #include <utility>
 #include <vector>
 
@@ -15,15 +17,27 @@ namespace quoll {
 // How likely it is that a later prompt goes on from a position.
 enum class Priority {
   kLow,     // only after an unusual edit; first to be evicted, and not written to disk
-  kLatest,  // the end of a conversation; it becomes spare when the conversation moves on
+  kLatest,  // the end of a conversation; it becomes kLow when the conversation moves on
   kAnchor,  // many prompts share what lies before it
+};
+
+// Tokens as the cache knows them. Those of different scopes have nothing in common; see Request::cache_scope.
+struct ScopedTokens {
+  std::string_view scope;
+  std::span<const Token> tokens;
+
+  ScopedTokens first(size_t count) const { return {scope, tokens.first(count)}; }
 };
 
 // A sequence as it was after `tokens`. The prompt cache owns it, and the disk's writer may read it.
 struct Snapshot {
-  Snapshot(std::span<const Token> computed, Sequence after, Priority first_priority)
-      : tokens(computed.begin(), computed.end()), sequence(std::move(after)), priority(first_priority) {}
+  Snapshot(ScopedTokens computed, Sequence after, Priority first_priority)
+      : scope(computed.scope),
+        tokens(computed.tokens.begin(), computed.tokens.end()),
+        sequence(std::move(after)),
+        priority(first_priority) {}
 
+  const std::string scope;
   const std::vector<Token> tokens;
   const Sequence sequence;
   std::atomic<Priority> priority;

@@ -15,6 +15,9 @@ constexpr size_t kRowsOfFirstDraft = 16;
 
 constexpr size_t kPromptRows = 256;
 
+// The draft model sees no images, only their placeholder tokens.
+ScopedTokens keys_of(const Job& job) { return {job.cache_scope(), job.tokens()}; }
+
 }  // namespace
 
 ModelOptions ModelDrafter::model_options(ModelOptions options, size_t parallel) {
@@ -31,26 +34,26 @@ void ModelDrafter::start(const Job& job, const CheckpointPositions& checkpoints)
   DraftState& state = states_[&job] = {{started_++, job.tokens().size()}, checkpoints};
   if (!job.uses_cache()) return;
   cache_.refresh();
-  state.reading = cache_.fetch(job.tokens());
+  state.reading = cache_.fetch(keys_of(job));
   if (!state.reading.valid()) resume(job, state);
 }
 
 void ModelDrafter::resume(const Job& job, DraftState& state) {
   if (state.reading.valid())
     if (const std::optional<Sequence> read = state.reading.get())
-      cache_.keep(job.tokens(), *read, Priority::kLatest, state.origin);
-  state.sequence = cache_.resume(job.tokens(), state.checkpoints);
+      cache_.insert(keys_of(job), *read, Priority::kLatest, state.origin);
+  state.sequence = cache_.resume(keys_of(job), state.checkpoints);
 }
 
-void ModelDrafter::keep(const Job& job, const DraftState& state, Priority priority) {
-  if (job.uses_cache()) cache_.keep(job.tokens(), state.sequence, priority, state.origin);
+void ModelDrafter::insert(const Job& job, const DraftState& state, Priority priority) {
+  if (job.uses_cache()) cache_.insert(keys_of(job), state.sequence, priority, state.origin);
 }
 
 void ModelDrafter::stop(const Job& job) {
   auto node = states_.extract(&job);
   if (node.empty()) return;
   drop_rejected_drafts(job, node.mapped());
-  keep(job, node.mapped(), Priority::kLatest);
+  insert(job, node.mapped(), Priority::kLatest);
 }
 
 // Leaves a sequence that has computed a start of the job's tokens, and not the last of them.
@@ -87,7 +90,7 @@ void ModelDrafter::catch_up(const Job& job, size_t most) {
     const size_t stop = std::min({end, next, at + model_->options().max_rows});
     state.rows = text_rows(job.tokens().subspan(at, stop - at), at);
     forward(std::array{&state});
-    if (stop == next) keep(job, state, checkpoint->second);
+    if (stop == next) insert(job, state, checkpoint->second);
   }
 }
 

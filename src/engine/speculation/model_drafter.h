@@ -41,7 +41,7 @@ class ModelDrafter : public Drafter {
   };
 
   void resume(const Job& job, DraftState& state);
-  void keep(const Job& job, const DraftState& state, Priority priority);
+  void insert(const Job& job, const DraftState& state, Priority priority);
   static void drop_rejected_drafts(const Job& job, DraftState& state);
   const Outputs& forward(std::span<DraftState* const> followers);
 

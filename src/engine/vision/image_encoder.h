@@ -4,7 +4,9 @@
 #include <cstdint>
 #include <list>
 #include <memory>
+#include <optional>
 #include <span>
+#include <string>
 
 #include "engine/status.h"
 #include "engine/vision/prompt_images.h"
@@ -26,18 +28,30 @@ class ImageEncoder {
   const ImageCounters& counters() const { return counters_; }
 
  private:
-  struct Encoded {
+  // Embeddings are shared only within a scope, as prompts are.
+  struct ImageKey {
+    std::string scope;
     MediaDigest digest;
+
+    bool operator==(const ImageKey&) const = default;
+  };
+  struct Wanted {
+    ImageKey key;
+    std::shared_ptr<const PreparedImage> image;
+  };
+  struct Encoded {
+    ImageKey key;
     Embeddings embeddings;
   };
 
-  std::shared_ptr<const PreparedImage> next_image(std::span<Job* const> jobs, size_t rows);
+  static std::optional<Wanted> wanted_by(const Job& job, size_t rows);
+  std::optional<Wanted> next_image(std::span<Job* const> jobs, size_t rows);
   void finish(std::span<Job* const> jobs, size_t rows);
 
   VisionTower& tower_;
   const uint64_t cache_bytes_;
-  std::shared_ptr<const PreparedImage> current_;
-  std::list<Encoded> cache_;  // the least recently used first
+  std::optional<Wanted> current_;  // in the tower
+  std::list<Encoded> cache_;       // the least recently used first
   uint64_t used_bytes_ = 0;
   ImageCounters counters_;
 };

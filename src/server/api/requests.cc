@@ -67,6 +67,7 @@ GenerationFields read_generation_fields(const Fields& body, const Engine& engine
   fields.choices = read_count(body, choices).value_or(1);
   if (fields.choices < 1 || fields.choices > kMaxChoices)
     body.reject(choices, fmt::format("between 1 and {}", kMaxChoices));
+  fields.cache_salt = body.string("cache_salt").value_or("");
   fields.stream = body.boolean("stream").value_or(false);
   if (const auto options = body.object("stream_options"))
     fields.include_usage = options->boolean("include_usage").value_or(false);

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstddef>
+#include <string>
 #include <vector>
 
 #include "engine/engine.h"
@@ -18,6 +19,7 @@ inline constexpr size_t kMaxChoices = 128;
 struct GenerationFields {
   Request request;     // without a prompt
   size_t choices = 1;  // replies for each prompt
+  std::string cache_salt;
   bool stream = false;
   bool include_usage = false;
   bool timings_per_token = false;

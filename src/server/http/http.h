@@ -66,6 +66,9 @@ class Exchange {
 
   // Throws ConnectionLost if the client has left, and kUnavailable if the server is stopping.
   virtual void check_cancelled() const = 0;
+
+  // Tells clients apart who must not share cached prompts. HttpService::admit sets it for each request.
+  std::string tenant;
 };
 
 struct HttpService {

@@ -80,7 +80,8 @@ class Rig {
                           .sampling = {.temperature = 0},
                           .max_tokens = length,
                           .cache_prompt = cached,
-                          .logprobs = test::kTinyVocabulary};
+                          .logprobs = test::kTinyVocabulary,
+                          .cache_scope = scope};
     checkpoints.merge(find_checkpoints(prompt, rules_.tokenizer));
     scheduler_.submit(Job(request, channel, rules_), checkpoints);
     return channel;
@@ -101,6 +102,7 @@ class Rig {
 
   std::function<void(size_t layers_so_far)> before_layer;  // set it while the rig is idle
   std::atomic<size_t> rows_computed = 0;
+  std::string scope;  // of the requests from now on
 
  private:
   const Outputs& forward(std::span<const Segment> batch, const std::function<bool()>& cancel) {
@@ -195,7 +197,7 @@ INSTANTIATE_TEST_SUITE_P(Caching, EveryKind,
                          testing::Combine(testing::Values(TinyKind::kMoe, TinyKind::kDense, TinyKind::kPlain),
                                           testing::Values(1U, 2U)));
 
-TEST_F(Caching, APromptResumesAtItsLastTokenItsReplyOrALandmark) {
+TEST_F(Caching, APromptResumesAtItsLastTokenItsReplyOrACheckpoint) {
   Rig rig(hybrid_);
   const Tokens prompt = text(200);
   const Reply reply = rig.run(prompt, 3, {{50, Priority::kAnchor}, {195, Priority::kLatest}});
@@ -205,7 +207,7 @@ TEST_F(Caching, APromptResumesAtItsLastTokenItsReplyOrALandmark) {
   EXPECT_EQ(rig.run(first(prompt, 70) + text(9)).cached, 50U);
 }
 
-TEST_F(Caching, LandmarksNearTheEndOfAChunkCostNoPass) {
+TEST_F(Caching, CheckpointsNearTheEndOfAChunkCostNoPass) {
   Rig rig(hybrid_);
   rig.run(text(90), 1, {{80, Priority::kAnchor}, {85, Priority::kLatest}});
   EXPECT_EQ(rig.status().counters.forward_passes, 1U);
@@ -229,7 +231,7 @@ TEST_F(Caching, ABusyConversationDoesNotEvictAnIdleOne) {
   EXPECT_LE(rig.status().cache.memory_snapshots, 12U);
 }
 
-TEST_F(Caching, RequestsThatArriveTogetherComputeTheirSharedStartOnce) {
+TEST_F(Caching, RequestsThatArriveTogetherComputeTheirSharedPrefixOnce) {
   Rig rig(hybrid_);
   std::promise<void> submitted;
   rig.before_layer = [go = submitted.get_future().share()](size_t) { go.wait(); };
@@ -238,6 +240,28 @@ TEST_F(Caching, RequestsThatArriveTogetherComputeTheirSharedStartOnce) {
   submitted.set_value();
   EXPECT_EQ(read(one).cached + read(other).cached, 500U);
   EXPECT_EQ(rig.rows_computed, 540U);
+}
+
+TEST_F(Caching, ARequestDoesNotFollowARunningPromptOfAnotherScope) {
+  Rig rig(hybrid_);
+  std::promise<void> submitted;
+  rig.before_layer = [go = submitted.get_future().share()](size_t) { go.wait(); };
+  const Tokens prompt = text(500);
+  const auto one = rig.submit(prompt, 1);
+  rig.scope = "other";
+  const auto other = rig.submit(prompt, 1);
+  submitted.set_value();
+  EXPECT_EQ(read(one).cached + read(other).cached, 0U);
+  EXPECT_GT(rig.status().counters.batched_requests, rig.status().counters.forward_passes);  // it did not wait
+}
+
+TEST_F(Caching, NoSnapshotIsTakenWhereAPromptPartsFromOneOfAnotherScope) {
+  Rig rig(hybrid_);
+  const Tokens shared = text(100);
+  rig.run(shared + Tokens(30, 1));
+  rig.scope = "other";
+  rig.run(shared + Tokens(30, 2));
+  EXPECT_EQ(rig.run(shared + Tokens(30, 3)).cached, 0U);
 }
 
 TEST_F(Caching, RepliesThatOutgrowTheContextTakeTurnsAndDoNotChange) {

@@ -273,6 +273,22 @@ TEST_F(Speculation, TheMtpHeadGuessesTheSameFromMemoryAndFromDisk) {
   fs::remove_all(folder);
 }
 
+TEST_F(Speculation, ADraftModelReusesOnlyPromptsOfTheSameScope) {
+  const ReplyRules rules{test::byte_tokenizer(), test::kTinyVocabulary, 700};
+  ModelDrafter drafter(std::make_unique<Model>(dense, make_cpu_backend({.threads = 1})), {}, nullptr);
+  const auto backlog_in = [&](const std::string& scope) {
+    const Job job({.prompt = Tokens(41, 7), .cache_scope = scope}, std::make_shared<Channel>(), rules);
+    drafter.start(job, {});
+    const size_t backlog = drafter.backlog(job);
+    drafter.catch_up(job, backlog);
+    drafter.stop(job);
+    return backlog;
+  };
+  EXPECT_EQ(backlog_in("one"), 40U);
+  EXPECT_EQ(backlog_in("other"), 40U);
+  EXPECT_EQ(backlog_in("one"), 0U);
+}
+
 TEST_F(Speculation, ADrafterThatFailsCostsOnlyItsDrafts) {
   const auto requests = requests_for(3, 12);
   const Script failing = [](const Draft& draft, const Logits&) -> Token {
