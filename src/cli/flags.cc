@@ -17,6 +17,7 @@ constexpr CommandInfo kCommands[] = {
     {kCheckGpu, "check-gpu", "", "Compare a model's results on the GPU with the CPU's."},
     {kPull, "pull", "OWNER/NAME[:QUANT]", "Download a model into the cache and print its path."},
     {kList, "list", "", "List the models in the cache."},
+    {kCache, "cache", "", "Show the size of the prompt cache on disk; with --clear, empty it."},
     {kFlags, "flags", "", "Print the reference for every flag, in Markdown."},
 };
 

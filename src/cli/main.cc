@@ -7,6 +7,7 @@
 
 #include "base/descriptor_limit.h"
 #include "base/error.h"
+#include "base/units.h"
 #include "cli/arguments.h"
 #include "cli/bench.h"
 #include "cli/catalogue.h"
@@ -17,6 +18,8 @@
 #include "cli/models.h"
 #include "cli/perplexity.h"
 #include "cli/terminal.h"
+#include "engine/cache/expiry.h"
+#include "engine/cache/folder.h"
 #include "engine/engine.h"
 #include "server/server.h"
 
@@ -25,6 +28,7 @@ namespace {
 
 void serve(const Options& options) {
   Server server(options.server, options.engine);
+  const CacheExpiry expiry(options.engine.cache);  // also while no model is loaded
   server.run(make_catalogue(options));
 }
 
@@ -40,6 +44,14 @@ void plan(const Options& options) {
     throw Error(Code::kInvalidInput, "These flags list several models. Add -m or -hf for the one to plan.");
   const LocatedModel model = locate_model(options);
   print(Engine::plan(model.path, with_companions(options, model)).table());
+}
+
+void manage_cache(const Options& options) {
+  const CacheFolder folder(options.engine.cache.folder);
+  const auto [files, bytes] = folder.contents();
+  if (options.clear_cache) folder.clear();
+  print(fmt::format("{}: {}{} in {} files\n", folder.path().string(), options.clear_cache ? "removed " : "",
+                    format_bytes(bytes), files));
 }
 
 void run(Options options) {
@@ -60,6 +72,7 @@ void run(Options options) {
     case kCheckGpu: return run_check_gpu(locate_model(options).path, options.engine);
     case kPull: return run_pull(options.source, options.engine.vision.enabled);
     case kList: return run_list();
+    case kCache: return manage_cache(options);
     case kFlags: return print(reference_page());
   }
 }

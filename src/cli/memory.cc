@@ -18,7 +18,7 @@ void settle_memory(Options& options) {
   options.engine.gpu.check_folder = user_cache_folder() / "quoll" / "gpu-checks";
 
   CacheOptions& cache = options.engine.cache;
-  if (options.command == kServe && cache.folder.empty())
+  if ((options.command & (kServe | kCache)) != 0 && cache.folder.empty())
     cache.folder = user_cache_folder() / "quoll" / "prompts";
 }
 

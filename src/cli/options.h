@@ -26,7 +26,8 @@ enum Command : unsigned {
   kFlags = 32,
   kPlan = 64,
   kPerplexity = 128,
-  kCheckGpu = 256
+  kCheckGpu = 256,
+  kCache = 512
 };
 
 struct ModelSource {
@@ -93,6 +94,7 @@ struct Options {
   bool help_all = false;
   bool help_names = false;
   bool list_devices = false;
+  bool clear_cache = false;
   bool version = false;
   std::vector<std::string> notes;     // a log line for each flag that is accepted and has no effect
   std::vector<std::string> warnings;  // and for each that asks for something it does not get

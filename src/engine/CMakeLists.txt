@@ -3,7 +3,8 @@ find_path(XXHASH_INCLUDE_DIR xxhash.h REQUIRED) # used as a header alone
 
 quoll_library(engine
   SOURCES channel.cc engine.cc job.cc scheduler.cc task.cc
-          cache/checkpoints.cc cache/disk_cache.cc cache/folder.cc cache/keys.cc cache/prompt_cache.cc
+          cache/checkpoints.cc cache/disk_cache.cc cache/expiry.cc cache/folder.cc cache/keys.cc
+          cache/prompt_cache.cc
           reply/constrained_sampler.cc reply/reply_rules.cc reply/thinking_watch.cc
           speculation/depth_controller.cc speculation/lookup.cc speculation/model_drafter.cc
           speculation/mtp_drafter.cc speculation/speculator.cc speculation/step_costs.cc

@@ -12,6 +12,7 @@
 #include "chat/chat_format.h"
 #include "engine/cache/checkpoints.h"
 #include "engine/cache/disk_cache.h"
+#include "engine/cache/expiry.h"
 #include "engine/cache/prompt_cache.h"
 #include "engine/channel.h"
 #include "engine/job.h"
@@ -153,6 +154,7 @@ struct Engine::Parts {
         defaults(default_request(options, sampling.general, rules.tokenizer, setup.config.vocabulary)),
         vision(load_vision(setup)),
         model(load_model(setup)),
+        expiry(options.cache),
         cache(
             *model,
             {plan.context_bytes + plan.cache_bytes - plan.draft_bytes, plan.snapshots, plan.snapshot_tokens},
@@ -176,6 +178,7 @@ struct Engine::Parts {
   const Request defaults;
   const std::unique_ptr<Vision> vision;
   const std::unique_ptr<Model> model;
+  const CacheExpiry expiry;  // a model may have a folder of its own
   PromptCache cache;
   const std::unique_ptr<Speculator> speculator;
   Scheduler scheduler;

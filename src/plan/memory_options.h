@@ -1,5 +1,6 @@
 #pragma once
 
+#include <chrono>
 #include <cstddef>
 #include <cstdint>
 #include <filesystem>
@@ -54,7 +55,8 @@ struct CacheOptions {
   std::optional<uint64_t> ram_bytes;  // beyond the context's own memory; none: from what is left
   bool fills_memory = false;          // without ram_bytes, all that is left
   uint64_t disk_bytes = uint64_t{16} << 30;
-  std::filesystem::path folder;  // of the disk tier; empty: none is kept
+  std::filesystem::path folder;                                    // of the disk tier; empty: none is kept
+  std::optional<std::chrono::seconds> ttl = std::chrono::days(7);  // of an unused file; none: no limit
 };
 
 }  // namespace quoll

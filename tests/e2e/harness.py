@@ -25,15 +25,17 @@ Environment = dict[str, str]
 def environment(extra: Environment | None) -> Environment:
     """Ours, without the variables by which a developer configures their own server.
 
-    The prompt cache stays off the disk, unless a test gives --cache-disk and --cache-dir. A GPU is
-    used only where a test gives --device.
+    The prompt cache stays off the disk, unless a test gives --cache-disk and --cache-dir, and nothing
+    expires from the developer's own. A GPU is used only where a test gives --device.
     """
     ours = {
         k: v
         for k, v in os.environ.items()
         if not k.startswith(("LLAMA_ARG_", "LLAMA_API_KEY", "QUOLL_MEMORY_"))
     }
-    return ours | {"QUOLL_CACHE_DISK": "0", "LLAMA_ARG_DEVICE": "none"} | (extra or {})
+    return (
+        ours | {"QUOLL_CACHE_DISK": "0", "QUOLL_CACHE_TTL": "-1", "LLAMA_ARG_DEVICE": "none"} | (extra or {})
+    )
 
 
 def run_quoll(

@@ -11,6 +11,20 @@ void set_cache_ram(Options& options, const Value& value) {
       options.engine.cache.fills_memory ? std::nullopt : std::optional(size(value));
 }
 
+void set_cache_ttl(Options& options, const Value& value) {
+  constexpr int64_t kUnitSeconds[] = {1, 60, 3600, 86400}, kMaxSeconds = int64_t{36500} * 86400;
+  std::string_view text = trimmed(value.text);
+  options.engine.cache.ttl.reset();
+  if (text == "-1") return;
+  const size_t unit = text.empty() ? text.npos : std::string_view("smhd").find(text.back());
+  if (unit != text.npos) text.remove_suffix(1);
+  const int64_t seconds = unit == text.npos ? 1 : kUnitSeconds[unit];
+  const int64_t number = parse_integer<int64_t>(text).value_or(0);
+  if (number < 1 || number > kMaxSeconds / seconds)
+    refuse(value, "a time from 1s to 36500d, such as 90m or 12h, or -1 for no limit");
+  options.engine.cache.ttl = std::chrono::seconds(number * seconds);
+}
+
 }  // namespace
 
 Groups memory_flags() {
@@ -44,9 +58,19 @@ Groups memory_flags() {
       {{"--cache-disk"}, "SIZE", "QUOLL_CACHE_DISK",
        "The most that it may take; 0 turns it off. Default: 16G.",
        [](O o, V v) { o.engine.cache.disk_bytes = size(v); }},
+      {{"--cache-ttl"}, "TIME", "QUOLL_CACHE_TTL",
+       "Remove entries that have not been used for this long, in seconds or with m, h or d; -1 keeps them. Default: 7d.",
+       set_cache_ttl},
+    }},
+    {"Prompt cache's folder", kServe | kCache, {
       {{"--cache-dir"}, "PATH", "QUOLL_CACHE_DIR",
-       "Its folder. Default: quoll/prompts in $XDG_CACHE_HOME or ~/.cache.",
+       "The folder of the prompt cache on disk. Default: quoll/prompts in $XDG_CACHE_HOME or ~/.cache.",
        [](O o, V v) { o.engine.cache.folder = expand_path(nonempty(v)); }},
+    }},
+    {"Clearing the prompt cache", kCache, {
+      {{"--clear"}, "", "",
+       "Remove the cached prompts from the folder. A running server keeps those that it has in memory.",
+       [](O o, V v) { o.clear_cache = v.boolean(); }},
     }},
   };
   // clang-format on

@@ -61,7 +61,9 @@ void block_file_size_signal() {
 }  // namespace
 
 DiskCache::DiskCache(const std::filesystem::path& folder, uint64_t limit, const Key& model)
-    : folder_(folder, limit), limit_(limit), model_(model), used_(folder_.trim(0).used) {
+    : folder_(folder, limit), limit_(limit), model_(model) {
+  folder_.create();
+  used_ = folder_.trim(0).used;
   refresh();
   writer_ = std::thread([this] { write_queued(); });
 }

@@ -13,11 +13,12 @@
 #include <cerrno>
 #include <chrono>
 #include <cstring>
-#include <tuple>
+#include <functional>
 #include <utility>
 
 #include "base/error.h"
 #include "base/strings.h"
+#include "base/system.h"
 
 namespace quoll {
 namespace {
@@ -96,6 +97,31 @@ void list(const fs::path& folder, const Visit& visit) {
   while (const dirent* entry = ::readdir(listing.get()))
     if (const auto name = parse_name(entry->d_name)) visit(entry->d_name, *name);
 }
+
+// A file's time of modification is that of its last use. A time of access of 0 marks it as demoted.
+struct StoredFile {
+  fs::path path;
+  Name name;
+  uint64_t bytes;
+  std::chrono::nanoseconds last_used;  // since the epoch
+  bool demoted;
+};
+
+std::vector<StoredFile> stored_files(const fs::path& folder) {
+  std::vector<StoredFile> files;
+  list(folder, [&](const char* text, const Name& name) {
+    const fs::path path = folder / text;
+    struct stat status {};
+    if (::lstat(path.c_str(), &status) != 0 || S_ISDIR(status.st_mode)) return;
+    const timespec time = file_times(status).written;
+    files.push_back({path, name, static_cast<uint64_t>(status.st_size),
+                     std::chrono::seconds(time.tv_sec) + std::chrono::nanoseconds(time.tv_nsec),
+                     status.st_atime == 0});
+  });
+  return files;
+}
+
+bool remove_stored(const StoredFile& file) { return ::unlink(file.path.c_str()) == 0 || errno == ENOENT; }
 
 // An open file, and the checksum of what has passed through it.
 class Stream {
@@ -183,12 +209,8 @@ bool is_being_written(const fs::path& path) {
   return file.is_open() && ::flock(file.descriptor(), LOCK_EX | LOCK_NB) != 0;
 }
 
-// The time is given, because the system's own for files moves only every few milliseconds.
-bool set_age(const fs::path& path, std::chrono::seconds age) {
-  timespec now{};
-  ::clock_gettime(CLOCK_REALTIME, &now);
-  now.tv_sec -= age.count();
-  const timespec times[] = {now, now};
+bool set_times(const fs::path& path, timespec accessed, timespec modified) {
+  const timespec times[] = {accessed, modified};
   return ::utimensat(AT_FDCWD, path.c_str(), times, AT_SYMLINK_NOFOLLOW) == 0;
 }
 
@@ -213,9 +235,9 @@ std::optional<size_t> CacheFile::state_length_in(std::string_view name) {
   return parsed ? parsed->state_length : std::nullopt;
 }
 
-CacheFolder::CacheFolder(fs::path path, uint64_t limit) : path_(std::move(path)), limit_(limit) {
-  make_private_folder(path_);
-}
+CacheFolder::CacheFolder(fs::path path, uint64_t limit) : path_(std::move(path)), limit_(limit) {}
+
+void CacheFolder::create() const { make_private_folder(path_); }
 
 uint64_t CacheFolder::file_bytes(uint64_t payload) { return sizeof(Header) + payload + sizeof(uint64_t); }
 
@@ -230,9 +252,9 @@ std::vector<std::string> CacheFolder::names() const {
 // There is no fsync(): a file that a power cut leaves incomplete fails its checksum.
 void CacheFolder::write(const CacheFile& file, std::span<const std::shared_ptr<Buffer>> parts) const {
   const fs::path target = path_ / file.name();
-  // Until the new file is locked, another server may take it for cancelled and remove it.
+  // Until the new file is locked, another server may take it for abandoned and remove it.
   for (int attempts_left = 3;;) {
-    make_private_folder(path_);  // the user may have deleted it
+    create();  // the user may have deleted it
     std::string temporary = fmt::format("{}{}XXXXXX", target.string(), kTemporary);
     Stream out(::mkostemp(temporary.data(), O_CLOEXEC));  // for this user only
     if (out.is_open()) {
@@ -257,27 +279,26 @@ bool CacheFolder::read(const CacheFile& file, std::span<const std::shared_ptr<Bu
   throw Error(Code::kBadFile, "{} is damaged or not this user's.", path.string());
 }
 
-bool CacheFolder::touch(const CacheFile& file) const { return set_age(path_ / file.name(), {}); }
-
-void CacheFolder::demote(const CacheFile& file) const {
-  set_age(path_ / file.name(), std::chrono::hours(24 * 365));
+// The time is given, because the system's own for files moves only every few milliseconds.
+bool CacheFolder::touch(const CacheFile& file) const {
+  timespec now{};
+  ::clock_gettime(CLOCK_REALTIME, &now);
+  return set_times(path_ / file.name(), now, now);
 }
 
+void CacheFolder::demote(const CacheFile& file) const { set_times(path_ / file.name(), {}, {0, UTIME_OMIT}); }
+
 CacheFolder::Space CacheFolder::trim(uint64_t incoming) const {
-  std::vector<std::tuple<fs::file_time_type, uint64_t, std::string>> files;
+  std::vector<StoredFile> files;
   Space space{.limit = limit_};
-  list(path_, [&](const char* text, const Name& name) {
-    const fs::path path = path_ / text;
-    if (name.temporary ? !is_being_written(path) : name.version < kVersion) {
-      ::unlink(path.c_str());
-      return;
+  for (StoredFile& file : stored_files(path_)) {
+    if (file.name.temporary ? !is_being_written(file.path) : file.name.version < kVersion) {
+      remove_stored(file);
+    } else {
+      space.used += file.bytes;
+      if (!file.name.temporary) files.push_back(std::move(file));
     }
-    std::error_code missing;
-    const uint64_t bytes = fs::file_size(path, missing);
-    if (missing) return;
-    space.used += bytes;
-    if (!name.temporary) files.emplace_back(fs::last_write_time(path, missing), bytes, text);
-  });
+  }
 
   std::error_code unknown;
   if (const fs::space_info disk = fs::space(path_, unknown); !unknown && disk.capacity > 0) {
@@ -287,13 +308,37 @@ CacheFolder::Space CacheFolder::trim(uint64_t incoming) const {
   }
   if (incoming > space.limit) return space;
 
-  std::sort(files.begin(), files.end(), std::greater());
+  std::ranges::sort(files, std::greater(),
+                    [](const StoredFile& file) { return std::pair(!file.demoted, file.last_used); });
   for (; !files.empty() && (space.used + incoming > space.limit || files.size() > kMaxFiles);
-       files.pop_back()) {
-    const auto& [time, bytes, name] = files.back();
-    if (::unlink((path_ / name).c_str()) == 0 || errno == ENOENT) space.used -= bytes;
-  }
+       files.pop_back())
+    if (remove_stored(files.back())) space.used -= files.back().bytes;
   return space;
+}
+
+void CacheFolder::expire(std::chrono::seconds ttl) const {
+  const auto oldest = std::chrono::system_clock::now().time_since_epoch() - ttl;
+  for (const StoredFile& file : stored_files(path_))
+    if (file.last_used < oldest) remove_stored(file);
+}
+
+CacheFolder::Contents CacheFolder::contents() const {
+  if (::access((path_ / "").c_str(), R_OK | X_OK) != 0 && errno != ENOENT)
+    throw Error(Code::kSystem, "Cannot read the folder {}: {}. Check its permissions, and --cache-dir.",
+                path_.string(), std::strerror(errno));
+  Contents contents;
+  for (const StoredFile& file : stored_files(path_)) {
+    ++contents.files;
+    contents.bytes += file.bytes;
+  }
+  return contents;
+}
+
+void CacheFolder::clear() const {
+  for (const StoredFile& file : stored_files(path_))
+    if (!remove_stored(file))
+      throw Error(Code::kSystem, "Cannot remove {}: {}. Check the folder's permissions.", file.path.string(),
+                  std::strerror(errno));
 }
 
 }  // namespace quoll

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <chrono>
 #include <cstddef>
 #include <cstdint>
 #include <filesystem>
@@ -26,13 +27,15 @@ struct CacheFile {
   static std::optional<size_t> state_length_in(std::string_view name);
 };
 
-// The files of the disk tier, as docs/cache.md describes them. Any number of threads and processes may
+// The files of the disk tier. Any number of threads and processes may
 // use one folder: a file appears whole or not at all, never changes, and may vanish at any time. Files
 // that Quoll did not name are left alone.
 class CacheFolder {
  public:
+  explicit CacheFolder(std::filesystem::path path, uint64_t limit = UINT64_MAX);
+
   // Makes the folder if need be, or throws.
-  CacheFolder(std::filesystem::path path, uint64_t limit);
+  void create() const;
 
   const std::filesystem::path& path() const { return path_; }
 
@@ -48,7 +51,7 @@ class CacheFolder {
   // Makes a file the last to be removed, and returns false if there is none.
   bool touch(const CacheFile& file) const;
 
-  // Makes it one of the first.
+  // Makes a file one of the first to be removed for space. Its age stays the same.
   void demote(const CacheFile& file) const;
 
   struct Space {
@@ -59,6 +62,17 @@ class CacheFolder {
   // Removes older versions' files, what killed writers left, and then the least recently used files
   // until `incoming` more bytes fit. Removes none of those if `incoming` alone exceeds the limit.
   Space trim(uint64_t incoming) const;
+
+  // Removes the files that have not been used for `ttl`.
+  void expire(std::chrono::seconds ttl) const;
+
+  // These two cover the files of every version, and throw if the system refuses.
+  struct Contents {
+    size_t files = 0;
+    uint64_t bytes = 0;
+  };
+  Contents contents() const;
+  void clear() const;
 
   // The size of a file with that many bytes of buffers.
   static uint64_t file_bytes(uint64_t payload);

@@ -378,6 +378,20 @@ TEST_F(Caching, TheFolderLosesOutdatedAndHalfWrittenFilesButNoOthers) {
   for (const std::string& name : foreign) EXPECT_TRUE(fs::exists(folder_ / name)) << name;
 }
 
+TEST_F(Caching, ADemotedFileIsTheFirstToMakeRoomButExpiresNoSooner) {
+  const CacheFile older{{1}}, demoted{{2}};
+  const CacheFolder folder(folder_, CacheFolder::file_bytes(0));
+  for (const CacheFile& file : {older, demoted}) {
+    folder.write(file, {});
+    folder.touch(file);
+  }
+  folder.demote(demoted);
+  folder.expire(24h);
+  EXPECT_EQ(files().size(), 2U);
+  folder.trim(0);
+  EXPECT_EQ(folder.names(), std::vector{older.name()});
+}
+
 TEST_F(Caching, TheDiskKeepsToItsLimitAndDropsTheLeastRecentlyUsed) {
   const auto size = [&] {
     uint64_t bytes = 0;
