@@ -6,7 +6,7 @@
 #include <cstring>
 #include <utility>
 
-#include "base/error.h"
+#include "base/out_of_memory.h"
 #include "base/system.h"
 #include "base/units.h"
 
@@ -36,9 +36,10 @@ Memory::Memory(size_t bytes, Pages pages) : size_(bytes) {
   mapped_ = bytes + alignment - 1 + kGuardBytes;
   mapping_ = ::mmap(nullptr, mapped_, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
   if (mapping_ == MAP_FAILED)
-    throw Error(Code::kSystem,
-                "Cannot reserve {} of memory: {}. Close other programs, or use a smaller model or context.",
-                format_bytes(bytes), std::strerror(errno));
+    throw OutOfMemory(
+        Code::kSystem,
+        "Cannot reserve {} of memory: {}. Close other programs, or use a smaller model or context.",
+        format_bytes(bytes), std::strerror(errno));
   made_bytes += bytes;
   const auto address = reinterpret_cast<uintptr_t>(mapping_);
   data_ = static_cast<uint8_t*>(mapping_) + (round_up(address, alignment) - address);

@@ -128,11 +128,6 @@ Update Job::choose_token(const Logits& logits) {
   return update;
 }
 
-void Job::start_again() {
-  resume({});
-  started_again_ = true;
-}
-
 void Job::fail(std::exception_ptr failure) {
   sequence_ = {};
   over_ = failed_ = true;

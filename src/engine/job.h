@@ -76,10 +76,6 @@ class Job {
   // on, so a reply is the same with any drafts and with none.
   void advance(std::span<const Logits> logits, std::span<const std::span<const float>> hidden = {});
 
-  // Forgets what was computed, after a forward pass that failed half way. The reply is not affected.
-  void start_again();
-  bool started_again() const { return started_again_; }
-
   void fail(std::exception_ptr failure);
   bool has_failed() const { return failed_; }
 
@@ -111,7 +107,6 @@ class Job {
   Clock::time_point phase_start_;  // of the prompt, then of the reply
   bool over_ = false;
   bool failed_ = false;
-  bool started_again_ = false;
 };
 
 }  // namespace quoll

@@ -6,7 +6,7 @@
 #include <chrono>
 #include <utility>
 
-#include "base/error.h"
+#include "base/out_of_memory.h"
 #include "base/units.h"
 #include "engine/speculation/speculator.h"
 #include "engine/vision/image_encoder.h"
@@ -29,7 +29,19 @@ void guarded(Job& job, Step step) {
   }
 }
 
-// What it holds once its pending tokens are computed.
+bool is_out_of_memory(const std::exception_ptr& failure) {
+  try {
+    std::rethrow_exception(failure);
+  } catch (const std::bad_alloc&) {
+    return true;
+  } catch (const OutOfMemory&) {
+    return true;
+  } catch (...) {
+    return false;
+  }
+}
+
+// What a task holds once its pending tokens are computed.
 size_t pages_of(const Task& task) { return ceil_div(task.job.tokens().size(), kPageTokens); }
 
 bool is_over(const Task& task) { return task.job.is_over(); }
@@ -74,7 +86,9 @@ Scheduler::Scheduler(Forward forward, PromptCache& cache, const SchedulerLimits&
       status_{.speculates = speculator != nullptr,
               .slots = std::vector<SlotStatus>(limits.parallel),
               .cache = cache.status()},
-      thread_([this] { run(); }) {}
+      thread_([this] {
+        while (wait_for_work()) step();
+      }) {}
 
 Scheduler::~Scheduler() {
   {
@@ -91,6 +105,7 @@ Scheduler::~Scheduler() {
 
 void Scheduler::submit(Job job, CheckpointPositions checkpoints) {
   if (job.uses_cache()) cache_.refresh();
+  if (job.uses_cache() && speculator_ != nullptr) speculator_->refresh();
   {
     const std::lock_guard lock(mutex_);
     waiting_.remove_if(is_over);
@@ -113,33 +128,27 @@ EngineStatus Scheduler::status() const {
   return status;
 }
 
-void Scheduler::run() {
-  while (wait_for_work()) {
-    batch_tasks_.clear();
-    batch_.clear();
-    try {
-      preempt();
-      admit();
-      for (Task& task : active_) guarded(task.job, [&] { task.check_reading(); });
-      encode_images();
-      plan_batch();
-      add_drafts();
-      compute_batch();
-    } catch (const PassCancelled&) {
-      for (Task* task : batch_tasks_) guarded(task->job, [&] { task->resume(); });
-    } catch (...) {
-      recover(std::current_exception());
+void Scheduler::step() {
+  ScheduledBatch batch;
+  try {
+    batch = schedule();
+    add_drafts(batch);
+    if (const Outputs* outputs = forward(batch)) {
+      advance(batch, *outputs);
+      commit(batch);
     }
-    retire();
-    if (!status_.fault.empty()) check_health();
+  } catch (...) {
+    recover(batch, std::current_exception());
   }
+  retire();
+  if (!status_.fault.empty()) check_health();
 }
 
 bool Scheduler::wait_for_work() {
   std::unique_lock lock(mutex_);
   const auto has_news = [&] { return stopping_ || !waiting_.empty(); };
   if (!active_.empty()) {
-    if (std::ranges::all_of(active_, &Task::is_reading)) changed_.wait_for(lock, 1ms);
+    if (!made_progress_) changed_.wait_for(lock, 1ms);
   } else if (!status_.fault.empty()) {
     changed_.wait_for(lock, 1s, has_news);
   } else if (!has_news()) {
@@ -211,90 +220,119 @@ void Scheduler::encode_images() {
   if (encoder_ == nullptr) return;
   std::vector<Job*> jobs;
   for (Task& task : active_)
-    if (!task.job.is_over() && !task.is_reading()) jobs.push_back(&task.job);
+    if (!task.job.is_over() && !task.is_prefetching()) jobs.push_back(&task.job);
   encoder_->serve(jobs, limits_.max_rows);
 }
 
-// A row for each job that is decoding, then the prompts that can end in this pass, then the others.
-void Scheduler::plan_batch() {
-  size_t room = limits_.max_rows;
-  const auto add = [&](Task& task) {
-    if (room == 0 || task.job.is_over() || task.is_reading() || task.job.missing_image(limits_.max_rows) ||
-        std::ranges::count(batch_tasks_, &task) > 0)
-      return;
-    batch_tasks_.push_back(&task);
-    batch_.push_back(task.next_segment(room));
-    room -= batch_.back().rows.size();
-  };
-
-  const auto suspect =
-      std::ranges::find_if(active_, [](const Task& task) { return task.job.started_again(); });
-  if (suspect != active_.end()) return add(*suspect);
-
-  for (Task& task : active_)
-    if (task.job.is_decoding()) add(task);
-  if (!batch_.empty()) room = std::min(room, limits_.shared_prompt_rows);
-  for (Task& task : active_)
-    if (task.job.pending() <= room) add(task);
-  for (Task& task : active_) add(task);
+void Scheduler::ScheduledBatch::add(Task& task, size_t max_rows) {
+  guarded(task.job, [&] {
+    segments.push_back(task.next_segment(max_rows));
+    tasks.push_back(&task);
+    decoding += task.job.is_decoding() ? 1 : 0;
+  });
 }
 
-// The jobs that are decoding come first in the batch. One that was in a failed pass gets no drafts.
-void Scheduler::add_drafts() {
+size_t Scheduler::ScheduledBatch::rows() const {
+  size_t rows = 0;
+  for (const Segment& segment : segments) rows += segment.rows.size();
+  return rows;
+}
+
+bool Scheduler::is_ready(const Task& task) const {
+  return !task.job.is_over() && !task.is_prefetching() && !task.job.missing_image(limits_.max_rows);
+}
+
+// In each round every isolated task has a pass of its own, and then the others share one.
+Scheduler::ScheduledBatch Scheduler::schedule() {
+  preempt();
+  admit();
+  for (Task& task : active_) guarded(task.job, [&] { task.poll_prefetch(); });
+  made_progress_ = !std::ranges::all_of(active_, &Task::is_prefetching);
+  encode_images();
+
+  const auto isolated = std::ranges::find_if(active_, [&](const Task& task) {
+    return task.id() >= next_isolated_ && task.is_isolated() && is_ready(task);
+  });
+  next_isolated_ = isolated == active_.end() ? 0 : isolated->id() + 1;
+  if (isolated == active_.end()) return shared_batch();
+  ScheduledBatch batch;
+  batch.add(*isolated, limits_.max_rows);
+  return batch;
+}
+
+// A row for each job that is decoding, then the prompts that can end in this pass, then the others.
+Scheduler::ScheduledBatch Scheduler::shared_batch() {
+  ScheduledBatch batch;
+  size_t max_rows = limits_.max_rows;
+  const auto add = [&](Task& task) {
+    if (batch.rows() < max_rows && is_ready(task) && !task.is_isolated() &&
+        std::ranges::count(batch.tasks, &task) == 0)
+      batch.add(task, max_rows - batch.rows());
+  };
+  for (Task& task : active_)
+    if (task.job.is_decoding()) add(task);
+  if (batch.decoding > 0) max_rows = std::min(max_rows, batch.decoding + limits_.shared_prompt_rows);
+  for (Task& task : active_)
+    if (batch.rows() + task.job.pending() <= max_rows) add(task);
+  for (Task& task : active_) add(task);
+  return batch;
+}
+
+void Scheduler::add_drafts(ScheduledBatch& batch) {
   if (speculator_ == nullptr) return;
   std::vector<Job*> jobs;
-  size_t rows = 0;
-  for (size_t i = 0; i < batch_.size(); ++i) {
-    Job& job = batch_tasks_[i]->job;
-    if (job.is_decoding() && !job.started_again()) jobs.push_back(&job);
-    rows += batch_[i].rows.size();
-  }
-  const auto drafts = speculator_->propose(jobs, {.rows = limits_.max_rows - rows,
+  for (Task* task : std::span(batch.tasks).first(batch.decoding))
+    if (!task->is_isolated()) jobs.push_back(&task->job);
+  const auto drafts = speculator_->propose(jobs, {.rows = limits_.max_rows - batch.rows(),
                                                   .new_pages = pages_in_use() + jobs.size() <= limits_.pages,
-                                                  .with_prompts = jobs.size() < batch_.size()});
-  for (size_t i = 0; i < jobs.size(); ++i) batch_[i] = jobs[i]->segment_with(drafts[i]);
+                                                  .with_prompts = jobs.size() < batch.tasks.size()});
+  for (size_t i = 0; i < jobs.size(); ++i) batch.segments[i] = jobs[i]->segment_with(drafts[i]);
 }
 
 // Whether more of the pass is wasted than stopping it would throw away.
-bool Scheduler::should_cancel() const {
+bool Scheduler::should_cancel(const ScheduledBatch& batch) const {
   size_t wasted = 0;
   size_t lost = 0;
-  for (size_t i = 0; i < batch_.size(); ++i) {
-    const Job& job = batch_tasks_[i]->job;
+  for (size_t i = 0; i < batch.tasks.size(); ++i) {
+    const Job& job = batch.tasks[i]->job;
     if (job.is_over())
-      wasted += batch_[i].rows.size();
+      wasted += batch.segments[i].rows.size();
     else
-      lost += batch_[i].rows.size() + (job.uses_cache() ? 0 : job.computed());
+      lost += batch.segments[i].rows.size() + (job.uses_cache() ? 0 : job.computed());
   }
   return stopping_ || wasted > lost;
 }
 
-void Scheduler::compute_batch() {
-  if (batch_.empty()) return;
-  size_t rows = 0;
-  for (const Segment& segment : batch_) rows += segment.rows.size();
-  const bool cancellable = rows >= kMinRowsToCancel && !batch_tasks_.front()->job.is_decoding();
-  for (Task* task : batch_tasks_) task->before_pass(cancellable);
-
-  const auto prompts = static_cast<size_t>(
-      std::ranges::count_if(batch_tasks_, [](const Task* task) { return !task->job.is_decoding(); }));
-  advance(forward_(batch_, [&] { return cancellable && should_cancel(); }));
-  for (Task* task : batch_tasks_) guarded(task->job, [&] { task->after_pass(); });
-  if (speculator_ == nullptr) return;
-  speculator_->learn();
-  for (size_t i = batch_.size() - prompts; i < batch_.size(); ++i)
-    if (batch_tasks_[i]->job.replies())
-      speculator_->follow_prompt(batch_tasks_[i]->job, batch_[i].rows.size());
+// Returns null if the pass was empty, cancelled or deferred.
+const Outputs* Scheduler::forward(const ScheduledBatch& batch) {
+  if (batch.tasks.empty()) return nullptr;
+  const bool cancellable = batch.rows() >= kMinRowsToCancel && batch.decoding == 0;
+  for (Task* task : batch.tasks) task->before_pass(cancellable);
+  const bool may_free_buffers = cache_.disk_is_busy();
+  try {
+    return &forward_(batch.segments, [&] { return cancellable && should_cancel(batch); });
+  } catch (const PassCancelled&) {
+    for (Task* task : batch.tasks) guarded(task->job, [&] { task->resume(); });
+  } catch (const BuffersInUse&) {
+    // Nothing was computed, so the sequences are sound. Passes of their own show which jobs have to wait.
+    if (!may_free_buffers && batch.tasks.size() == 1) throw;
+    for (size_t i = 0; i < batch.tasks.size(); ++i) batch.tasks[i]->isolate(batch.segments[i]);
+    made_progress_ = false;
+  }
+  return nullptr;
 }
 
-void Scheduler::advance(const Outputs& outputs) {
+// Samples, and sends each job's update.
+void Scheduler::advance(const ScheduledBatch& batch, const Outputs& outputs) {
   std::span<const Logits> logits = outputs.logits;
   std::span<const std::span<const float>> hidden = outputs.hidden;
   const std::lock_guard lock(status_mutex_);
-  for (size_t i = 0; i < batch_.size(); ++i) {
-    Job& job = batch_tasks_[i]->job;
-    const auto own = static_cast<size_t>(std::ranges::count(batch_[i].rows, true, &Row::wants_logits));
-    const auto states = static_cast<size_t>(std::ranges::count(batch_[i].rows, true, &Row::wants_hidden));
+  for (size_t i = 0; i < batch.tasks.size(); ++i) {
+    Job& job = batch.tasks[i]->job;
+    const auto own =
+        static_cast<size_t>(std::ranges::count(batch.segments[i].rows, true, &Row::wants_logits));
+    const auto states =
+        static_cast<size_t>(std::ranges::count(batch.segments[i].rows, true, &Row::wants_hidden));
     const Usage before = job.usage();
     guarded(job, [&] { job.advance(logits.first(own), hidden.first(states)); });
     logits = logits.subspan(own);
@@ -303,21 +341,37 @@ void Scheduler::advance(const Outputs& outputs) {
                 job.usage().accepted_tokens - before.accepted_tokens, status_.counters);
   }
   ++status_.counters.forward_passes;
-  status_.counters.batched_requests += batch_.size();
+  status_.counters.batched_requests += batch.tasks.size();
   status_.fault.clear();
   publish();
 }
 
-// A failed pass does not say whose fault it was, and leaves its sequences in no known state. So each
-// of its jobs starts again in batches of its own, and only one that fails there is ended.
-void Scheduler::recover(const std::exception_ptr& failure) {
-  for (Task* task : batch_tasks_) task->job.start_again();
-  cache_.clear();
-  if (batch_tasks_.size() != 1) return;
-  check_health();
-  const std::lock_guard lock(status_mutex_);
-  batch_tasks_.front()->job.fail(failure);
-  publish();
+void Scheduler::commit(const ScheduledBatch& batch) {
+  for (Task* task : batch.tasks) guarded(task->job, [&] { task->after_pass(); });
+  if (speculator_ == nullptr) return;
+  speculator_->learn();
+  for (size_t i = batch.decoding; i < batch.tasks.size(); ++i)
+    if (batch.tasks[i]->job.replies())
+      speculator_->follow_prompt(batch.tasks[i]->job, batch.segments[i].rows.size());
+}
+
+// A failed pass does not say whose fault it was, and leaves its sequences in no known state. So each of its
+// jobs starts again from the cache, isolated, and only one that fails alone is ended. The snapshots are
+// sound, since a pass copies whatever it shares with them before it writes.
+void Scheduler::recover(const ScheduledBatch& batch, const std::exception_ptr& failure) {
+  for (Task* task : batch.tasks) task->job.sequence() = {};
+  if (is_out_of_memory(failure)) cache_.clear();
+  if (batch.tasks.size() == 1) {
+    check_health();
+    const std::lock_guard lock(status_mutex_);
+    batch.tasks.front()->job.fail(failure);
+    return publish();
+  }
+  for (size_t i = 0; i < batch.tasks.size(); ++i) {
+    Task& task = *batch.tasks[i];
+    task.isolate(batch.segments[i]);
+    guarded(task.job, [&] { task.start(); });
+  }
 }
 
 // Tells a request that failed from a model that can no longer run, by a pass over one token.
@@ -361,7 +415,7 @@ void Scheduler::publish() {
     SlotStatus* slot = slot_of(task, status_.slots);
     if (slot == nullptr) continue;
     slot->usage = task.job.usage();
-    if (task.job.is_over() && !task.is_reading()) {
+    if (task.job.is_over()) {
       slot->busy = false;
       count_ended(task.job, status_.counters);
     } else {

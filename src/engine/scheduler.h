@@ -51,20 +51,36 @@ class Scheduler {
   EngineStatus status() const;
 
  private:
-  void run();
+  // One forward pass. The tasks that are decoding come first.
+  struct ScheduledBatch {
+    std::vector<Task*> tasks;
+    std::vector<Segment> segments;  // one for each task
+    size_t decoding = 0;            // how many of the tasks
+
+    void add(Task& task, size_t max_rows);
+    size_t rows() const;
+  };
+
   bool wait_for_work();
+  void step();
+
+  ScheduledBatch schedule();
   size_t pages_in_use() const;
   void preempt();
   void admit();
   void encode_images();
-  void plan_batch();
-  void add_drafts();
-  void compute_batch();
-  void advance(const Outputs& outputs);
-  void stop(Task& task);
-  bool should_cancel() const;
-  void recover(const std::exception_ptr& failure);
+  bool is_ready(const Task& task) const;
+  ScheduledBatch shared_batch();
+
+  void add_drafts(ScheduledBatch& batch);
+  bool should_cancel(const ScheduledBatch& batch) const;
+  const Outputs* forward(const ScheduledBatch& batch);
+  void advance(const ScheduledBatch& batch, const Outputs& outputs);
+  void commit(const ScheduledBatch& batch);
+
+  void recover(const ScheduledBatch& batch, const std::exception_ptr& failure);
   void check_health();
+  void stop(Task& task);
   void retire();
   void publish();
 
@@ -84,9 +100,9 @@ class Scheduler {
   mutable std::mutex status_mutex_;
   EngineStatus status_;  // only the model's thread writes it
 
-  std::list<Task> active_;  // in the order of arrival
-  std::vector<Task*> batch_tasks_;
-  std::vector<Segment> batch_;
+  std::list<Task> active_;      // in the order of arrival
+  uint64_t next_isolated_ = 0;  // isolated tasks with a lower id have had their turn in this round
+  bool made_progress_ = false;  // the last step did more than wait for the disk
 
   std::thread thread_;  // last, so that it starts when the rest is ready
 };

@@ -8,9 +8,6 @@
 namespace quoll {
 namespace {
 
-// Each failure rules one file out, and then a shorter snapshot may still be sound.
-constexpr size_t kMaxFailedReads = 8;
-
 // Tokens between snapshots inside a prompt. Agents put dates and listings into their first messages.
 size_t spacing_at(size_t position) { return position <= 16384 ? 1024 : 4096; }
 
@@ -46,20 +43,22 @@ bool Task::follows(Task& leader) const {
 
 void Task::start() {
   job.start();
-  if (job.uses_cache() && failed_reads_ < kMaxFailedReads) attempt([&] { reading_ = cache_.fetch(keys()); });
-  if (!is_reading()) resume();
+  prefetch_.emplace();
+  poll_prefetch();
 }
 
-void Task::check_reading() {
-  if (!is_reading() || reading_.wait_for(std::chrono::seconds(0)) != std::future_status::ready) return;
-  std::optional<Sequence> sequence;
-  attempt([&] { sequence = reading_.get(); });
-  if (!sequence) {
-    ++failed_reads_;
-    return start();
-  }
-  insert(*sequence, Priority::kLatest);
+void Task::poll_prefetch() {
+  if (!prefetch_) return;
+  bool is_done = true;
+  if (job.uses_cache()) attempt([&] { is_done = cache_.prefetch(keys(), origin_, *prefetch_); });
+  if (!is_done) return;
+  prefetch_.reset();
   resume();
+}
+
+// The mark never moves back, so a job whose shared passes all fail still gets further each time.
+void Task::isolate(const Segment& segment) {
+  isolated_until_ = std::max(isolated_until_, job.computed() + std::min(segment.rows.size(), job.pending()));
 }
 
 void Task::resume() {
@@ -74,7 +73,7 @@ Segment Task::next_segment(size_t room) {
   const size_t end = job.computed() + std::min(room, job.pending());
   const auto checkpoint = checkpoints_.upper_bound(job.computed());
   const size_t beyond = checkpoint == checkpoints_.end() ? 0 : end - std::min(end, checkpoint->first);
-  if (beyond > (cache_.model().options().rolls_back ? kReplayRows : 0))
+  if (beyond > (cache_.model().options().rolls_back && !is_isolated() ? kReplayRows : 0))
     return job.next_segment(checkpoint->first - job.computed());
   Segment segment = job.next_segment(end - job.computed());
   segment.unverified = beyond;
@@ -111,7 +110,12 @@ void Task::after_pass() {
     });
     last_snapshot_ = checkpoint->first;
   }
-  if (sequence.unverified() > 0) cache_.model().commit(sequence, end - settled);
+  try {
+    if (sequence.unverified() > 0) cache_.model().commit(sequence, end - settled);
+  } catch (const BuffersInUse&) {  // the sequence is lost, but the tokens are not
+    isolated_until_ = job.computed();
+    return start();
+  }
   if (checkpoint != checkpoints_.end() && checkpoint->first == end) {
     insert(sequence, checkpoint->second);
     last_snapshot_ = end;
@@ -119,7 +123,7 @@ void Task::after_pass() {
 }
 
 void Task::stop() {
-  reading_ = {};
+  prefetch_.reset();
   job.release_images();
   const Sequence sequence = std::exchange(job.sequence(), {});
   if (job.uses_cache()) insert(sequence, Priority::kLatest);

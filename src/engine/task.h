@@ -2,7 +2,6 @@
 
 #include <cstddef>
 #include <cstdint>
-#include <future>
 #include <optional>
 
 #include "engine/cache/checkpoints.h"
@@ -22,14 +21,19 @@ class Task {
 
   const CheckpointPositions& checkpoints() const { return checkpoints_; }
 
-  // Whether this had better wait for `leader`, which is computing a long start that the two share. If so,
+  // Whether this should wait for `leader`, which is prefilling a long prefix that the two share. If so,
   // the leader will leave a snapshot there.
   bool follows(Task& leader) const;
 
-  // Leaves the queue, with as much as the cache has. It is not ready while that comes from disk.
+  // Goes on from as much as the cache has. While that comes from disk, poll_prefetch() has to be called.
   void start();
-  bool is_reading() const { return reading_.valid(); }
-  void check_reading();
+  void poll_prefetch();
+  bool is_prefetching() const { return prefetch_.has_value(); }
+
+  // After a failed pass over `segment`: the job gets passes of its own, without unverified tokens, until it
+  // is past those rows.
+  void isolate(const Segment& segment);
+  bool is_isolated() const { return job.computed() < isolated_until_; }
 
   // At most `room` rows. They stop at a checkpoint, unless it is among the last few.
   Segment next_segment(size_t room);
@@ -53,9 +57,11 @@ class Task {
   PromptCache& cache_;
   Origin origin_;
   CheckpointPositions checkpoints_;
-  std::future<std::optional<Sequence>> reading_;
-  size_t failed_reads_ = 0;
-  size_t last_snapshot_ = 0;  // its position, as is the next
+  std::optional<Prefetch> prefetch_;
+
+  // Positions in the job's tokens.
+  size_t isolated_until_ = 0;
+  size_t last_snapshot_ = 0;
   size_t temporary_snapshot_ = 0;
 };
 

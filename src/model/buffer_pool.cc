@@ -1,40 +1,33 @@
 #include "model/buffer_pool.h"
 
 #include <algorithm>
-#include <chrono>
-#include <condition_variable>
 #include <list>
 #include <map>
 #include <mutex>
 #include <utility>
 
-#include "base/error.h"
 #include "base/units.h"
 
 namespace quoll {
 namespace {
 
-// For another thread to finish with a buffer that it is reading.
-constexpr std::chrono::seconds kTimeout{5};
-
 struct Kept {
-  BufferKind holds;
+  BufferKind kind;
   std::unique_ptr<Buffer> buffer;
 };
 
 // Buffers move between lists by splicing, so releasing one cannot fail.
 using Buffers = std::list<Kept>;
 
-Buffers::iterator find_kind(Buffers& buffers, BufferKind holds, size_t bytes) {
+Buffers::iterator find_kind(Buffers& buffers, BufferKind kind, size_t bytes) {
   return std::ranges::find_if(
-      buffers, [&](const Kept& kept) { return kept.holds == holds && kept.buffer->size() == bytes; });
+      buffers, [&](const Kept& kept) { return kept.kind == kind && kept.buffer->size() == bytes; });
 }
 
 }  // namespace
 
 struct BufferPool::FreeList {
   std::mutex mutex;
-  std::condition_variable released;
   Buffers lent, spare;  // the latest spare first
   struct Account {
     uint64_t lent = 0, spare = 0, reserved = 0;  // bytes
@@ -46,27 +39,26 @@ struct BufferPool::FreeList {
   uint64_t charge(Spares spares, BufferKind kind, uint64_t more) {
     accounts.try_emplace(kind);
     uint64_t sum = 0;
-    for (const auto& [holds, bytes] : accounts)
+    for (const auto& [other, bytes] : accounts)
       sum += std::max(bytes.reserved,
-                      bytes.lent + (spares == Spares::kKept ? bytes.spare : 0) + (holds == kind ? more : 0));
+                      bytes.lent + (spares == Spares::kKept ? bytes.spare : 0) + (other == kind ? more : 0));
     return sum;
   }
 
   void put_back(Buffers::iterator buffer) {
     const std::lock_guard lock(mutex);
-    accounts[buffer->holds].lent -= footprint(buffer->buffer->size());
-    accounts[buffer->holds].spare += footprint(buffer->buffer->size());
+    accounts[buffer->kind].lent -= footprint(buffer->buffer->size());
+    accounts[buffer->kind].spare += footprint(buffer->buffer->size());
     spare.splice(spare.begin(), lent, buffer);
-    released.notify_one();
   }
 
-  void add_spare(BufferKind holds, std::unique_ptr<Buffer> buffer) {
-    spare.push_front({holds, std::move(buffer)});
-    accounts[holds].spare += footprint(spare.front().buffer->size());
+  void add_spare(BufferKind kind, std::unique_ptr<Buffer> buffer) {
+    spare.push_front({kind, std::move(buffer)});
+    accounts[kind].spare += footprint(spare.front().buffer->size());
   }
 
   void drop_oldest_spare() {
-    accounts[spare.back().holds].spare -= footprint(spare.back().buffer->size());
+    accounts[spare.back().kind].spare -= footprint(spare.back().buffer->size());
     spare.pop_back();
   }
 };
@@ -80,41 +72,41 @@ void BufferPool::set_limit(uint64_t bytes, Reclaim reclaim) {
   reclaim_ = std::move(reclaim);
 }
 
-void BufferPool::reserve(BufferKind holds, uint64_t bytes) {
+void BufferPool::reserve(BufferKind kind, uint64_t bytes) {
   const std::lock_guard lock(free_list_->mutex);
-  free_list_->accounts[holds].reserved = bytes;
+  free_list_->accounts[kind].reserved = bytes;
 }
 
-void BufferPool::make_room(BufferKind holds, uint64_t bytes) {
+void BufferPool::make_room(BufferKind kind, uint64_t bytes) {
   std::unique_lock lock(free_list_->mutex);
-  const auto fits = [&] { return free_list_->charge(FreeList::Spares::kDropped, holds, bytes) <= limit_; };
+  const auto fits = [&] { return free_list_->charge(FreeList::Spares::kDropped, kind, bytes) <= limit_; };
   while (!fits()) {
     lock.unlock();
     const bool reclaimed = reclaim_ && reclaim_();
     lock.lock();
-    if (!reclaimed && !free_list_->released.wait_for(lock, kTimeout, fits))
-      throw Error(Code::kSystem,
-                  "The {} planned for the context are in use. Try again, or raise --cache-ram.",
-                  format_bytes(limit_));
+    if (!reclaimed && !fits())
+      throw BuffersInUse(Code::kSystem,
+                         "The {} planned for the context are in use. Try again, or raise --cache-ram.",
+                         format_bytes(limit_));
   }
 }
 
-std::shared_ptr<Buffer> BufferPool::take(BufferKind holds, size_t bytes, Contents contents) {
+std::shared_ptr<Buffer> BufferPool::take(BufferKind kind, size_t bytes, Contents contents) {
   const uint64_t cost = footprint(bytes);
-  make_room(holds, cost);
+  make_room(kind, cost);
 
   std::unique_lock lock(free_list_->mutex);
-  auto buffer = find_kind(free_list_->spare, holds, bytes);
+  auto buffer = find_kind(free_list_->spare, kind, bytes);
   const bool fresh = buffer == free_list_->spare.end();
   if (fresh) {
-    while (!free_list_->spare.empty() && free_list_->charge(FreeList::Spares::kKept, holds, cost) > limit_)
+    while (!free_list_->spare.empty() && free_list_->charge(FreeList::Spares::kKept, kind, cost) > limit_)
       free_list_->drop_oldest_spare();
-    free_list_->add_spare(holds, backend_.allocate(holds, bytes));
+    free_list_->add_spare(kind, backend_.allocate(kind, bytes));
     buffer = free_list_->spare.begin();
   }
   free_list_->lent.splice(free_list_->lent.end(), free_list_->spare, buffer);
-  free_list_->accounts[holds].spare -= cost;
-  free_list_->accounts[holds].lent += cost;
+  free_list_->accounts[kind].spare -= cost;
+  free_list_->accounts[kind].lent += cost;
   lock.unlock();
 
   std::shared_ptr<Buffer> loan(buffer->buffer.get(),

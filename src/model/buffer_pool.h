@@ -6,8 +6,15 @@
 #include <memory>
 
 #include "backend/backend.h"
+#include "base/error.h"
 
 namespace quoll {
+
+// The pool is at its limit, with everything reclaimed. Another thread may still be about to release buffers.
+class BuffersInUse : public Error {
+ public:
+  using Error::Error;
+};
 
 // The source of every sequence's memory. It keeps to a limit, and hands out released buffers again,
 // since fresh memory costs several times more to fault in than to fill.
@@ -31,10 +38,10 @@ class BufferPool {
   void set_limit(uint64_t bytes, Reclaim reclaim);
 
   // So many bytes of this kind of buffer count against the limit, whether they are in use or not.
-  void reserve(BufferKind holds, uint64_t bytes);
+  void reserve(BufferKind kind, uint64_t bytes);
 
-  // Throws if the limit would be passed with everything reclaimed.
-  std::shared_ptr<Buffer> take(BufferKind holds, size_t bytes, Contents contents);
+  // Throws BuffersInUse rather than wait.
+  std::shared_ptr<Buffer> take(BufferKind kind, size_t bytes, Contents contents);
 
   // Has a spare state of this size ready, if the limit leaves room for one.
   void prepare_spare(size_t bytes);
@@ -49,7 +56,7 @@ class BufferPool {
  private:
   struct FreeList;
 
-  void make_room(BufferKind holds, uint64_t bytes);
+  void make_room(BufferKind kind, uint64_t bytes);
 
   Backend& backend_;
   uint64_t limit_ = UINT64_MAX;

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "base/error.h"
+#include "base/out_of_memory.h"
 
 namespace quoll::ggml {
 namespace {
@@ -33,8 +33,8 @@ void Allocator::note_result(bool fits) {
   const uint64_t now = fits ? ggml_backend_sched_get_buffer_size(scheduler_.get(), backends_.front()) : 0;
   if (std::exchange(bytes_, now) != now) ++generation_;
   if (!fits)
-    throw Error(Code::kSystem,
-                "The GPU has no room for a pass. Close other programs, or lower --ubatch-size.");
+    throw OutOfMemory(Code::kSystem,
+                      "The GPU has no room for a pass. Close other programs, or lower --ubatch-size.");
 }
 
 // With a graph of one large tensor and a view of it.

@@ -4,7 +4,7 @@
 #include <array>
 #include <new>
 
-#include "base/error.h"
+#include "base/out_of_memory.h"
 
 namespace quoll::ggml {
 namespace {
@@ -32,8 +32,8 @@ Tensor TensorSet::add(ggml_type type, Shape shape) { return new_tensor(context_.
 void TensorSet::allocate(ggml_backend_t backend, ggml_backend_buffer_usage usage, std::string_view purpose) {
   buffer_.reset(ggml_backend_alloc_ctx_tensors(context_.get(), backend));
   if (buffer_ == nullptr)
-    throw Error(Code::kSystem, "The GPU has no room for {}. Close other programs, or raise --fit-target.",
-                purpose);
+    throw OutOfMemory(Code::kSystem,
+                      "The GPU has no room for {}. Close other programs, or raise --fit-target.", purpose);
   ggml_backend_buffer_set_usage(buffer_.get(), usage);
   ggml_backend_buffer_clear(buffer_.get(), 0);
 }

@@ -119,31 +119,53 @@ bool DiskCache::read_file(const CacheFile& file, std::span<const std::shared_ptr
   return false;
 }
 
-std::future<std::optional<Sequence>> DiskCache::read(ScopedTokens prefix, Sequence sequence,
-                                                     size_t known_pages) {
+std::shared_ptr<const DiskRead> DiskCache::read(ScopedTokens prefix, Sequence sequence, size_t known_pages) {
   std::vector<CacheFile> files = files_of(model_, prefix, state_index(sequence));
-  auto read_all = [this, known_pages, files = std::move(files),
-                   sequence = std::move(sequence)]() mutable -> std::optional<Sequence> {
-    Sequence target = std::exchange(sequence, {});  // so that a failure releases its memory
-    const size_t count = files.size() - known_pages;
-    std::atomic<size_t> taken = 0;
-    std::atomic<bool> sound = true;
-    const auto read_some = [&] {
-      for (size_t turn = taken++; turn < count && sound; turn = taken++) {
-        const size_t index = files.size() - 1 - turn;  // the state is the largest, so it goes first
-        if (!read_file(files[index], parts_of(target, index))) sound = false;
-      }
-    };
-    std::vector<std::future<void>> helpers;
-    while (helpers.size() + 1 < std::min({count, usable_cores(), kMaxReaders}))
-      helpers.push_back(std::async(std::launch::async, read_some));
-    read_some();
-    for (std::future<void>& helper : helpers) helper.get();
-    if (!sound) return std::nullopt;
-    ++reads_;
-    return target;
+  auto read = std::make_shared<DiskRead>(std::move(sequence));
+  const std::lock_guard lock(mutex_);
+  readers_.push_back(
+      std::async(std::launch::async, [this, weak = std::weak_ptr(read), files = std::move(files),
+                                      known_pages] { read_files(weak, files, known_pages); }));
+  return read;
+}
+
+void DiskCache::read_files(const std::weak_ptr<DiskRead>& read, std::span<const CacheFile> files,
+                           size_t first) {
+  const size_t count = files.size() - first;
+  std::atomic<size_t> taken = 0, done = 0;
+  const auto read_some = [&] {
+    for (size_t turn = taken++; turn < count; turn = taken++) {
+      const size_t index = files.size() - 1 - turn;  // the state is the largest, so it goes first
+      std::shared_ptr<const DiskRead> alive = read.lock();
+      if (alive == nullptr) return;
+      const Parts parts = parts_of(alive->sequence, index);
+      alive = nullptr;
+      if (read_file(files[index], parts))
+        ++done;
+      else
+        taken = count;
+    }
   };
-  return std::async(std::launch::async, std::move(read_all));
+  try {
+    std::vector<std::future<void>> threads;
+    while (threads.size() + 1 < std::min({count, usable_cores(), kMaxReaders}))
+      threads.push_back(std::async(std::launch::async, read_some));
+    read_some();
+    for (std::future<void>& thread : threads) thread.get();
+  } catch (const std::exception& error) {
+    spdlog::warn("A cached prompt cannot be read, and is computed again: {}", error.what());
+  }
+  if (done == count) ++reads_;
+  if (const auto alive = read.lock())
+    alive->state = done == count ? DiskRead::State::kDone : DiskRead::State::kFailed;
+}
+
+bool DiskCache::is_busy() {
+  const std::lock_guard lock(mutex_);
+  readers_.remove_if([](const std::future<void>& reader) {
+    return reader.wait_for(std::chrono::seconds(0)) == std::future_status::ready;
+  });
+  return writing_ || !queue_.empty() || !readers_.empty();
 }
 
 void DiskCache::save(const std::shared_ptr<Snapshot>& snapshot) {

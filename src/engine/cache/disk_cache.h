@@ -7,6 +7,7 @@
 #include <cstdint>
 #include <deque>
 #include <future>
+#include <list>
 #include <memory>
 #include <mutex>
 #include <optional>
@@ -15,6 +16,8 @@
 #include <string>
 #include <thread>
 #include <unordered_set>
+#include <utility>
+#include <vector>
 
 #include "engine/cache/folder.h"
 #include "engine/cache/keys.h"
@@ -22,6 +25,17 @@
 #include "engine/status.h"
 
 namespace quoll {
+
+// A snapshot on its way from the disk. Dropping it cancels the read, and frees all but the buffers of the
+// files in hand.
+struct DiskRead {
+  enum class State { kPending, kDone, kFailed };
+
+  explicit DiskRead(Sequence target) : sequence(std::move(target)) {}
+
+  const Sequence sequence;
+  std::atomic<State> state = State::kPending;
+};
 
 // Snapshots on disk. Other threads do the reading and writing, so that the model never waits for them.
 class DiskCache {
@@ -32,21 +46,23 @@ class DiskCache {
   // Finishes the writes that are queued, within a time limit.
   ~DiskCache();
 
-  // Looks at what the folder holds now, other servers' files included. Any thread may call this.
+  // Looks at what the folder holds now, other servers' files included. Not for the model's thread.
   void refresh();
 
   // The length of the longest saved prefix of `prompt` that is longer than `beyond`, or 0.
   size_t find(ScopedTokens prompt, size_t beyond) const;
 
-  // Fills `sequence`, but for its first `known_pages`, with what was saved for `prefix`. The result
-  // is nothing if that failed. It must not outlive this.
-  std::future<std::optional<Sequence>> read(ScopedTokens prefix, Sequence sequence, size_t known_pages);
+  // Starts to fill `sequence`, but for its first `known_pages`, with what was saved for `prefix`.
+  std::shared_ptr<const DiskRead> read(ScopedTokens prefix, Sequence sequence, size_t known_pages);
 
   // Brings the disk in line with the snapshot's priority, later, unless it has been evicted by then.
   void save(const std::shared_ptr<Snapshot>& snapshot);
 
   // Waits until nothing is queued.
   void flush();
+
+  // Whether a read or a write may be holding buffers.
+  bool is_busy();
 
   void report(CacheStatus& status) const;
 
@@ -56,6 +72,7 @@ class DiskCache {
     std::set<size_t> state_lengths;
   };
 
+  void read_files(const std::weak_ptr<DiskRead>& read, std::span<const CacheFile> files, size_t first);
   bool read_file(const CacheFile& file, std::span<const std::shared_ptr<Buffer>> parts);
   void write_queued();
   void write(const std::weak_ptr<Snapshot>& snapshot);
@@ -67,11 +84,12 @@ class DiskCache {
   std::atomic<uint64_t> used_ = 0, reads_ = 0, writes_ = 0, errors_ = 0;
   bool failing_ = false;  // the last write failed, and the log says so
 
-  mutable std::mutex mutex_;  // guards the next four, and is never held while using the disk
+  mutable std::mutex mutex_;  // guards the next five, and is never held while using the disk
   Index index_;
   std::deque<std::weak_ptr<Snapshot>> queue_;
   bool writing_ = false;
   std::optional<std::chrono::steady_clock::time_point> deadline_;  // set when stopping
+  std::list<std::future<void>> readers_;                           // destroying one joins its thread
   std::condition_variable changed_;
 
   std::thread writer_;

@@ -12,6 +12,9 @@ namespace {
 // A snapshot where two prompts part must spare at least this many tokens.
 constexpr size_t kMinGain = 64;
 
+// Each failure rules one file out, and then a shorter snapshot may still be sound.
+constexpr size_t kMaxFailedReads = 8;
+
 // Low-priority snapshots are evicted first while they are more than one in this many.
 constexpr size_t kLowPriorityShare = 4;
 
@@ -48,7 +51,28 @@ PromptCache::Entries::iterator PromptCache::find(ScopedTokens prefix) {
   });
 }
 
-std::future<std::optional<Sequence>> PromptCache::fetch(ScopedTokens prompt) {
+bool PromptCache::disk_is_busy() const { return disk_ && disk_->is_busy(); }
+
+bool PromptCache::prefetch(ScopedTokens prompt, const Origin& origin, Prefetch& state) {
+  if (state.read) {
+    if (state.read->state == DiskRead::State::kPending) return false;
+    const std::shared_ptr<const DiskRead> read = std::move(state.read);
+    if (read->state == DiskRead::State::kDone) {
+      insert(prompt, read->sequence, Priority::kLatest, origin);
+      return true;
+    }
+    if (++state.failures == kMaxFailedReads) return true;
+  }
+  const bool may_free_buffers = disk_is_busy();
+  try {
+    state.read = start_read(prompt);
+    return state.read == nullptr;
+  } catch (const BuffersInUse&) {
+    return !may_free_buffers;
+  }
+}
+
+std::shared_ptr<const DiskRead> PromptCache::start_read(ScopedTokens prompt) {
   if (!disk_) return {};
   const std::vector<Match> matches = match(all_but_last(prompt));
   const size_t in_memory = matches.empty() ? 0 : std::ranges::max(matches, {}, &Match::usable).usable;

@@ -2,10 +2,8 @@
 
 #include <cstddef>
 #include <cstdint>
-#include <future>
 #include <list>
 #include <memory>
-#include <optional>
 #include <vector>
 
 #include "base/token.h"
@@ -17,6 +15,7 @@
 namespace quoll {
 
 class DiskCache;
+struct DiskRead;
 
 struct CacheLimits {
   uint64_t bytes = UINT64_MAX;  // of every sequence: the cache has what requests in progress do not need
@@ -30,6 +29,12 @@ struct Origin {
   size_t prompt_length = 0;
 };
 
+// The state of PromptCache::prefetch() for one prompt. Destroying it cancels the read.
+struct Prefetch {
+  std::shared_ptr<const DiskRead> read;
+  size_t failures = 0;
+};
+
 // Snapshots of earlier requests, so that a prompt which starts with the same tokens need not compute
 // them again. It evicts whenever the model needs the memory. For the model's thread only, unless noted.
 class PromptCache {
@@ -40,12 +45,12 @@ class PromptCache {
 
   Model& model() const { return model_; }
 
-  // Any thread may call this, before it submits a request.
+  // Lists the disk's folder. For the thread that submits a request, never the model's.
   void refresh();
 
-  // Starts to read the longest prefix of `prompt` that the disk has, for insert(). The result is not
-  // valid() if memory has as much.
-  std::future<std::optional<Sequence>> fetch(ScopedTokens prompt);
+  // Brings the longest prefix of `prompt` that the disk has into memory, unless memory has as much. It never
+  // waits: call it again until it returns true.
+  bool prefetch(ScopedTokens prompt, const Origin& origin, Prefetch& state);
 
   // The longest prefix of `prompt` that memory has. It is never all of it, since the last token must be
   // computed for its logits. Adds a checkpoint where the prompt parts from earlier ones.
@@ -59,6 +64,9 @@ class PromptCache {
 
   // Gives all of its memory back to the system.
   void clear();
+
+  // Whether the disk's threads may hold buffers, so that a lack of them may pass.
+  bool disk_is_busy() const;
 
   CacheStatus status() const;
 
@@ -78,6 +86,7 @@ class PromptCache {
     size_t usable = 0;  // how many of the shared tokens its sequence can be rewound to
   };
 
+  std::shared_ptr<const DiskRead> start_read(ScopedTokens prompt);
   std::vector<Match> match(ScopedTokens prompt);  // with each entry of its scope
   Entries::iterator find(ScopedTokens prefix);
   void use(Entries::iterator entry, Priority priority);

@@ -10,7 +10,7 @@
 namespace quoll {
 namespace {
 
-// Up to so many tokens that the model lacks go into the pass of its first guess, and are no backlog.
+// Up to so many tokens that the model lacks go into the pass of its first draft token, and are no backlog.
 constexpr size_t kRowsOfFirstDraft = 16;
 
 constexpr size_t kPromptRows = 256;
@@ -32,17 +32,16 @@ ModelDrafter::ModelDrafter(std::unique_ptr<Model> model, const CacheLimits& limi
 
 void ModelDrafter::start(const Job& job, const CheckpointPositions& checkpoints) {
   DraftState& state = states_[&job] = {{started_++, job.tokens().size()}, checkpoints};
-  if (!job.uses_cache()) return;
-  cache_.refresh();
-  state.reading = cache_.fetch(keys_of(job));
-  if (!state.reading.valid()) resume(job, state);
+  if (job.uses_cache()) state.prefetch.emplace();
+  resume(job, state);
 }
 
-void ModelDrafter::resume(const Job& job, DraftState& state) {
-  if (state.reading.valid())
-    if (const std::optional<Sequence> read = state.reading.get())
-      cache_.insert(keys_of(job), *read, Priority::kLatest, state.origin);
+bool ModelDrafter::resume(const Job& job, DraftState& state) {
+  if (!state.prefetch) return true;
+  if (!cache_.prefetch(keys_of(job), state.origin, *state.prefetch)) return false;
+  state.prefetch.reset();
   state.sequence = cache_.resume(keys_of(job), state.checkpoints);
+  return true;
 }
 
 void ModelDrafter::insert(const Job& job, const DraftState& state, Priority priority) {
@@ -56,22 +55,19 @@ void ModelDrafter::stop(const Job& job) {
   insert(job, node.mapped(), Priority::kLatest);
 }
 
-// Leaves a sequence that has computed a start of the job's tokens, and not the last of them.
+// Leaves a sequence that has computed a prefix of the job's tokens, and not the last of them.
 void ModelDrafter::drop_rejected_drafts(const Job& job, DraftState& state) {
-  const size_t sure = state.sequence.length() - state.guessed.size();
-  const size_t right = sure + common_length(state.guessed, job.tokens().subspan(sure));
+  const size_t sure = state.sequence.length() - state.drafted.size();
+  const size_t right = sure + common_length(state.drafted, job.tokens().subspan(sure));
   if (!state.sequence.rewind(std::min(right, job.tokens().size() - 1))) state.sequence = state.before_drafts;
   if (state.sequence.length() == job.tokens().size()) state.sequence = {};  // a step that chose no token
-  state.guessed.clear();
+  state.drafted.clear();
   state.before_drafts = {};
 }
 
 size_t ModelDrafter::backlog(const Job& job) {
   DraftState& state = states_.at(&job);
-  if (state.reading.valid()) {
-    if (state.reading.wait_for(std::chrono::seconds(0)) != std::future_status::ready) return SIZE_MAX;
-    resume(job, state);
-  }
+  if (!resume(job, state)) return SIZE_MAX;
   drop_rejected_drafts(job, state);
   const size_t length = state.sequence.length();
   const bool at_hand = job.tokens().size() - length <= kRowsOfFirstDraft &&
@@ -95,27 +91,27 @@ void ModelDrafter::catch_up(const Job& job, size_t most) {
 }
 
 std::span<const Logits> ModelDrafter::draft_logits(std::span<const Draft> drafts) {
-  std::vector<DraftState*> followers;
+  std::vector<DraftState*> states;
   for (const auto& [job, tokens] : drafts) {
-    DraftState& state = *followers.emplace_back(&states_.at(job));
+    DraftState& state = *states.emplace_back(&states_.at(job));
     if (tokens.empty()) drop_rejected_drafts(*job, state);
     if (tokens.size() == 1 && state.sequence.recurrent() != nullptr) state.before_drafts = state.sequence;
     const size_t at = state.sequence.length();
     state.rows = text_rows(tokens.empty() ? job->tokens().subspan(at) : tokens.last(1), at);
     state.rows.back().wants_logits = true;
     state.rows.back().exact_logits = 0;
-    state.guessed.assign(tokens.begin(), tokens.end());
+    state.drafted.assign(tokens.begin(), tokens.end());
   }
-  return forward(followers).logits;
+  return forward(states).logits;
 }
 
-const Outputs& ModelDrafter::forward(std::span<DraftState* const> followers) {
+const Outputs& ModelDrafter::forward(std::span<DraftState* const> states) {
   std::vector<Segment> batch;
-  for (DraftState* state : followers) batch.push_back({&state->sequence, state->rows});
+  for (DraftState* state : states) batch.push_back({&state->sequence, state->rows});
   try {
     return model_->forward(batch);
   } catch (...) {
-    for (DraftState* state : followers) *state = {};  // their sequences are in no known state
+    for (DraftState* state : states) *state = {};  // their sequences are in no known state
     throw;
   }
 }

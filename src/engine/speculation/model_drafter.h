@@ -1,7 +1,6 @@
 #pragma once
 
 #include <cstdint>
-#include <future>
 #include <memory>
 #include <optional>
 #include <unordered_map>
@@ -22,6 +21,7 @@ class ModelDrafter : public Drafter {
   // `disk` may be null.
   ModelDrafter(std::unique_ptr<Model> model, const CacheLimits& limits, std::unique_ptr<DiskCache> disk);
 
+  void refresh() override { cache_.refresh(); }
   void start(const Job& job, const CheckpointPositions& checkpoints) override;
   void stop(const Job& job) override;
   size_t backlog(const Job& job) override;
@@ -33,17 +33,17 @@ class ModelDrafter : public Drafter {
   struct DraftState {
     Origin origin;
     CheckpointPositions checkpoints;
-    std::future<std::optional<Sequence>> reading;
+    std::optional<Prefetch> prefetch;  // until the sequence has been resumed
     Sequence sequence;
-    std::vector<Token> guessed;  // the last tokens of the sequence, which may prove wrong
+    std::vector<Token> drafted;  // the last tokens of the sequence, which may prove wrong
     Sequence before_drafts;      // only if DeltaNet's state keeps the sequence from being cut back
     std::vector<Row> rows;
   };
 
-  void resume(const Job& job, DraftState& state);
+  bool resume(const Job& job, DraftState& state);  // false while the disk is being read
   void insert(const Job& job, const DraftState& state, Priority priority);
   static void drop_rejected_drafts(const Job& job, DraftState& state);
-  const Outputs& forward(std::span<DraftState* const> followers);
+  const Outputs& forward(std::span<DraftState* const> states);
 
   std::unique_ptr<Model> model_;
   PromptCache cache_;

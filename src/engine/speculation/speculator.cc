@@ -14,14 +14,14 @@
 namespace quoll {
 namespace {
 
-// How much of their weight a request's odds keep from one step to the next.
+// How much of their weight a request's acceptance rates keep from one step to the next.
 constexpr double kMemory = 0.98;
 
 // A drafter that pays makes up a backlog at once, unless that would stall the reply. Otherwise it catches up
 // in slices, as probes.
 constexpr size_t kLongestBacklog = 1024, kBacklogSlice = 64;
 
-// Below these odds, a right guess is news: the text may have become easier.
+// Below this acceptance rate, an accepted draft is news: the text may have become easier.
 constexpr double kDoubtful = 0.65;
 
 // Among the ten best tokens, as llama-server's --spec-draft-p-min means it.
@@ -35,10 +35,10 @@ double probability_of(Token token, std::span<const float> logits) {
 
 // Calls learn(index, right) for the draft tokens up to the first that differs from what the job then chose.
 template <class Learn>
-void compare(std::span<const Token> guesses, std::span<const Token> chosen, const Learn& learn) {
-  for (size_t i = 0; i < std::min(guesses.size(), chosen.size()); ++i) {
-    learn(i, guesses[i] == chosen[i]);
-    if (guesses[i] != chosen[i]) return;
+void compare(std::span<const Token> drafted, std::span<const Token> chosen, const Learn& learn) {
+  for (size_t i = 0; i < std::min(drafted.size(), chosen.size()); ++i) {
+    learn(i, drafted[i] == chosen[i]);
+    if (drafted[i] != chosen[i]) return;
   }
 }
 
@@ -84,7 +84,7 @@ void Speculator::stop(const Job& job) {
 }
 
 void Speculator::follow_prompt(const Job& job, size_t rows) {
-  // With some to spare, for when the model's cache had more of the prompt than the drafter's.
+  // With some more, for when the model's cache had more of the prompt than the drafter's.
   if (!job.is_over() && requests_.at(&job).may_draft)
     attempt(std::array{&job}, [&] { drafter_->catch_up(job, rows + kPageTokens); });
 }

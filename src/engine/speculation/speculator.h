@@ -34,6 +34,11 @@ class Speculator {
   Speculator(const SpeculationOptions& options, std::unique_ptr<Drafter> drafter, const ReplyRules& rules,
              size_t parallel, Clock clock = steady_seconds);
 
+  // As PromptCache::refresh(), and on the same thread.
+  void refresh() const {
+    if (drafter_) drafter_->refresh();
+  }
+
   // A job's time in progress lies between these two.
   void start(const Job& job, const CheckpointPositions& checkpoints);
   void stop(const Job& job);
@@ -61,7 +66,7 @@ class Speculator {
 
     // Of the current step.
     size_t length = 0;        // of the job's tokens before it
-    std::vector<Token> text;  // those, then the drafter's
+    std::vector<Token> text;  // the job's tokens, then the drafter's
     std::vector<double> probabilities;
     std::optional<Sampler> sampler;  // a copy of the job's, so that drafts see its penalties
     Lookup::Match match;
@@ -86,7 +91,7 @@ class Speculator {
   AcceptanceRates rates_;  // over all requests, for new ones to start from
   std::unordered_map<const Job*, Request> requests_;
 
-  std::vector<Job*> jobs_;  // of the current step, and their offers
+  std::vector<Job*> jobs_;  // of the current step, and their proposals
   std::vector<Proposal> proposals_;
   double pass_start_ = 0;
 };

@@ -5,9 +5,11 @@
 #include <unistd.h>
 
 #include <fstream>
+#include <future>
 #include <random>
 
 #include "backend/cpu/cpu_backend.h"
+#include "base/out_of_memory.h"
 #include "base/units.h"
 #include "engine/cache/disk_cache.h"
 #include "engine/scheduler.h"
@@ -98,14 +100,18 @@ class Rig {
     if (disk_ != nullptr) disk_->flush();
   }
 
+  DiskCache& disk() { return *disk_; }
   EngineStatus status() const { return scheduler_.status(); }
 
   std::function<void(size_t layers_so_far)> before_layer;  // set it while the rig is idle
+  std::function<void(const Segment&)> before_segment;      // likewise
   std::atomic<size_t> rows_computed = 0;
   std::string scope;  // of the requests from now on
 
  private:
   const Outputs& forward(std::span<const Segment> batch, const std::function<bool()>& cancel) {
+    for (const Segment& segment : batch)
+      if (before_segment) before_segment(segment);
     const Outputs& outputs = model_.forward(batch, [&] {
       if (before_layer) before_layer(layers_++);
       return cancel && cancel();
@@ -123,6 +129,33 @@ class Rig {
   PromptCache cache_;
   Scheduler scheduler_;
 };
+
+// Holds up the thread that reads a file into it, as a slow disk would.
+class StalledBuffer : public Buffer {
+ public:
+  size_t size() const override { return 1; }
+  void clear() override {}
+  void copy_from(const Buffer&) override {}
+  void read(size_t, std::span<uint8_t> out) const override { out[0] = 0; }
+  void write(size_t, std::span<const uint8_t>) override {
+    entered.set_value();
+    released.get_future().wait();
+  }
+
+  std::promise<void> entered, released;
+};
+
+// Saves a snapshot of `stalled`, and reads it back as far as that lets it.
+std::shared_ptr<const DiskRead> stall(DiskCache& disk, const std::shared_ptr<StalledBuffer>& stalled) {
+  const Tokens tokens = {1};
+  const auto snapshot = std::make_shared<Snapshot>(ScopedTokens{"stalled", tokens}, Sequence(1, {}, stalled),
+                                                   Priority::kLatest);
+  disk.save(snapshot);
+  disk.flush();
+  auto read = disk.read({"stalled", tokens}, snapshot->sequence, 0);
+  stalled->entered.get_future().wait();
+  return read;
+}
 
 class Caching : public testing::Test {
  protected:
@@ -315,6 +348,68 @@ TEST_F(Caching, HealthFailsOnlyWhileNoPassCanRun) {
   EXPECT_EQ(rig.run(text(5)).tokens.size(), 3U);
   EXPECT_EQ(rig.status().fault, "");
   EXPECT_EQ(rig.status().counters.failed_requests, 2U);
+}
+
+TEST_F(Caching, AFailedPassEmptiesTheCacheOnlyForLackOfMemory) {
+  const auto cached_after = [&](const auto& failure) {
+    Rig rig(hybrid_);
+    rig.before_segment = [&](const Segment& segment) {
+      if (segment.rows.size() == 7) throw failure;
+    };
+    const Tokens prompt = text(40);
+    rig.run(prompt);
+    EXPECT_ANY_THROW(rig.run(text(7)));
+    return rig.run(prompt).cached;
+  };
+  EXPECT_EQ(cached_after(Error(Code::kSystem, "The GPU failed.")), 39U);
+  EXPECT_EQ(cached_after(OutOfMemory(Code::kSystem, "The GPU has no room.")), 0U);
+  EXPECT_EQ(cached_after(std::bad_alloc()), 0U);
+}
+
+TEST_F(Caching, TheRequestsOfAPassThatFailsHalfWayResumeFromTheCacheAndDoNotChange) {
+  constexpr size_t kLayers = 4;
+  Rig rig(hybrid_);
+  std::promise<void> submitted;
+  rig.before_layer = [go = submitted.get_future().share()](size_t layer) {
+    go.wait();
+    if (layer == 5 * kLayers + 2) throw Error(Code::kSystem, "The GPU failed.");
+  };
+  const Tokens a = text(40), b = text(40);
+  const auto one = rig.submit(a, 12), other = rig.submit(b, 12);
+  submitted.set_value();
+  const Reply reply_a = read(one), reply_b = read(other);
+  EXPECT_LT(rig.rows_computed, 2 * (40 + 12) + 20U);
+  EXPECT_TRUE(reply_a.logprobs == rig.cold(a, 12).logprobs);
+  EXPECT_TRUE(reply_b.logprobs == rig.cold(b, 12).logprobs);
+}
+
+TEST_F(Caching, DroppingAReadDoesNotWaitForTheDisk) {
+  const auto stalled = std::make_shared<StalledBuffer>();
+  {
+    DiskCache disk(folder_, 1000, {});
+    stall(disk, stalled).reset();
+    EXPECT_TRUE(disk.is_busy());
+    stalled->released.set_value();
+  }
+  EXPECT_EQ(stalled.use_count(), 1);
+}
+
+TEST_F(Caching, OnlyTheRequestThatLacksBuffersWaitsForTheDiskToReleaseThem) {
+  Rig rig(hybrid_, {.folder = folder_});
+  std::atomic<bool> lacks = true;
+  rig.before_segment = [&](const Segment& segment) {
+    if (lacks && segment.rows.size() == 7) throw BuffersInUse(Code::kSystem, "All are in use.");
+  };
+  const Tokens prompt = text(7);
+  EXPECT_THROW(rig.cold(prompt), BuffersInUse);  // with an idle disk, none will come back
+
+  const auto stalled = std::make_shared<StalledBuffer>();
+  stall(rig.disk(), stalled);
+  const auto deferred = rig.submit(prompt, 3, {}, /*cached=*/false);
+  EXPECT_EQ(rig.cold(text(20), 8).tokens.size(), 8U);
+  lacks = false;
+  stalled->released.set_value();
+  EXPECT_TRUE(read(deferred).logprobs == rig.cold(prompt).logprobs);
 }
 
 TEST_F(Caching, ALongerConversationWritesOnlyItsNewPages) {

@@ -136,6 +136,27 @@ TEST_F(Scheduling, AFailedPassEndsOnlyTheRequestAtFault) {
   EXPECT_EQ(reply(later), "n");
 }
 
+TEST_F(Scheduling, ARequestSharesBatchesAgainOnceItIsPastTheFailedRows) {
+  start({.parallel = 2, .max_queue = 8, .max_rows = 4});
+  const auto innocent = submit("a", 4), guilty = submit("!", 1), later = submit("m", 2);
+  release();
+  EXPECT_EQ(reply(later), "no");
+  EXPECT_EQ(reply(innocent), "bcde");
+  // The failed pass, each of its jobs alone, and then the two that are left.
+  EXPECT_EQ(batches_, (Batches{{1, 1}, {1}, {1}, {1, 1}, {1, 1}, {1}}));
+}
+
+TEST_F(Scheduling, TheRequestsOfAFailedPassTakeTurns) {
+  start({.parallel = 2, .max_queue = 8, .max_rows = 4});
+  const auto talker = submit("a", 6), guilty = submit(std::string(12, 'x') + "!", 1), later = submit("m", 1);
+  release();
+  EXPECT_EQ(reply(talker), "bcdefg");
+  EXPECT_EQ(reply(later), "n");
+  EXPECT_THROW(reply(guilty), std::bad_alloc);
+  // The fifth pass fails. The talker takes two passes to get back, and `guilty` has one between them.
+  EXPECT_EQ(Batches(batches_.begin() + 4, batches_.begin() + 8), (Batches{{1, 1}, {4}, {4}, {1}}));
+}
+
 TEST_F(Scheduling, SpoiledLogitsEndOnlyTheirOwnRequest) {
   start({.parallel = 2, .max_queue = 8, .max_rows = 16});
   const auto spoiled = submit("?", 2), sound = submit("a", 2);
