@@ -27,7 +27,7 @@ struct CacheFile {
   static std::optional<size_t> state_length_in(std::string_view name);
 };
 
-// The files of the disk tier. Any number of threads and processes may
+// The files of the disk tier, as docs/memory.md describes them. Any number of threads and processes may
 // use one folder: a file appears whole or not at all, never changes, and may vanish at any time. Files
 // that Quoll did not name are left alone.
 class CacheFolder {
