@@ -152,11 +152,6 @@ void Job::parse(std::string text, Update& update) {
   if (!sampler_.warning().empty()) update.warnings.push_back(sampler_.warning());
 }
 
-void Job::start_again() {
-  resume({});
-  started_again_ = true;
-}
-
 void Job::fail(std::exception_ptr failure) {
   sequence_ = {};
   over_ = failed_ = true;

@@ -40,6 +40,7 @@ class Job {
   Sequence& sequence() { return sequence_; }
   const Usage& usage() const { return usage_; }
   bool uses_cache() const { return request_.cache_prompt; }
+  const std::string& cache_scope() const { return request_.cache_scope; }
   const Sampler& sampler() const { return sampler_.sampler(); }
   std::optional<size_t> max_tokens() const { return request_.max_tokens; }
 
@@ -74,10 +75,6 @@ class Job {
   // on, so a reply is the same with any drafts and with none.
   void advance(std::span<const Logits> logits, std::span<const std::span<const float>> hidden = {});
 
-  // Forgets what was computed, after a forward pass that failed half way. The reply is not affected.
-  void start_again();
-  bool started_again() const { return started_again_; }
-
   void fail(std::exception_ptr failure);
   bool has_failed() const { return failed_; }
 
@@ -111,7 +108,6 @@ class Job {
   Clock::time_point phase_start_;  // of the prompt, then of the reply
   bool over_ = false;
   bool failed_ = false;
-  bool started_again_ = false;
 };
 
 }  // namespace quoll

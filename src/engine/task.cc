@@ -8,9 +8,6 @@
 namespace quoll {
 namespace {
 
-// Each failure rules one file out, and then a shorter snapshot may still be sound.
-constexpr size_t kMaxFailedReads = 8;
-
 // Tokens between snapshots inside a prompt. Agents put dates and listings into their first messages.
 size_t spacing_at(size_t position) { return position <= 16384 ? 1024 : 4096; }
 
@@ -32,7 +29,8 @@ Task::Task(Job submitted, CheckpointPositions checkpoints, uint64_t id, PromptCa
 }
 
 bool Task::follows(Task& leader) const {
-  if (!job.uses_cache() || !leader.job.uses_cache() || leader.job.is_over() || leader.job.is_decoding())
+  if (!job.uses_cache() || !leader.job.uses_cache() || leader.job.is_over() || leader.job.is_decoding() ||
+      job.cache_scope() != leader.job.cache_scope())
     return false;
   const size_t shared = std::min({common_length(job.keys(), leader.job.keys()), job.tokens().size() - 1,
                                   leader.job.tokens().size() - 1});
@@ -45,25 +43,26 @@ bool Task::follows(Task& leader) const {
 
 void Task::start() {
   job.start();
-  if (job.uses_cache() && failed_reads_ < kMaxFailedReads)
-    attempt([&] { reading_ = cache_.fetch(job.keys()); });
-  if (!is_reading()) resume();
+  prefetch_.emplace();
+  poll_prefetch();
 }
 
-void Task::check_reading() {
-  if (!is_reading() || reading_.wait_for(std::chrono::seconds(0)) != std::future_status::ready) return;
-  std::optional<Sequence> sequence;
-  attempt([&] { sequence = reading_.get(); });
-  if (!sequence) {
-    ++failed_reads_;
-    return start();
-  }
-  keep(*sequence, Priority::kLatest);
+void Task::poll_prefetch() {
+  if (!prefetch_) return;
+  bool is_done = true;
+  if (job.uses_cache()) attempt([&] { is_done = cache_.prefetch(keys(), origin_, *prefetch_); });
+  if (!is_done) return;
+  prefetch_.reset();
   resume();
 }
 
+// The mark never moves back, so a job whose shared passes all fail still gets further each time.
+void Task::isolate(const Segment& segment) {
+  isolated_until_ = std::max(isolated_until_, job.computed() + std::min(segment.rows.size(), job.pending()));
+}
+
 void Task::resume() {
-  job.resume(job.uses_cache() ? cache_.resume(job.keys(), checkpoints_) : Sequence());
+  job.resume(job.uses_cache() ? cache_.resume(keys(), checkpoints_) : Sequence());
   last_snapshot_ = job.computed();
   temporary_snapshot_ = 0;
 }
@@ -74,31 +73,31 @@ Segment Task::next_segment(size_t room) {
   const size_t end = job.computed() + std::min(room, job.pending());
   const auto checkpoint = checkpoints_.upper_bound(job.computed());
   const size_t beyond = checkpoint == checkpoints_.end() ? 0 : end - std::min(end, checkpoint->first);
-  if (beyond > (cache_.model().options().rolls_back ? kReplayRows : 0))
+  if (beyond > (cache_.model().options().rolls_back && !is_isolated() ? kReplayRows : 0))
     return job.next_segment(checkpoint->first - job.computed());
   Segment segment = job.next_segment(end - job.computed());
   segment.unverified = beyond;
   return segment;
 }
 
-bool Task::keep(const Sequence& sequence, Priority priority) {
+bool Task::insert(const Sequence& sequence, Priority priority) {
   bool is_new = false;
-  attempt([&] { is_new = cache_.keep(job.keys(), sequence, priority, origin_); });
+  attempt([&] { is_new = cache_.insert(keys(), sequence, priority, origin_); });
   return is_new;
 }
 
 void Task::before_pass(bool cancellable) {
   if (!job.uses_cache() || job.is_decoding()) return;
   if (job.computed() >= last_snapshot_ + spacing_at(job.computed())) {
-    keep(job.sequence(), Priority::kLow);
+    insert(job.sequence(), Priority::kLow);
     last_snapshot_ = job.computed();
-  } else if (cancellable && keep(job.sequence(), Priority::kLow)) {
+  } else if (cancellable && insert(job.sequence(), Priority::kLow)) {
     temporary_snapshot_ = job.computed();
   }
 }
 
 void Task::after_pass() {
-  if (temporary_snapshot_ > 0) cache_.forget(job.keys().first(std::exchange(temporary_snapshot_, 0)));
+  if (temporary_snapshot_ > 0) cache_.erase(keys().first(std::exchange(temporary_snapshot_, 0)));
   Sequence& sequence = job.sequence();
   const size_t settled = sequence.length();
   const size_t end = std::min(settled + sequence.unverified(), job.computed());
@@ -107,22 +106,27 @@ void Task::after_pass() {
     attempt([&] {
       Sequence copy = sequence;
       cache_.model().commit(copy, checkpoint->first - settled);
-      keep(copy, checkpoint->second);
+      insert(copy, checkpoint->second);
     });
     last_snapshot_ = checkpoint->first;
   }
-  if (sequence.unverified() > 0) cache_.model().commit(sequence, end - settled);
+  try {
+    if (sequence.unverified() > 0) cache_.model().commit(sequence, end - settled);
+  } catch (const BuffersInUse&) {  // the sequence is lost, but the tokens are not
+    isolated_until_ = job.computed();
+    return start();
+  }
   if (checkpoint != checkpoints_.end() && checkpoint->first == end) {
-    keep(sequence, checkpoint->second);
+    insert(sequence, checkpoint->second);
     last_snapshot_ = end;
   }
 }
 
 void Task::stop() {
-  reading_ = {};
+  prefetch_.reset();
   job.release_images();
   const Sequence sequence = std::exchange(job.sequence(), {});
-  if (job.uses_cache()) keep(sequence, Priority::kLatest);
+  if (job.uses_cache()) insert(sequence, Priority::kLatest);
 }
 
 }  // namespace quoll

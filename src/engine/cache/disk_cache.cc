@@ -42,11 +42,11 @@ uint64_t file_bytes(const Parts& parts) {
   return CacheFolder::file_bytes(payload);
 }
 
-std::vector<CacheFile> files_of(const Key& model, std::span<const Token> tokens, size_t pages) {
-  const KeyChain keys(model, tokens);
+std::vector<CacheFile> files_of(const Key& model, ScopedTokens prefix, size_t pages) {
+  const KeyChain keys(model, prefix.scope, prefix.tokens);
   std::vector<CacheFile> files;
   for (size_t page = 0; page < pages; ++page) files.push_back({keys.page(page)});
-  files.push_back({keys.state(tokens.size()), tokens.size()});
+  files.push_back({keys.state(prefix.tokens.size()), prefix.tokens.size()});
   return files;
 }
 
@@ -61,7 +61,9 @@ void block_file_size_signal() {
 }  // namespace
 
 DiskCache::DiskCache(const std::filesystem::path& folder, uint64_t limit, const Key& model)
-    : folder_(folder, limit), limit_(limit), model_(model), used_(folder_.trim(0).used) {
+    : folder_(folder, limit), limit_(limit), model_(model) {
+  folder_.create();
+  used_ = folder_.trim(0).used;
   refresh();
   writer_ = std::thread([this] { write_queued(); });
 }
@@ -85,18 +87,19 @@ void DiskCache::refresh() {
   std::swap(index_, index);
 }
 
-size_t DiskCache::find(std::span<const Token> tokens, size_t beyond) const {
+size_t DiskCache::find(ScopedTokens prompt, size_t beyond) const {
+  const std::span<const Token> tokens = prompt.tokens;
   const std::lock_guard lock(mutex_);
   const auto first = index_.state_lengths.upper_bound(beyond);
   if (first == index_.state_lengths.end() || *first > tokens.size()) return 0;
 
-  const KeyChain keys(model_, tokens);
+  const KeyChain keys(model_, prompt.scope, tokens);
   const auto has = [&](const CacheFile& file) { return index_.names.contains(file.name()); };
   size_t pages = 0;
   while (pages < tokens.size() / kPageTokens && has({keys.page(pages)})) ++pages;
-  const size_t reach = std::min(tokens.size(), (pages + 1) * kPageTokens - 1);
-  if (reach < *first) return 0;
-  for (auto length = index_.state_lengths.upper_bound(reach); length != first;) {
+  const size_t longest = std::min(tokens.size(), (pages + 1) * kPageTokens - 1);
+  if (longest < *first) return 0;
+  for (auto length = index_.state_lengths.upper_bound(longest); length != first;) {
     --length;
     if (has({keys.state(*length), *length})) return *length;
   }
@@ -116,31 +119,53 @@ bool DiskCache::read_file(const CacheFile& file, std::span<const std::shared_ptr
   return false;
 }
 
-std::future<std::optional<Sequence>> DiskCache::read(std::span<const Token> tokens, Sequence sequence,
-                                                     size_t known_pages) {
-  std::vector<CacheFile> files = files_of(model_, tokens, state_index(sequence));
-  auto read_all = [this, known_pages, files = std::move(files),
-                   sequence = std::move(sequence)]() mutable -> std::optional<Sequence> {
-    Sequence target = std::exchange(sequence, {});  // so that a failure releases its memory
-    const size_t count = files.size() - known_pages;
-    std::atomic<size_t> taken = 0;
-    std::atomic<bool> sound = true;
-    const auto read_some = [&] {
-      for (size_t turn = taken++; turn < count && sound; turn = taken++) {
-        const size_t index = files.size() - 1 - turn;  // the state is the largest, so it goes first
-        if (!read_file(files[index], parts_of(target, index))) sound = false;
-      }
-    };
-    std::vector<std::future<void>> helpers;
-    while (helpers.size() + 1 < std::min({count, usable_cores(), kMaxReaders}))
-      helpers.push_back(std::async(std::launch::async, read_some));
-    read_some();
-    for (std::future<void>& helper : helpers) helper.get();
-    if (!sound) return std::nullopt;
-    ++reads_;
-    return target;
+std::shared_ptr<const DiskRead> DiskCache::read(ScopedTokens prefix, Sequence sequence, size_t known_pages) {
+  std::vector<CacheFile> files = files_of(model_, prefix, state_index(sequence));
+  auto read = std::make_shared<DiskRead>(std::move(sequence));
+  const std::lock_guard lock(mutex_);
+  readers_.push_back(
+      std::async(std::launch::async, [this, weak = std::weak_ptr(read), files = std::move(files),
+                                      known_pages] { read_files(weak, files, known_pages); }));
+  return read;
+}
+
+void DiskCache::read_files(const std::weak_ptr<DiskRead>& read, std::span<const CacheFile> files,
+                           size_t first) {
+  const size_t count = files.size() - first;
+  std::atomic<size_t> taken = 0, done = 0;
+  const auto read_some = [&] {
+    for (size_t turn = taken++; turn < count; turn = taken++) {
+      const size_t index = files.size() - 1 - turn;  // the state is the largest, so it goes first
+      std::shared_ptr<const DiskRead> alive = read.lock();
+      if (alive == nullptr) return;
+      const Parts parts = parts_of(alive->sequence, index);
+      alive = nullptr;
+      if (read_file(files[index], parts))
+        ++done;
+      else
+        taken = count;
+    }
   };
-  return std::async(std::launch::async, std::move(read_all));
+  try {
+    std::vector<std::future<void>> threads;
+    while (threads.size() + 1 < std::min({count, usable_cores(), kMaxReaders}))
+      threads.push_back(std::async(std::launch::async, read_some));
+    read_some();
+    for (std::future<void>& thread : threads) thread.get();
+  } catch (const std::exception& error) {
+    spdlog::warn("A cached prompt cannot be read, and is computed again: {}", error.what());
+  }
+  if (done == count) ++reads_;
+  if (const auto alive = read.lock())
+    alive->state = done == count ? DiskRead::State::kDone : DiskRead::State::kFailed;
+}
+
+bool DiskCache::is_busy() {
+  const std::lock_guard lock(mutex_);
+  readers_.remove_if([](const std::future<void>& reader) {
+    return reader.wait_for(std::chrono::seconds(0)) == std::future_status::ready;
+  });
+  return writing_ || !queue_.empty() || !readers_.empty();
 }
 
 void DiskCache::save(const std::shared_ptr<Snapshot>& snapshot) {
@@ -191,6 +216,7 @@ void DiskCache::write_queued() {
 void DiskCache::write(const std::weak_ptr<Snapshot>& snapshot) {
   std::shared_ptr<const Snapshot> alive = snapshot.lock();
   if (alive == nullptr) return;
+  const std::string scope = alive->scope;
   const std::vector<Token> tokens = alive->tokens;
   const bool wanted = alive->priority != Priority::kLow;
   const size_t pages = state_index(alive->sequence);
@@ -198,7 +224,7 @@ void DiskCache::write(const std::weak_ptr<Snapshot>& snapshot) {
   const uint64_t state_bytes = file_bytes(parts_of(alive->sequence, pages));
   alive = nullptr;
 
-  const std::vector<CacheFile> files = files_of(model_, tokens, pages);
+  const std::vector<CacheFile> files = files_of(model_, {scope, tokens}, pages);
   if (!wanted) return folder_.demote(files.back());
 
   // Files are removed in the order of their times. Each is given an earlier one than those it needs.
