@@ -5,12 +5,18 @@ function(quoll_embed_page output)
     "${folder}/*.html" "${folder}/*.js" "${folder}/*.css" "${folder}/*.svg")
   list(TRANSFORM names PREPEND "${folder}/" OUTPUT_VARIABLE sources)
 
-  # Debian's copy, or else the one that ./run gets with npm.
+  # Debian's copy, or else the one that ./run or pip gets with npm.
   set(npm "${PROJECT_SOURCE_DIR}/build/npm/node_modules")
   set(marked /usr/share/javascript/marked/marked.umd.min.js "${npm}/marked/lib/marked.umd.js")
   set(purify /usr/share/nodejs/dompurify/dist/purify.min.js "${npm}/dompurify/dist/purify.min.js")
   set(highlight /usr/share/javascript/highlight.js/highlight.min.js "${npm}/@highlightjs/cdn-assets/highlight.min.js")
   foreach(library marked purify highlight)
+    list(GET ${library} 0 debian_copy)
+    if(SKBUILD AND NOT EXISTS "${debian_copy}" AND NOT asked_npm)
+      set(asked_npm TRUE)
+      execute_process(COMMAND bash -c "source tools/setup.sh && install_page_libraries_with_npm"
+        WORKING_DIRECTORY "${PROJECT_SOURCE_DIR}")
+    endif()
     set(found none)
     foreach(place IN LISTS ${library})
       file(GLOB file CONFIGURE_DEPENDS "${place}")

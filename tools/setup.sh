@@ -137,13 +137,19 @@ install_packages() {
 
 # The web page's libraries, from apt or else from npm. The page works without them, so nothing here is fatal.
 install_page_libraries() {
-  local folder=$root/build/npm
   if [[ $manager == apt ]]; then
     (install_packages page) || say "Going on without them: the web page will show plain text."
-  elif [[ ! -e $folder/node_modules/marked ]] && have npm; then
-    npm install --prefix "$folder" --ignore-scripts --no-audit --no-fund --silent \
-      marked@16 dompurify@3 @highlightjs/cdn-assets@11 || say "npm failed: the web page will show plain text."
+  else
+    install_page_libraries_with_npm
   fi </dev/null >&2
+}
+
+install_page_libraries_with_npm() {
+  local folder=$root/build/npm
+  if [[ ! -e $folder/node_modules/marked ]] && have npm; then
+    npm install --prefix "$folder" --ignore-scripts --no-audit --no-fund --fetch-retries 0 --silent \
+      marked@16 dompurify@3 @highlightjs/cdn-assets@11 || say "npm failed: the web page will show plain text."
+  fi
 }
 
 # from_conda_forge PREFIX SPEC... makes a new environment. Without a conda of any kind, PyPI's rattler does it.
