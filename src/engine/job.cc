@@ -84,6 +84,7 @@ void Job::report(Update update, bool in_prompt) {
   (in_prompt ? usage_.prompt_seconds : usage_.generation_seconds) =
       std::chrono::duration<double>(now - phase_start_).count();
   if (in_prompt && !update.tokens.empty()) phase_start_ = now;
+  if (!in_prompt) usage_.decoded_tokens = usage_.generated_tokens - 1;
 
   over_ = update.stop.has_value();
   update.usage = usage_;

@@ -72,6 +72,7 @@ struct Usage {
   size_t cached_tokens = 0;       // taken from an earlier request
   size_t computed_tokens = 0;     // of the prompt, so far
   size_t generated_tokens = 0;    // the end token included
+  size_t decoded_tokens = 0;      // generated in generation_seconds: all but the first, which prefill yields
   double prompt_seconds = 0;      // from leaving the queue to the first token
   double generation_seconds = 0;  // from the first token to the last
   size_t drafted_tokens = 0;      // draft tokens that the model checked

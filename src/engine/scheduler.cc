@@ -42,6 +42,7 @@ void count_ended(const Job& job, EngineCounters& counters) {
   counters.computed_prompt_tokens += usage.computed_tokens;
   counters.cached_prompt_tokens += usage.cached_tokens;
   counters.generated_tokens += usage.generated_tokens;
+  counters.decoded_tokens += usage.decoded_tokens;
   counters.prompt_seconds += usage.prompt_seconds;
   counters.generation_seconds += usage.generation_seconds;
   counters.longest_sequence = std::max(counters.longest_sequence, job.tokens().size());

@@ -27,6 +27,7 @@ struct EngineCounters {
   uint64_t computed_prompt_tokens = 0;
   uint64_t cached_prompt_tokens = 0;
   uint64_t generated_tokens = 0;
+  uint64_t decoded_tokens = 0;
   double prompt_seconds = 0;  // summed over requests, as is the next
   double generation_seconds = 0;
   uint64_t forward_passes = 0;

@@ -69,6 +69,17 @@ def test_a_reply_has_the_fields_of_llama_server(puppet):
     assert timings["predicted_per_second"] == pytest.approx(1e3 / timings["predicted_per_token_ms"])
 
 
+@pytest.mark.parametrize("tokens, replies", [(1, 1), (2, 1), (5, 1), (2, 3)])
+def test_the_decode_rate_leaves_out_the_first_token_of_each_reply(puppet, tokens, replies):
+    timings = puppet.post(CHAT, messages=[user("Hi")], max_tokens=tokens, n=replies, ignore_eos=True)[
+        "timings"
+    ]
+    decoded = (tokens - 1) * replies
+    assert timings["predicted_n"] == tokens * replies
+    assert timings["predicted_per_second"] * timings["predicted_ms"] / 1e3 == pytest.approx(decoded)
+    assert timings["predicted_per_token_ms"] * decoded == pytest.approx(timings["predicted_ms"])
+
+
 def test_a_stream_gives_role_text_finish_reason_usage_and_done_in_that_order(puppet):
     events = puppet.stream(CHAT, messages=[user("Hi")], stream_options={"include_usage": True})
     first, *middle, finish, usage, done = events

@@ -266,6 +266,8 @@ def test_metrics_slots_and_queue_statistics_follow_the_requests(serve, puppet_fi
     counted = metrics(server)
     assert counted["llamacpp:prompt_tokens_total"] == timings["prompt_n"]
     assert counted["llamacpp:tokens_predicted_total"] == 5 and counted["quoll:healthy"] == 1
+    decode_seconds = counted["llamacpp:tokens_predicted_seconds_total"]
+    assert counted["llamacpp:predicted_tokens_seconds"] * decode_seconds == pytest.approx(4)
     (slot,) = server.get("/slots?fail_on_no_slot=1")
     assert not slot["is_processing"] and slot["next_token"][0]["n_decoded"] == 5
 

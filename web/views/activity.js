@@ -24,7 +24,7 @@ export class SpeedHistory {
         before?.busy &&
         before.prompt_tokens === slot.prompt_tokens &&
         before.generated_tokens <= slot.generated_tokens;
-      const tokens = slot.generated_tokens - (goesOn ? before.generated_tokens : 0);
+      const tokens = slot.decoded_tokens - (goesOn ? before.decoded_tokens : 0);
       const seconds = slot.generation_seconds - (goesOn ? before.generation_seconds : 0);
       // A short request may begin and end between two looks.
       const hasRun = slot.busy || (before && before.generation_seconds !== slot.generation_seconds);
@@ -71,9 +71,16 @@ const tile = (title, value, detail, picture) =>
   );
 
 /** @param {Slot} slot */
-function slotRow({ prompt_tokens, cached_tokens, computed_tokens, generated_tokens, generation_seconds }) {
+function slotRow({
+  prompt_tokens,
+  cached_tokens,
+  computed_tokens,
+  generated_tokens,
+  decoded_tokens,
+  generation_seconds,
+}) {
   const read = cached_tokens + computed_tokens;
-  const pace = generation_seconds > 0 ? `, at ${speed(generated_tokens / generation_seconds)}` : "";
+  const pace = generation_seconds > 0 ? `, at ${speed(decoded_tokens / generation_seconds)}` : "";
   return generated_tokens > 0
     ? h(
         "li",
@@ -102,7 +109,7 @@ export function activity(status, { samples }) {
   const now = samples.at(-1);
   const average =
     counters.generation_seconds > 0
-      ? `${speed(counters.generated_tokens / counters.generation_seconds)} on average`
+      ? `${speed(counters.decoded_tokens / counters.generation_seconds)} on average`
       : "No replies yet";
   const drafts =
     drafted > 0 ? `; ${percent(counters.accepted_tokens, drafted)} of drafted tokens were right` : "";

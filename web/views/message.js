@@ -88,7 +88,8 @@ function figures({
     `The prompt had ${counted(prompt_tokens, "token")}, ${count(cached_tokens)} of them cached, ` +
     `and took ${duration(prompt_seconds)}.`;
   return [
-    reply_seconds ? h("span", {}, speed(reply_tokens / reply_seconds)) : undefined,
+    // The time starts at the first token.
+    reply_seconds ? h("span", {}, speed((reply_tokens - 1) / reply_seconds)) : undefined,
     h("span", {}, counted(reply_tokens, "token")),
     context
       ? h(

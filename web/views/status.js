@@ -23,6 +23,7 @@ import { section, unavailable } from "./panel.js";
  * @property {number} cached_tokens
  * @property {number} computed_tokens
  * @property {number} generated_tokens
+ * @property {number} decoded_tokens Those generated in `generation_seconds`: all but the first.
  * @property {number} generation_seconds
  */
 

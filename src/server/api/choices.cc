@@ -79,6 +79,7 @@ void Choices::account(size_t index, const Usage& usage) {
     usage_.prompt_seconds += usage.prompt_seconds;
   }
   usage_.generated_tokens += usage.generated_tokens;
+  usage_.decoded_tokens += usage.decoded_tokens;
   usage_.generation_seconds += usage.generation_seconds;
   usage_.drafted_tokens += usage.drafted_tokens;
   usage_.accepted_tokens += usage.accepted_tokens;

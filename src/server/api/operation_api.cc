@@ -70,7 +70,7 @@ std::string metrics_text(const EngineStatus& status) {
   add("llamacpp:tokens_predicted_total", total.generated_tokens, "Tokens generated.");
   add("llamacpp:tokens_predicted_seconds_total", total.generation_seconds,
       "Time on replies, summed over requests.");
-  add("llamacpp:predicted_tokens_seconds", ratio(total.generated_tokens, total.generation_seconds),
+  add("llamacpp:predicted_tokens_seconds", ratio(total.decoded_tokens, total.generation_seconds),
       "Tokens a second that one request gets, since the start.");
   add("llamacpp:requests_processing", status.processing, "Requests being computed.");
   add("llamacpp:requests_deferred", status.waiting, "Requests in the queue.");

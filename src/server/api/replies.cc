@@ -30,11 +30,12 @@ void append_candidate(std::string& out, Token token, float logprob, const Tokeni
   fmt::format_to(end, R"(],"logprob":{})", std::isfinite(logprob) ? logprob : -9999.0F);
 }
 
-void add_phase(Json& timings, const std::string& phase, size_t tokens, double seconds) {
-  const auto count = static_cast<double>(tokens);
+// `timed_tokens` are those of `tokens` that were computed within `seconds`.
+void add_phase(Json& timings, const std::string& phase, size_t tokens, size_t timed_tokens, double seconds) {
+  const auto count = static_cast<double>(timed_tokens);
   timings[phase + "_n"] = tokens;
   timings[phase + "_ms"] = 1e3 * seconds;
-  timings[phase + "_per_token_ms"] = tokens > 0 ? 1e3 * seconds / count : 0.0;
+  timings[phase + "_per_token_ms"] = timed_tokens > 0 ? 1e3 * seconds / count : 0.0;
   timings[phase + "_per_second"] = seconds > 0 ? count / seconds : 0.0;
 }
 
@@ -109,8 +110,8 @@ Json usage_json(const Usage& usage) {
 
 Json timings_json(const Usage& usage) {
   Json timings{{"cache_n", usage.cached_tokens}};
-  add_phase(timings, "prompt", usage.computed_tokens, usage.prompt_seconds);
-  add_phase(timings, "predicted", usage.generated_tokens, usage.generation_seconds);
+  add_phase(timings, "prompt", usage.computed_tokens, usage.computed_tokens, usage.prompt_seconds);
+  add_phase(timings, "predicted", usage.generated_tokens, usage.decoded_tokens, usage.generation_seconds);
   if (usage.drafted_tokens > 0)
     timings.update({{"draft_n", usage.drafted_tokens}, {"draft_n_accepted", usage.accepted_tokens}});
   return timings;

@@ -42,6 +42,7 @@ Json work_json(const EngineStatus& status) {
                      {"cached_tokens", slot.usage.cached_tokens},
                      {"computed_tokens", slot.usage.computed_tokens},
                      {"generated_tokens", slot.usage.generated_tokens},
+                     {"decoded_tokens", slot.usage.decoded_tokens},
                      {"prompt_seconds", slot.usage.prompt_seconds},
                      {"generation_seconds", slot.usage.generation_seconds}});
   const EngineCounters& total = status.counters;
@@ -50,6 +51,7 @@ Json work_json(const EngineStatus& status) {
                       {"computed_prompt_tokens", total.computed_prompt_tokens},
                       {"cached_prompt_tokens", total.cached_prompt_tokens},
                       {"generated_tokens", total.generated_tokens},
+                      {"decoded_tokens", total.decoded_tokens},
                       {"prompt_seconds", total.prompt_seconds},
                       {"generation_seconds", total.generation_seconds},
                       {"drafted_tokens", total.drafted_tokens},
