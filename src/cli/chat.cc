@@ -69,6 +69,7 @@ class Chat {
   void run() {
     if (interactive_) {
       note_interrupts();
+      editor_.emplace();
       show_faintly(
           "Ctrl-C stops a reply, Ctrl-D leaves, /clear starts again. End a line with \\ to add another.\n");
     }
@@ -81,31 +82,24 @@ class Chat {
   }
 
  private:
-  void prompt(const char* text) const {
-    if (interactive_) show(text);
-  }
-
   // Nothing at the end of the input, and an empty message after Ctrl-C.
   std::optional<std::string> read_message() {
+    if (editor_) {
+      show("\n> ");
+      std::optional<std::string> message = editor_->read();
+      if (!message) show("\n");
+      return message;
+    }
     constexpr std::string_view kByteOrderMark = "\xEF\xBB\xBF";
-    prompt("\n> ");
     std::string message;
     while (std::optional<std::string> line = input_.next()) {
       if (line->starts_with(kByteOrderMark)) line->erase(0, kByteOrderMark.size());
       message += *line;
-      if (message.ends_with('\\')) {
-        message.back() = '\n';
-        prompt("  ");
-      } else if (interactive_ && input_.has_more()) {  // pasted lines make one message
-        message += '\n';
-      } else {
-        return message;
-      }
+      if (!message.ends_with('\\')) return message;
+      message.back() = '\n';
     }
-    if (!input_.at_end()) return "";
-    if (!message.empty()) return std::string(trimmed(message));
-    prompt("\n");
-    return std::nullopt;
+    if (message.empty()) return std::nullopt;
+    return std::string(trimmed(message));
   }
 
   // A person can go on after a message that does not fit; a script should stop.
@@ -157,7 +151,8 @@ class Chat {
 
   Engine& engine_;
   const bool interactive_ = is_interactive();
-  LineReader input_;
+  std::optional<MessageEditor> editor_;  // on a terminal
+  LineReader input_;                     // otherwise
   Conversation opening_;
   Conversation history_;
 };

@@ -28,17 +28,28 @@ bool take_interrupt();
 // Lines of standard input, without their line endings.
 class LineReader {
  public:
-  // Nothing at the end of the input, or after a noted interrupt.
+  // Nothing at the end of the input.
   std::optional<std::string> next();
-
-  bool at_end() const { return at_end_; }
-
-  // Whether another line is there already, as after a paste.
-  bool has_more() const;
 
  private:
   std::string buffer_;
   bool at_end_ = false;
+};
+
+// Messages that a person types or pastes. For as long as it exists, it edits and echoes in place of the
+// terminal's driver, which cuts a line at 4,095 bytes and cannot tell a pasted newline from Enter.
+class MessageEditor {
+ public:
+  MessageEditor();
+  MessageEditor(const MessageEditor&) = delete;
+  MessageEditor& operator=(const MessageEditor&) = delete;
+  ~MessageEditor();
+
+  // Nothing at the end of the input, and an empty message after a noted interrupt.
+  std::optional<std::string> read();
+
+ private:
+  std::string input_;  // read and not yet used
 };
 
 // Asks on standard error. Only "y" and "yes" agree.

@@ -6,6 +6,7 @@ import re
 import select
 import subprocess
 import sys
+import termios
 import time
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
@@ -43,6 +44,11 @@ class Running:
 
     def type(self, keys):
         os.write(self._descriptor, keys.encode())
+
+    def edits_lines(self):
+        """Whether the terminal's driver edits and echoes, as a shell's commands expect."""
+        wanted = termios.ICANON | termios.ECHO
+        return termios.tcgetattr(self._descriptor)[3] & wanted == wanted
 
     def expect(self, pattern):
         """Waits for a match after the previous one."""

@@ -1,5 +1,8 @@
 """`quoll chat`, piped and on a terminal. A puppet answers the last cue anywhere in its prompt."""
 
+import json
+import signal
+
 import pytest
 
 HELLO = "Hello there, friend.\n"
@@ -65,6 +68,46 @@ def test_pasted_lines_make_one_message(cli, chat):
     terminal.type("Hi\nZebra\n")
     terminal.expect("Stripes")
     assert "Hello" not in terminal.output
+
+
+def expecting(message):
+    """Flags with which the puppet speaks of stripes only if the first message is exactly this one."""
+    test = f"messages[0].content == {json.dumps(message, ensure_ascii=False)}"
+    cue = "{{ 'Zebra' if " + test + " else 'Hi' }}"
+    return ["--chat-template", cue + "<|im_start|>assistant\n<think>\n\n</think>\n\n{{ '' }}"]
+
+
+@pytest.mark.parametrize(
+    ("bursts", "message"),
+    [
+        (["x" * 6000 + "!"], "x" * 6000 + "!"),
+        (["one\\\ntwo\nthree"], "one\\\ntwo\nthree"),
+        (["\x1b[200~one\\\r", "\n\ttwo\x7f\r", "é\\\x1b[2", "01~"], "one\\\n\ttwo\x7f\né\\"),
+        (["\x1b[200~one\r\x1b[201~", "two"], "one\ntwo"),
+        (["one\\\r", "two"], "one\ntwo"),
+        (["all\x15one word\x17twé\x7fo\x1b[A\x1bOP"], "one two"),
+    ],
+    ids=["long line", "unmarked paste", "marked paste", "paste and typing", "backslash", "erasing"],
+)
+def test_a_message_arrives_whole_and_only_enter_sends_it(cli, chat, bursts, message):
+    terminal = cli.start_on_terminal(*chat, "-c", 8192, *expecting(message))
+    terminal.expect("(?s)\x1b\\[\\?2004h.*\n> ")
+    for burst in bursts:
+        terminal.type(burst)
+        if burst != "01~":
+            terminal.expect("(?s).")  # its echo
+    terminal.type("\r")
+    assert terminal.expect("Stripes|Hello")[0] == "Stripes"
+
+
+@pytest.mark.parametrize("stop", [None, signal.SIGTERM])
+def test_the_terminal_is_left_as_it_was_found(cli, chat, stop):
+    terminal = cli.start_on_terminal(*chat)
+    terminal.expect("\n> ")
+    assert not terminal.edits_lines()
+    terminal.process.send_signal(stop) if stop else terminal.type("\x04")
+    terminal.expect("\x1b\\[\\?2004l")
+    assert terminal.edits_lines()
 
 
 def test_ctrl_c_stops_a_reply_or_drops_a_line_and_ctrl_d_leaves(cli, chat):
