@@ -14,6 +14,7 @@
 #include <tuple>
 
 #include "base/error.h"
+#include "base/system.h"
 
 namespace quoll {
 namespace {
@@ -122,6 +123,27 @@ void CachedRepository::link(const std::string& commit, const RepositoryFile& fil
   if (no_links) fs::rename(blob(file), place);
 }
 
+fs::path CachedRepository::own_mark(const fs::path& file) const {
+  struct stat status {};
+  if (::stat(file.c_str(), &status) != 0) return {};
+  const std::timespec written = file_times(status).written;
+  return root_ / folder_ / ".quoll" /
+         fmt::format("{}-{}.{:09}", status.st_size, written.tv_sec, written.tv_nsec);
+}
+
+void CachedRepository::mark_as_own(const fs::path& file) const {
+  const fs::path mark = own_mark(file);
+  fs::create_directories(mark.parent_path());
+  if (!std::ofstream(mark)) throw_errno(mark);
+}
+
+bool CachedRepository::is_own(const ModelName& name) const {
+  for (const std::string& commit : commits())
+    for (const RepositoryFile& file : files_to_remove(snapshot(commit), name))
+      if (!size_on_disk(own_mark(snapshot(commit) / file.path))) return false;
+  return true;
+}
+
 std::string CachedRepository::main_commit() const {
   std::string commit;
   std::ifstream(main_ref()) >> commit;
@@ -172,8 +194,11 @@ void CachedRepository::remove(const ModelName& name) const {
     }
     for (const RepositoryFile& file : files_in(snapshot(""), /*deep=*/true))
       orphans.erase(fs::canonical(snapshot("") / file.path));
-    for (const fs::path& orphan : orphans)
-      if (orphan.parent_path() == fs::weakly_canonical(blobs())) fs::remove(orphan);
+    for (const fs::path& orphan : orphans) {
+      if (orphan.parent_path() != fs::weakly_canonical(blobs())) continue;
+      fs::remove(own_mark(orphan));
+      fs::remove(orphan);
+    }
   } catch (const fs::filesystem_error& error) {
     throw Error(Code::kSystem, "Cannot remove {}: {}. Check its permissions.", error.path1().string(),
                 error.code().message());

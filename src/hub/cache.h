@@ -3,6 +3,7 @@
 //   models--OWNER--NAME/refs/main                the newest commit
 //   models--OWNER--NAME/blobs/ID                 a file's contents, and ID.incomplete while they arrive
 //   models--OWNER--NAME/snapshots/COMMIT/PATH    a relative link to the blob
+//   models--OWNER--NAME/.quoll/SIZE-TIME         empty; Quoll downloaded the file of that size and time
 //   .locks/models--OWNER--NAME/ID.lock           held by whoever writes that blob
 #pragma once
 
@@ -44,6 +45,12 @@ class CachedRepository {
   // Makes the file's blob appear in a snapshot. The caller holds the blob's lock.
   void link(const std::string& commit, const RepositoryFile& file) const;
 
+  // Records that Quoll downloaded this file. The record no longer matches if another program replaces it.
+  void mark_as_own(const std::filesystem::path& file) const;
+
+  // Whether Quoll downloaded every file that remove() would delete.
+  bool is_own(const ModelName& name) const;
+
   void set_main(const std::string& commit) const;
 
   // Both look in the snapshot of `main` first and then in the others, newest first.
@@ -56,6 +63,7 @@ class CachedRepository {
 
  private:
   std::filesystem::path main_ref() const { return root_ / folder_ / "refs" / "main"; }
+  std::filesystem::path own_mark(const std::filesystem::path& file) const;
   std::string main_commit() const;
   std::vector<std::string> commits() const;
   CachedModel describe(const std::string& commit, std::span<const ModelFiles> models,

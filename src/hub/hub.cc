@@ -76,6 +76,7 @@ void add_to_snapshot(const HubSettings& settings, const CachedRepository& cache,
   if (size_on_disk(cache.blob(file)) != file.size) {
     spdlog::info("Downloading {} ({}) of {}.", file.path, format_bytes(file.size), remote.name.repository);
     download_file(settings, remote.name.repository, remote.commit, file, cache.partial_blob(file));
+    cache.mark_as_own(cache.partial_blob(file));
     fs::rename(cache.partial_blob(file), cache.blob(file));
   }
   cache.link(remote.commit, file);

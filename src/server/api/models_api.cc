@@ -13,19 +13,20 @@
 namespace quoll {
 namespace {
 
-Json model_json(const ModelState& state) {
+// Other programs share the cache, and without a key any page on this machine can send the request.
+bool may_remove(const ServerContext& server, const ModelEntry& entry) {
+  return entry.cached_as &&
+         (!server.options.api_keys.empty() ||
+          CachedRepository(server.catalogue.hub.cache, entry.cached_as->repository).is_own(*entry.cached_as));
+}
+
+Json model_json(const ModelState& state, bool can_remove) {
   static const int64_t kStarted = unix_time();
   const ModelEntry& entry = state.entry;
   const bool has_vision = state.facts ? state.facts->has_vision : entry.has_vision;
-  Json model{{"id", entry.id},
-             {"object", "model"},
-             {"created", kStarted},
-             {"owned_by", "quoll"},
-             {"path", entry.path.string()},
-             {"size", entry.bytes},
-             {"source", entry.source},
-             {"can_remove", entry.cached_as.has_value()},
-             {"status", {{"value", state.value}}}};
+  Json model{{"id", entry.id},         {"object", "model"},           {"created", kStarted},
+             {"owned_by", "quoll"},    {"path", entry.path.string()}, {"size", entry.bytes},
+             {"source", entry.source}, {"can_remove", can_remove},    {"status", {{"value", state.value}}}};
   model["architecture"] = {
       {"input_modalities", has_vision ? Json{"text", "image", "video"} : Json::array({"text"})},
       {"output_modalities", Json::array({"text"})}};
@@ -44,7 +45,8 @@ void add_download(const DownloadState& download, Json& models) {
   const bool runs = download.error.empty();
   Json model = model_json({{.id = download.id, .source = "cache", .bytes = download.total},
                            runs ? "downloading" : "unloaded",
-                           download.error});
+                           download.error},
+                          /*can_remove=*/false);
   if (runs) model["status"]["progress"] = {{"done", download.done}, {"total", download.total}};
   const auto is_listed = [&](const Json& other) { return other["id"] == download.id; };
   if (std::none_of(models.begin(), models.end(), is_listed)) models.push_back(std::move(model));
@@ -74,7 +76,7 @@ void list_models(const ServerContext& server, const Fields& /*body*/, Exchange& 
       server.downloads.states();  // first, or one that ends now is missed
   Json models = Json::array(), ollama = Json::array();
   for (const ModelState& state : server.pool.states()) {
-    models.push_back(model_json(state));
+    models.push_back(model_json(state, may_remove(server, state.entry)));
     ollama.push_back(ollama_json(models.back()));
   }
   for (const DownloadState& download : downloads) add_download(download, models);
@@ -121,6 +123,14 @@ void remove_model(const ServerContext& server, const Fields& body, Exchange& exc
     throw Error(Code::kNotFound, "There is no model \"{:.200}\". See /models for the names.", name);
   if (!state->entry.cached_as)
     throw Error(Code::kInvalidInput, "{} is named by a flag, a folder or a preset. Remove it there.", name);
+  if (!may_remove(server, state->entry)) {
+    const std::string reason = fmt::format(
+        "{} has files that Quoll did not download, and another program may need them. Delete them with that "
+        "program, or restart with --api-key.",
+        name);
+    exchange.note(reason);
+    return exchange.respond(403, to_text(error_json(403, reason)));
+  }
   if (state->value == "loaded" || state->value == "loading")
     throw Error(Code::kInvalidInput, "{} is in use. Unload it first.", name);
   CachedRepository(server.catalogue.hub.cache, state->entry.cached_as->repository)
