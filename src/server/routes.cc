@@ -14,6 +14,8 @@ namespace {
 struct ModelRoute {
   std::string_view path;
   Handler* handler;
+  // Agents send chats under fixed names of their own. Vectors from the wrong model would spoil an index.
+  ModelPool::UnknownName unknown_name = ModelPool::UnknownName::kUseDefault;
 };
 
 constexpr ModelRoute kModelRoutes[] = {
@@ -31,9 +33,9 @@ constexpr ModelRoute kModelRoutes[] = {
     {"/v1/completions", complete_text},
     {"/completion", complete_native},
     {"/completions", complete_native},
-    {"/v1/embeddings", embed},
-    {"/embedding", embed_native},
-    {"/embeddings", embed_native},
+    {"/v1/embeddings", embed, ModelPool::UnknownName::kRefuse},
+    {"/embedding", embed_native, ModelPool::UnknownName::kRefuse},
+    {"/embeddings", embed_native, ModelPool::UnknownName::kRefuse},
     {"/tokenize", tokenize},
     {"/detokenize", detokenize},
     {"/apply-template", apply_template},
@@ -92,7 +94,7 @@ Json body_of(const HttpRequest& request) {
   return request.method == "POST" ? parse_json(request.body, "The request") : Json::object();
 }
 
-void answer_with_model(const ServerContext& server, Handler* handler, Exchange& exchange) {
+void answer_with_model(const ServerContext& server, const ModelRoute& route, Exchange& exchange) {
   const HttpRequest& request = exchange.request();
   const Json json = body_of(request);
   const Fields body(json);
@@ -100,9 +102,10 @@ void answer_with_model(const ServerContext& server, Handler* handler, Exchange& 
   const std::string name =
       named != nullptr && named->is_string() ? named->get<std::string>() : request.parameter("model");
   const CancellationCheck check = [&] { exchange.check_cancelled(); };
-  const ModelPool::Lease model = server.pool.acquire(
-      name, request.switch_parameter("autoload").value_or(server.catalogue.autoload), check);
-  handler({model->engine, model->server, model.id(), check}, body, exchange);
+  const ModelPool::Lease model =
+      server.pool.acquire(name, route.unknown_name,
+                          request.switch_parameter("autoload").value_or(server.catalogue.autoload), check);
+  route.handler({model->engine, model->server, model.id(), check}, body, exchange);
 }
 
 void dispatch(const ServerContext& server, std::string_view path, Exchange& exchange) {
@@ -110,7 +113,7 @@ void dispatch(const ServerContext& server, std::string_view path, Exchange& exch
   if (const auto* route = std::ranges::find(kModelRoutes, path, &ModelRoute::path);
       route != std::end(kModelRoutes)) {
     if (request.method != "POST") return refuse_method(path, "POST", exchange);
-    return answer_with_model(server, route->handler, exchange);
+    return answer_with_model(server, *route, exchange);
   }
   const std::string_view plain = path.substr(path.starts_with("/v1/") ? 3 : 0);
   for (const SiteRoute& route : kSiteRoutes) {

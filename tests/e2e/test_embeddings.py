@@ -95,10 +95,17 @@ def test_base64_holds_the_same_floats(server):
 @pytest.mark.parametrize("base", ["/v1", ""])
 def test_the_openai_package_gets_its_vectors(server, base):
     client = openai.OpenAI(base_url=server.url + base, api_key="none")
-    data = client.embeddings.create(model="text-embedding-3-small", input=["one", "two é"]).data
+    data = client.embeddings.create(model="mine", input=["one", "two é"]).data
     np.testing.assert_allclose(
         [item.embedding for item in data], vectors(server, ["one", "two é"]), atol=1e-7
     )
+
+
+@pytest.mark.parametrize("path", ["/v1/embeddings", "/embeddings", "/embedding"])
+def test_a_request_for_another_model_gets_the_names_and_no_vectors(server, path):
+    reply = server.send("POST", path, {"input": "a", "model": "nomic-embed-text"})
+    assert reply.status == 404 and "Choose one of: mine." in reply.json()["error"]["message"]
+    assert server.send("POST", path, {"input": "a", "model": "Mine.gguf"}).status == 200
 
 
 def test_fewer_dimensions_and_other_norms(server):

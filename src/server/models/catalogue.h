@@ -30,8 +30,9 @@ struct ModelEntry {
   uint64_t bytes = 0;
   bool has_vision = false;
   std::optional<ModelName> cached_as;  // if it may be removed from the hub's cache
+  std::string error;                   // why it cannot be loaded, if the scan has seen that
 
-  bool is_default = false;  // it answers to every name that no other model has
+  bool is_default = false;  // it answers chats that name an unknown model
   bool load_at_start = false;
   std::optional<std::chrono::seconds> idle_limit;  // after which it is unloaded
 
@@ -40,7 +41,7 @@ struct ModelEntry {
 };
 
 struct Catalogue {
-  std::function<std::vector<ModelEntry>()> scan;  // the default first
+  std::function<std::vector<ModelEntry>()> scan;  // the default first; one call at a time
   bool is_managed = false;                        // clients may load, unload, download and remove
   bool autoload = true;                           // a request loads the model that it names
   size_t max_loaded = 4;

@@ -78,6 +78,7 @@ void ModelPool::bring_in(Slot& slot, Lock& lock) {
       slot.model = std::move(model);
       slot.last_used = Clock::now();
       slot.asleep = false;
+      slot.entry.error.clear();
     }
   } catch (const std::exception&) {
     slot.failure = std::current_exception();

@@ -1,14 +1,37 @@
 #include "server/models/pool.h"
 
+#include <spdlog/spdlog.h>
+
 #include <algorithm>
 #include <nlohmann/json.hpp>
 #include <utility>
 
+#include "base/edit_distance.h"
 #include "base/error.h"
 #include "base/strings.h"
 #include "server/models/slot.h"
 
 namespace quoll {
+namespace {
+
+// Clients change a name's case, and add or drop a file's ending.
+std::string normalised_name(std::string_view name) {
+  std::string lower = ascii_lowercase(name);
+  if (lower.ends_with(".gguf")) lower.resize(lower.rfind('.'));
+  return lower;
+}
+
+// "owner/name:quant" gives "name".
+std::string bare_name(std::string_view name) {
+  name.remove_prefix(name.rfind('/') + 1);
+  return normalised_name(name.substr(0, name.find(':')));
+}
+
+bool is_misspelling(std::string_view given, std::string_view id) {
+  return within_edits(given, id, std::min<size_t>(2, id.size() / 4));
+}
+
+}  // namespace
 
 ModelPool::Lease::Lease(ModelPool& pool, std::shared_ptr<Slot> slot, bool is_use)
     : pool_(pool), slot_(std::move(slot)), is_use_(is_use) {
@@ -69,6 +92,7 @@ void ModelPool::rescan() {
   for (ModelEntry& entry : entries) {
     const SlotPointer known = find(entry.id);
     slots.push_back(known ? known : std::make_shared<Slot>());
+    if (known && known->entry.error != entry.error && known->admitted == 0) known->failure = nullptr;
     slots.back()->entry = std::move(entry);
   }
   for (const SlotPointer& slot : slots_)
@@ -84,15 +108,30 @@ ModelPool::SlotPointer ModelPool::find(const std::string& id) const {
   return found == slots_.end() ? nullptr : *found;
 }
 
-// Clients also change a name's case, and add a file's ending.
+ModelPool::SlotPointer ModelPool::match(const std::string& name) const {
+  if (SlotPointer slot = find(name)) return slot;
+  const std::string given = normalised_name(name);
+  for (const SlotPointer& slot : slots_)
+    if (normalised_name(slot->entry.id) == given) return slot;
+  return nullptr;
+}
+
+// With one model there is no other that the client could have meant. The default model's name with another
+// owner or tag, as in "openai/NAME", still means that model.
+bool ModelPool::is_near_miss(const std::string& name) const {
+  const std::string given = normalised_name(name), bare = bare_name(name);
+  return slots_.size() > 1 && std::ranges::any_of(slots_, [&](const SlotPointer& slot) {
+           return is_misspelling(given, normalised_name(slot->entry.id)) ||
+                  (bare != bare_name(slots_.front()->entry.id) &&
+                   is_misspelling(bare, bare_name(slot->entry.id)));
+         });
+}
+
 ModelPool::SlotPointer ModelPool::named(const std::string& id) const {
-  if (SlotPointer slot = find(id)) return slot;
+  if (SlotPointer slot = match(id)) return slot;
   std::string names;
-  for (const SlotPointer& slot : slots_) {
-    const std::string own = ascii_lowercase(slot->entry.id), given = ascii_lowercase(id);
-    if (given == own || given == own + ".gguf") return slot;
+  for (const SlotPointer& slot : slots_)
     if (names.size() < 1000) names += (names.empty() ? "" : ", ") + slot->entry.id;
-  }
   if (names.empty())
     throw Error(Code::kNotFound,
                 "This server has no models. Download one on its web page, or with POST /models.");
@@ -101,11 +140,7 @@ ModelPool::SlotPointer ModelPool::named(const std::string& id) const {
 
 ModelPool::SlotPointer ModelPool::choose(const std::string& name) const {
   const bool has_default = !slots_.empty() && slots_.front()->entry.is_default;
-  try {
-    if (!name.empty()) return named(name);
-  } catch (const Error&) {
-    if (!has_default) throw;
-  }
+  if (!name.empty() && (!has_default || match(name) || is_near_miss(name))) return named(name);
   if (has_default || slots_.size() == 1) return slots_.front();
   SlotPointer latest;
   for (const SlotPointer& slot : slots_)
@@ -113,17 +148,26 @@ ModelPool::SlotPointer ModelPool::choose(const std::string& name) const {
   return latest;
 }
 
+void ModelPool::log_unknown_name(const std::string& name, const Slot& slot) {
+  constexpr size_t kMaxNames = 1000, kMaxLength = 200;
+  if (unknown_names_.size() == kMaxNames) unknown_names_.clear();
+  if (const auto [shown, is_new] = unknown_names_.insert(name.substr(0, kMaxLength)); is_new)
+    spdlog::info("There is no model \"{}\", so {} answers to that name.", *shown, slot.entry.id);
+}
+
 void ModelPool::enqueue(Slot& slot) {
-  if (slot.waiting == 0 && !slot.requested) slot.turn = ++rope_factors_;
+  if (slot.waiting == 0 && !slot.requested) slot.turn = ++last_turn_;
   changed_.notify_all();
 }
 
-ModelPool::Lease ModelPool::acquire(const std::string& name, bool autoload, const CancellationCheck& check) {
+ModelPool::Lease ModelPool::acquire(const std::string& name, UnknownName unknown, bool autoload,
+                                    const CancellationCheck& check) {
   Lock lock(mutex_);
-  const SlotPointer slot = choose(name);
+  const SlotPointer slot = unknown == UnknownName::kRefuse && !name.empty() ? named(name) : choose(name);
   if (!slot)
     throw Error(Code::kInvalidInput,
                 "The model name is missing from the request. Set \"model\" to one that /v1/models lists.");
+  if (!name.empty() && !match(name)) log_unknown_name(name, *slot);
   if (slot->is_open()) return {*this, slot, true};
   if (!autoload && !slot->model && !slot->asleep && !slot->is_wanted())
     throw Error(Code::kInvalidInput,

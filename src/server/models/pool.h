@@ -6,6 +6,7 @@
 #include <exception>
 #include <memory>
 #include <mutex>
+#include <set>
 #include <string>
 #include <thread>
 #include <vector>
@@ -70,8 +71,11 @@ class ModelPool {
   // Loads those that are wanted from the start. Throws if the default one fails.
   void start();
 
+  // What becomes of a name that no model has. A near miss of one of several models is always refused.
+  enum class UnknownName { kUseDefault, kRefuse };
+
   // An empty name means the default model, or else the one used last. Waits while the model loads.
-  Lease acquire(const std::string& name, bool autoload, const CancellationCheck& check);
+  Lease acquire(const std::string& name, UnknownName unknown, bool autoload, const CancellationCheck& check);
 
   // These neither load a model nor keep it from going to sleep.
   Lease peek(const std::string& name);
@@ -91,8 +95,11 @@ class ModelPool {
   using SlotPointer = std::shared_ptr<Slot>;
 
   SlotPointer find(const std::string& id) const;
+  SlotPointer match(const std::string& name) const;
+  bool is_near_miss(const std::string& name) const;
   SlotPointer named(const std::string& id) const;
   SlotPointer choose(const std::string& name) const;
+  void log_unknown_name(const std::string& name, const Slot& slot);
   void enqueue(Slot& slot);
   Lease wait_for(const SlotPointer& slot, Lock& lock, const CancellationCheck& check);
   void announce(const Slot& slot);
@@ -113,8 +120,9 @@ class ModelPool {
   mutable std::mutex mutex_;
   std::condition_variable changed_;
   std::vector<SlotPointer> slots_;
-  uint64_t rope_factors_ = 0;
-  MachineMemory machine_;  // when no model was loaded
+  uint64_t last_turn_ = 0;
+  std::set<std::string> unknown_names_;  // those that the log has reported
+  MachineMemory machine_;                // when no model was loaded
   std::atomic<bool> stopping_ = false;
   std::thread loader_;
 };

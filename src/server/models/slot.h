@@ -52,7 +52,7 @@ struct ModelPool::Slot {
                                    : loading || is_wanted() ? "loading"
                                    : asleep                 ? "sleeping"
                                                             : "unloaded";
-    return {entry, value, failure ? failure_text(failure) : "", facts};
+    return {entry, value, failure ? failure_text(failure) : entry.error, facts};
   }
 };
 
