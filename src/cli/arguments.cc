@@ -2,13 +2,16 @@
 #include "cli/arguments.h"
 
 #include <algorithm>
+#include <map>
 #include <set>
+#include <utility>
 #include <vector>
 
 #include "base/error.h"
 #include "base/strings.h"
 #include "cli/flag_names.h"
 #include "cli/flags.h"
+#include "cli/flags/foreign.h"
 #include "cli/flags/groups.h"
 #include "cli/launch.h"
 #include "cli/memory.h"
@@ -20,6 +23,69 @@ namespace {
 
 constexpr std::string_view kVariablePrefix = "LLAMA_ARG_";
 
+// What is typed for these, or set in their variables, is not for further models.
+constexpr std::string_view kOneModelFlags[] = {"--model", "--hf-repo", "--hf-file", "--alias", "--mmproj"};
+
+// These have no effect in the settings of one of several models.
+constexpr std::string_view kWholeServerFlags[] = {"--host",
+                                                  "--port",
+                                                  "--timeout",
+                                                  "--cors-origins",
+                                                  "--allowed-hosts",
+                                                  "--api-prefix",
+                                                  "--metrics",
+                                                  "--slots",
+                                                  "--webui",
+                                                  "--path",
+                                                  "--drain-seconds",
+                                                  "--reuse-port",
+                                                  "--models-dir",
+                                                  "--models-preset",
+                                                  "--models-max",
+                                                  "--models-autoload",
+                                                  "--models-memory-margin",
+                                                  "--verbose",
+                                                  "--log-file",
+                                                  "--no-log-file",
+                                                  "--log-jsonl",
+                                                  "--log-level",
+                                                  "--log-verbosity",
+                                                  "--log-disable",
+                                                  "--log-timestamps",
+                                                  "--cache-list",
+                                                  "--list-devices",
+                                                  "--version",
+                                                  "--help",
+                                                  "--help-all",
+                                                  "--help-names"};
+
+// Repeats of these add up. For any other flag the last value counts.
+constexpr std::string_view kRepeatableFlags[] = {
+    "--api-key",       "--api-key-file",         "--cors-origins",         "--allowed-hosts", "--models-dir",
+    "--models-preset", "--chat-template-kwargs", "--dry-sequence-breaker", "--logit-bias",    "--spec-type",
+    "--n-cpu-moe"};
+
+bool is_among(const Flag& flag, std::span<const std::string_view> names) {
+  return std::ranges::find(names, flag.names.back()) != names.end();
+}
+
+// Each variable's name and value, empty ones included.
+std::map<std::string, std::string> all_variables() {
+  std::map<std::string, std::string> variables;
+  for (char** entry = environ; *entry != nullptr; ++entry) {
+    const std::string_view text = *entry;
+    if (const size_t equals = text.find('='); equals != std::string_view::npos)
+      variables.emplace(text.substr(0, equals), text.substr(equals + 1));
+  }
+  return variables;
+}
+
+// As api_key_flag(), but a variable such as API_KEY is some other program's.
+std::optional<std::string_view> api_key_flag_of_variable(std::string_view name) {
+  const std::string lower = ascii_lowercase(name);
+  return lower.starts_with("llama") || lower.starts_with("quoll") ? api_key_flag(name) : std::nullopt;
+}
+
 // LLAMA_ARG_NO_MMAP for the switch with LLAMA_ARG_MMAP; empty for other flags.
 std::string negated_variable(const Flag& flag) {
   if (!flag.is_switch() || !flag.variable.starts_with(kVariablePrefix)) return "";
@@ -30,11 +96,9 @@ std::string negated_variable(const Flag& flag) {
 void note_unknown_variables(Options& options) {
   std::set<std::string, std::less<>> known;
   for (const Flag* flag : flags_of(~0U)) known.insert({flag->variable, negated_variable(*flag)});
-  for (char** entry = environ; *entry != nullptr; ++entry) {
-    const std::string_view name = std::string_view(*entry).substr(0, std::string_view(*entry).find('='));
-    if (name.starts_with(kVariablePrefix) && !known.contains(name))
+  for (const auto& [name, text] : all_variables())
+    if (name.starts_with(kVariablePrefix) && !known.contains(name) && !api_key_flag_of_variable(name))
       options.notes.push_back(fmt::format("{} has no effect: Quoll does not know this variable.", name));
-  }
 }
 
 void settle(Options& options);
@@ -48,7 +112,8 @@ class Parser {
     if (!rest_.empty() && !rest_.front().starts_with('-')) read_command();
     read_typed();
     if (options_.help || options_.version) return options_;
-    if (further_model_) read_settings(*further_model_);
+    if (further_model_)
+      for (const Section& section : *further_model_) read_section(section, /*of_further_model=*/true);
     if (!options_.config_file.empty()) read_config_file();
     if (launch_) read_launch_variables();
     read_variables();
@@ -57,12 +122,14 @@ class Parser {
     return options_;
   }
 
-  Options parse_for_model(std::span<const Setting> settings) {
-    further_model_ = settings;
+  Options parse_for_model(std::span<const Section> sections) {
+    further_model_ = sections;
     return parse();
   }
 
  private:
+  using Values = std::map<const Flag*, std::string>;
+
   void read_typed() {
     while (!rest_.empty() && !options_.perplexity.compares)
       rest_.front().starts_with('-') ? read_flag() : read_operand();
@@ -104,17 +171,31 @@ class Parser {
     return *own;
   }
 
-  // What is typed for these, or set in their variables, is not for further models.
-  static bool describes_one_model(const Flag& flag) {
-    constexpr std::string_view kNames[] = {"--model", "--hf-repo", "--hf-file", "--alias", "--mmproj"};
-    return std::ranges::find(kNames, flag.names.back()) != std::end(kNames);
+  bool is_for_another_model(const Flag& flag) const {
+    return further_model_ && is_among(meant(flag), kOneModelFlags);
   }
 
   void apply(const Flag& flag, const Value& value) {
-    if (!further_model_ || !describes_one_model(meant(flag))) apply_always(flag, value);
+    if (!is_for_another_model(flag)) apply_always(flag, value);
   }
 
-  void apply_always(const Flag& flag, const Value& value) {
+  void apply_typed(const Flag& flag, const Value& value) {
+    if (is_for_another_model(flag)) return;
+    note_repeat(flag, value, typed_);
+    apply_always(flag, value);
+  }
+
+  // No note quotes a value, which may be a secret.
+  void note_repeat(const Flag& flag, const Value& value, Values& earlier) {
+    std::string& known = earlier.try_emplace(&meant(flag), value.text).first->second;
+    if (std::exchange(known, value.text) != value.text && !is_among(meant(flag), kRepeatableFlags))
+      options_.notes.push_back(
+          fmt::format("{} is given more than once, and the last value counts.", value.source));
+  }
+
+  void apply_always(const Flag& flag, Value value) {
+    if (meant(flag).placeholder == "PATH") value.text = flags::resolved_path(value);
+    if (meant(flag).placeholder == "TOKENS") value.text = flags::without_count_unit(value.text);
     meant(flag).apply(options_, value);
     given_.insert(&meant(flag));
     // mlx-openai-server lets its command be left out.
@@ -169,16 +250,16 @@ class Parser {
     const Flag* flag = find_flag(name, options_.command);
     if (flag == nullptr && name.starts_with("--no-") && !has_value) {
       const Flag* positive = find_flag("--" + name.substr(5), options_.command);
-      if (positive != nullptr && positive->is_switch()) return apply(*positive, {name, "false"});
+      if (positive != nullptr && positive->is_switch()) return apply_typed(*positive, {name, "false"});
     }
     if (flag == nullptr) throw unknown_flag(name, options_.command);
-    if (has_value) return apply(*flag, {name, std::string(argument.substr(equals + 1))});
-    if (flag->is_switch()) return apply(*flag, {name, "true"});
+    if (has_value) return apply_typed(*flag, {name, std::string(argument.substr(equals + 1))});
+    if (flag->is_switch()) return apply_typed(*flag, {name, "true"});
     if (flag->placeholder.starts_with('[') && (rest_.empty() || rest_.front().starts_with('-')))
-      return apply(*flag, {name, "on"});
+      return apply_typed(*flag, {name, "on"});
     if (rest_.empty() || find_flag(rest_.front(), options_.command) != nullptr)
       throw Error(Code::kInvalidInput, "{0} needs a value: write {0} {1}.", name, flag->placeholder);
-    apply(*flag, {name, std::string(take())});
+    apply_typed(*flag, {name, std::string(take())});
   }
 
   // Flags that set one thing between them: once one is typed, the others' variables are not read.
@@ -190,7 +271,27 @@ class Parser {
       for (const std::string_view name : names) given_.insert(find_flag(name, kServe));
   }
 
+  // Whoever tried to set a key must not get an open server, so near spellings count, and an empty one is an
+  // error.
+  void read_key_variables() {
+    const std::set<const Flag*> stronger = given_;
+    std::string empty_variable;
+    for (const auto& [name, text] : all_variables()) {
+      const Flag* flag = find_flag(api_key_flag_of_variable(name).value_or(""), kServe);
+      if (flag == nullptr || stronger.contains(flag)) continue;
+      if (text.empty())
+        empty_variable = name;
+      else
+        apply(*flag, {name, text});
+    }
+    if (!empty_variable.empty() && options_.server.api_keys.empty())
+      throw Error(Code::kInvalidInput,
+                  "{} is set and empty. Give it a value, or unset it to serve without a key.",
+                  empty_variable);
+  }
+
   void read_variables() {
+    if (options_.command == kServe) read_key_variables();
     override_together({"--model", "--hf-repo"}, {"--hf-file"});
     override_together({"--spec-draft-model", "--spec-draft-hf"});
     override_together({"--chat-template", "--chat-template-file"});
@@ -208,18 +309,38 @@ class Parser {
     if (options_.command == kServe) note_unknown_variables(options_);
   }
 
-  void read_settings(std::span<const Setting> settings) {
+  // An error about a file that the setting names must lead back to the setting.
+  void apply_from_file(const Flag& flag, const Value& value) {
+    try {
+      apply_always(flag, value);
+    } catch (const Error& error) {
+      if (std::string_view(error.what()).find(value.source) != std::string_view::npos) throw;
+      throw Error(error.code(), "{}: {}", value.source, error.what());
+    }
+  }
+
+  void read_section(const Section& section, bool of_further_model = false) {
     override_together({"--model", "--hf-repo"});
-    for (const Setting& setting : settings)
-      if (const auto [flag, value] = flag_of(setting, options_.command); !given_.contains(&meant(*flag)))
-        apply_always(*flag, value);
+    const std::set<const Flag*> stronger = given_;
+    Values values;
+    for (const Setting& setting : section) {
+      const auto [flag, value] = flag_of(setting, options_.command);
+      if (of_further_model && is_among(meant(*flag), kWholeServerFlags)) {
+        flags::note_ignored(options_, value, "it holds for the whole server, not for a model");
+      } else if (!stronger.contains(&meant(*flag))) {
+        note_repeat(*flag, value, values);
+        apply_from_file(*flag, value);
+      } else if (typed_.contains(&meant(*flag))) {
+        flags::note_ignored(options_, value, "the command line wins over it");
+      }
+    }
   }
 
   void read_config_file() {
     const LaunchSettings file = read_launch_file(options_.config_file);
     options_.models.in_config_file = file.models.size() > 1;
-    if (!options_.models.in_config_file && !further_model_) read_settings(file.models.front());
-    read_settings(file.server);
+    if (!options_.models.in_config_file && !further_model_) read_section(file.models.front());
+    read_section(file.server);
   }
 
   void read_launch_variables() {
@@ -232,15 +353,16 @@ class Parser {
   void take_launch_defaults() {
     for (const LaunchDefault& entry : launch_defaults())
       if (!entry.value.empty()) apply_unless_given(entry.flag, {"launch", std::string(entry.value)});
-    if (options_.server.alias.empty()) options_.server.alias = options_.source.path;
+    if (options_.server.alias.empty()) options_.server.alias = options_.source.written_path;
     options_.server.mlx_health = true;
   }
 
   std::span<const std::string_view> rest_;
   Options options_;
   bool launch_ = false;
-  std::optional<std::span<const Setting>> further_model_;
+  std::optional<std::span<const Section>> further_model_;
   std::set<const Flag*> given_;
+  Values typed_;
 };
 
 KvTypes kv_types(std::optional<KvType> keys, std::optional<KvType> values) {
@@ -280,9 +402,9 @@ Options parse_arguments(std::span<const std::string_view> arguments) {
   return options;
 }
 
-Options options_of_model(const Options& base, std::span<const Setting> settings) {
+Options options_of_model(const Options& base, std::span<const Section> sections) {
   const std::vector<std::string_view> arguments(base.arguments.begin(), base.arguments.end());
-  return settled(Parser(arguments).parse_for_model(settings));
+  return settled(Parser(arguments).parse_for_model(sections));
 }
 
 }  // namespace quoll

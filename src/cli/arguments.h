@@ -11,7 +11,7 @@ namespace quoll {
 Options parse_arguments(std::span<const std::string_view> arguments);
 
 // The options of a further model: the same arguments, less those that describe the model which they name,
-// over `settings`, of which the earlier win.
-Options options_of_model(const Options& base, std::span<const Setting> settings);
+// over `sections`, of which the earlier win.
+Options options_of_model(const Options& base, std::span<const Section> sections);
 
 }  // namespace quoll

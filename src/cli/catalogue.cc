@@ -3,9 +3,11 @@
 #include <spdlog/spdlog.h>
 
 #include <algorithm>
+#include <set>
 
 #include "base/error.h"
 #include "cli/arguments.h"
+#include "cli/flags/values.h"
 #include "cli/launch.h"
 #include "cli/model_folder.h"
 #include "cli/models.h"
@@ -72,83 +74,179 @@ ModelEntry default_entry(const Options& options) {
   return entry;
 }
 
-// One scan of the folder, the cache and the presets. Of two models with one name, the earlier stays.
+// One scan of the folders, the cache and the presets. Of two models with one name, the earlier stays. A
+// fault in one model's settings fails only that model.
 class Scan {
  public:
-  Scan(const Options& base, const std::optional<ModelEntry>& first) : base_(base) {
+  // `logged` has the lines that are in the log already.
+  Scan(const Options& base, const std::optional<ModelEntry>& first, std::set<std::string>& logged)
+      : base_(base), logged_(logged) {
     if (first) entries_.push_back(*first);
     if (base.models.in_config_file) add_config_file();
-    if (!base.models.presets.empty()) presets_ = read_presets(base.models.presets);
-    options_of_model(base_, presets_.common.settings);  // its faults show even where there is no model
-    for (const Preset& preset : presets_.named)
-      if (const Options options = options_for(preset.name); options.source.is_named())
-        add_named(preset.name, options);
-    if (!base.models.folder.empty()) add_folder();
-    if (!base.models.in_config_file || !base.models.folder.empty()) add_cache();
-    for (const Preset& preset : presets_.named) add_if_missing(preset);
+    for (const fs::path& path : base.models.presets) {
+      presets_.insert(presets_.begin(), read_presets(path));
+      for (const std::string& note : presets_.front().notes) log_once(spdlog::level::info, note);
+    }
+    options_for("*");  // its faults show even where there is no model
+    const std::vector<std::string> sections = section_names();
+    for (const std::string& name : sections) add_section(name);
+    for (const fs::path& folder : base.models.folders) add_folder(folder);
+    if (!base.models.in_config_file || !base.models.folders.empty()) add_cache();
+    for (const std::string& name : sections) add_if_missing(name);
+    for (const ModelEntry& entry : entries_)
+      if (!entry.error.empty())
+        log_once(spdlog::level::err, fmt::format("{} cannot be loaded. {}", entry.id, entry.error));
   }
 
   std::vector<ModelEntry> take() { return std::move(entries_); }
 
  private:
-  bool has(const std::string& id) const {
-    return std::ranges::find(entries_, id, &ModelEntry::id) != entries_.end();
+  const ModelEntry* find(const std::string& id) const {
+    const auto found = std::ranges::find(entries_, id, &ModelEntry::id);
+    return found == entries_.end() ? nullptr : &*found;
   }
 
-  const Preset& preset_for(const std::string& id) const {
-    const auto preset = std::ranges::find(presets_.named, id, &Preset::name);
-    return preset == presets_.named.end() ? presets_.common : *preset;
+  void log_once(spdlog::level::level_enum level, const std::string& line) {
+    if (logged_.insert(line).second) spdlog::log(level, "{}", line);
   }
 
-  Options options_for(const std::string& id) const {
-    std::vector<Setting> settings = preset_for(id).settings;
-    settings.insert(settings.end(), presets_.common.settings.begin(), presets_.common.settings.end());
-    return options_of_model(base_, settings);
+  std::vector<std::string> section_names() {
+    std::vector<std::string> names;
+    for (auto file = presets_.rbegin(); file != presets_.rend(); ++file) {
+      for (const Preset& preset : file->named) {
+        if (std::ranges::find(names, preset.name) == names.end())
+          names.push_back(preset.name);
+        else
+          log_once(
+              spdlog::level::warn,
+              fmt::format("[{}] is in several files of presets. They are merged, and the later file wins.",
+                          preset.name));
+      }
+    }
+    return names;
+  }
+
+  // From the strongest: the model's sections, the [*] of their files, and that of the other files.
+  std::vector<const Preset*> presets_for(const std::string& id) const {
+    std::vector<const Preset*> found;
+    for (const Presets& file : presets_)
+      if (const Preset* own = file.find(id)) found.push_back(own);
+    for (const bool has_section : {true, false})
+      for (const Presets& file : presets_)
+        if ((file.find(id) != nullptr) == has_section) found.push_back(&file.common);
+    return found;
+  }
+
+  Options options_with(std::span<const Section> sections) {
+    Options options = options_of_model(base_, sections);
+    for (const std::string& note : options.notes) log_once(spdlog::level::info, note);
+    for (const std::string& warning : options.warnings) log_once(spdlog::level::warn, warning);
+    return options;
+  }
+
+  Options options_for(const std::string& id) {
+    std::vector<Section> sections;
+    for (const Preset* preset : presets_for(id)) {
+      if (!preset->error.empty()) throw Error(Code::kInvalidInput, "{}", preset->error);
+      sections.push_back(preset->settings);
+    }
+    return options_with(sections);
   }
 
   void add(ModelEntry entry) {
-    if (has(entry.id)) return;
-    entry.load_at_start |=
-        preset_for(entry.id).load_at_start.value_or(presets_.common.load_at_start.value_or(false));
+    if (find(entry.id) != nullptr) return;
+    const std::vector<const Preset*> presets = presets_for(entry.id);
+    const auto decides =
+        std::ranges::find_if(presets, [](const Preset* preset) { return preset->load_at_start.has_value(); });
+    entry.load_at_start |= decides != presets.end() && (*decides)->load_at_start == true;
+    entry.load_at_start &= entry.error.empty();
     entries_.push_back(std::move(entry));
+  }
+
+  void add_failed(const std::string& id, const Error& error) {
+    add({.id = id,
+         .source = "preset",
+         .error = error.what(),
+         .prepare = [error](const TransferHook& /*hook*/) -> ModelRecipe { throw error; }});
   }
 
   void add_named(const std::string& id, const Options& options, bool load_at_start = false) {
     ModelEntry entry = entry_for(id, "preset", options, {});
     entry.load_at_start = load_at_start;
-    Options at_hand = options;
-    at_hand.source.offline = true;
+    Options offline = options;
+    offline.source.offline = true;
     try {
-      const LocatedModel model = locate_model(at_hand);
+      const LocatedModel model = locate_model(offline);
       entry.path = model.path;
       entry.bytes = bytes_of_model(model.path);
-      inspect(entry, options,
-              model.name.empty() ? fs::path() : find_companion(Companion::kProjector, model.path));
-    } catch (const Error&) {
-      // Loading it will download it, or say what is wrong.
+      if (!inspect(entry, options,
+                   model.name.empty() ? fs::path() : find_companion(Companion::kProjector, model.path)))
+        read_config(Checkpoint(model.path));  // throws the reason
+    } catch (const Error& error) {
+      if (is_local(options.source)) entry.error = error.what();  // any other is downloaded when it is loaded
     }
     add(std::move(entry));
   }
 
-  void add_config_file() {
-    for (const std::vector<Setting>& settings : read_launch_file(base_.config_file).models) {
-      const Options options = options_of_model(base_, settings);
-      if (!options.source.is_named())
-        throw Error(Code::kInvalidInput, "A model in {} has no model_path. Add one.", base_.config_file);
-      const std::string id = options.server.alias.empty() ? options.source.repository : options.server.alias;
-      if (has(id))
-        throw Error(Code::kInvalidInput, "Two models in {} are called {}. Give each a served_model_name.",
-                    base_.config_file, id);
-      add_named(id, options, !options.residence.on_demand);
+  void add_section(const std::string& name) {
+    if (const ModelEntry* known = find(name)) {
+      if (known->is_default)
+        log_once(spdlog::level::info,
+                 fmt::format("[{}] has no effect: the command line describes that model.", name));
+      return;
+    }
+    try {
+      if (const Options options = options_for(name); options.source.is_named()) add_named(name, options);
+    } catch (const Error& error) {
+      add_failed(name, error);
     }
   }
 
+  void add_config_file() {
+    for (const Section& section : read_launch_file(base_.config_file).models) {
+      std::string id;
+      for (const Setting& setting : section) {
+        refuse_access_setting(setting.key, setting.value.source);
+        if (setting.key == "served-model-name" || (setting.key == "model-path" && id.empty()))
+          id = setting.value.text;
+      }
+      std::optional<Options> options;
+      try {
+        options = options_with({&section, 1});
+      } catch (const Error& error) {
+        if (id.empty()) throw;
+        add_failed(id, error);
+        continue;
+      }
+      if (!options->source.is_named())
+        throw Error(Code::kInvalidInput, "A model in {} has no model_path. Add one.", base_.config_file);
+      id = options->server.alias.empty() ? options->source.repository : options->server.alias;
+      if (find(id) != nullptr)
+        throw Error(Code::kInvalidInput, "Two models in {} are called {}. Give each a served_model_name.",
+                    base_.config_file, id);
+      add_named(id, *options, !options->residence.on_demand);
+    }
+  }
+
+  // A name that an earlier folder has taken gets the names of the folders above it, as many as it needs.
+  std::string unique_name(const FolderModel& model, const fs::path& folder) const {
+    std::string id = model.name;
+    for (fs::path above = fs::canonical(folder); above.has_filename(); above = above.parent_path()) {
+      const ModelEntry* known = find(id);
+      if (known == nullptr || known->source != "folder" || is_same_model(known->path, model.path)) break;
+      id.insert(0, above.filename().string() + "/");
+    }
+    return id;
+  }
+
   // A file that Quoll cannot run is listed, so that its owner learns why on loading it.
-  void add_folder() {
-    for (const FolderModel& model : models_in_folder(base_.models.folder)) {
-      Options options = options_for(model.name);
+  void add_folder(const fs::path& folder) {
+    for (const FolderModel& model : models_in_folder(folder)) {
+      const std::string id = unique_name(model, folder);
+      if (find(id) != nullptr) continue;
+      Options options = options_for(id);
       if (options.engine.vision.path.empty()) options.engine.vision.path = model.projector;
-      ModelEntry entry = entry_for(model.name, "folder", options, {model.path});
+      ModelEntry entry = entry_for(id, "folder", options, {model.path});
       entry.bytes = model.bytes;
       inspect(entry, options, {});
       add(std::move(entry));
@@ -164,6 +262,7 @@ class Scan {
       const ModelName& name = model.name;
       const std::string id =
           name.file.ends_with(".gguf") ? name.repository + ":" + model_stem(name.file) : name.text();
+      if (find(id) != nullptr) continue;
       Options options = options_for(id);
       options.source.offline = true;
       ModelEntry entry = entry_for(id, "cache", options, {model.path, name.text()});
@@ -173,19 +272,20 @@ class Scan {
     }
   }
 
-  void add_if_missing(const Preset& preset) {
-    if (has(preset.name)) return;
-    if (!is_repository_name(preset.name.substr(0, preset.name.find(':'))))
-      return spdlog::warn(
-          "[{}] in {} is the name of no model, and has neither `model` nor `hf-repo`. It is left out.",
-          preset.name, base_.models.presets.string());
-    Options options = options_for(preset.name);
-    options.source.repository = preset.name;
-    add_named(preset.name, options);
+  void add_if_missing(const std::string& name) {
+    if (find(name) != nullptr) return;
+    if (!flags::may_name_repository(name))
+      return log_once(spdlog::level::warn, fmt::format("The preset [{}] is the name of no model, and has "
+                                                       "neither `model` nor `hf-repo`. It is left out.",
+                                                       name));
+    Options options = options_for(name);
+    options.source.repository = name;
+    add_named(name, options);
   }
 
   const Options& base_;
-  Presets presets_;
+  std::set<std::string>& logged_;
+  std::vector<Presets> presets_;  // the last file first
   std::vector<ModelEntry> entries_;
 };
 
@@ -197,12 +297,16 @@ Catalogue make_catalogue(const Options& options) {
   if (options.source.is_named() || !several.are_listed()) first = default_entry(options);
   const size_t max_loaded = several.max_loaded.value_or(several.in_config_file ? 0 : Catalogue().max_loaded);
   const bool is_managed = several.are_listed() || !options.source.is_named();
-  return {.scan = [=] { return is_managed ? Scan(options, first).take() : std::vector{*first}; },
-          .is_managed = is_managed,
-          .autoload = several.autoload || !is_managed,
-          .max_loaded = max_loaded == 0 ? SIZE_MAX : max_loaded,
-          .margin = several.margin,
-          .hub = hub_settings(options.source)};
+  std::set<std::string> logged(options.notes.begin(), options.notes.end());
+  logged.insert(options.warnings.begin(), options.warnings.end());
+  return {
+      .scan =
+          [=]() mutable { return is_managed ? Scan(options, first, logged).take() : std::vector{*first}; },
+      .is_managed = is_managed,
+      .autoload = several.autoload || !is_managed,
+      .max_loaded = max_loaded == 0 ? SIZE_MAX : max_loaded,
+      .margin = several.margin,
+      .hub = hub_settings(options.source)};
 }
 
 }  // namespace quoll

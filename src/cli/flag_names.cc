@@ -2,27 +2,11 @@
 
 #include <algorithm>
 
+#include "base/edit_distance.h"
 #include "base/strings.h"
 
 namespace quoll {
 namespace {
-
-// Letters to add, drop, change or swap to make `a` into `b`.
-size_t edit_distance(std::string_view a, std::string_view b) {
-  std::vector<std::vector<size_t>> steps(a.size() + 1,
-                                         std::vector<size_t>(b.size() + 1));  // between prefixes
-  for (size_t i = 0; i <= a.size(); ++i) {
-    for (size_t j = 0; j <= b.size(); ++j) {
-      size_t& best = steps[i][j] = i + j;
-      if (i == 0 || j == 0) continue;
-      const size_t change = a[i - 1] == b[j - 1] ? 0 : 1;
-      best = std::min({steps[i - 1][j] + 1, steps[i][j - 1] + 1, steps[i - 1][j - 1] + change});
-      if (i > 1 && j > 1 && a[i - 1] == b[j - 2] && a[i - 2] == b[j - 1])
-        best = std::min(best, steps[i - 2][j - 2] + 1);
-    }
-  }
-  return steps.back().back();
-}
 
 std::string_view without_dashes(std::string_view name) {
   return name.substr(std::min(name.find_first_not_of('-'), name.size()));
@@ -74,18 +58,32 @@ Error unknown_flag(std::string_view name, Command command) {
 }
 
 std::pair<const Flag*, Value> flag_of(const Setting& setting, Command command) {
-  std::string key(without_dashes(setting.key));
+  const std::string_view written = without_dashes(setting.key);
+  const std::string lower = ascii_lowercase(written);
   for (const Flag* flag : flags_of(command))
-    if (!key.empty() && flag->variable == key) return {flag, setting.value};
-  std::ranges::replace(key, '_', '-');
-  for (const char* dashes : {"--", "-"})
-    if (const Flag* flag = find_flag(dashes + key, command); flag != nullptr && key != "config")
-      return {flag, setting.value};
-  if (const Flag* flag = key.starts_with("no-") ? find_flag("--" + key.substr(3), command) : nullptr;
-      flag != nullptr && flag->is_switch())
-    return {flag, {setting.value.source, setting.value.boolean() ? "false" : "true"}};
+    if (!lower.empty() && ascii_lowercase(flag->variable) == lower) return {flag, setting.value};
+  for (std::string key : {std::string(written), lower}) {  // as written first, since -C is not -c
+    std::ranges::replace(key, '_', '-');
+    for (const char* dashes : {"--", "-"})
+      if (const Flag* flag = find_flag(dashes + key, command); flag != nullptr && key != "config")
+        return {flag, setting.value};
+    if (const Flag* flag = key.starts_with("no-") ? find_flag("--" + key.substr(3), command) : nullptr;
+        flag != nullptr && flag->is_switch())
+      return {flag, {setting.value.source, setting.value.boolean() ? "false" : "true"}};
+  }
   throw Error(Code::kInvalidInput, "{} is not a setting that Quoll knows. See `quoll --help-all`.",
               setting.value.source);
+}
+
+std::optional<std::string_view> api_key_flag(std::string_view name) {
+  std::string letters = ascii_lowercase(name);
+  std::erase_if(letters, [](char c) { return c < 'a' || c > 'z'; });
+  std::string_view rest = letters;
+  for (const std::string_view word : {"llama", "quoll", "cpp", "server", "args", "arg"})
+    if (rest.starts_with(word)) rest.remove_prefix(word.size());
+  if (within_edits(rest, "apikey", 1) || rest == "key" || rest == "keys") return "--api-key";
+  if (within_edits(rest, "apikeyfile", 1) || within_edits(rest, "keyfile", 1)) return "--api-key-file";
+  return std::nullopt;
 }
 
 }  // namespace quoll

@@ -1,6 +1,7 @@
 // From a name, as it was typed, to its flag.
 #pragma once
 
+#include <optional>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -19,6 +20,9 @@ const Flag* find_flag(std::string_view name, unsigned commands);
 // The flag that a file's key stands for, and its value, which a key such as no-mmap turns round. Throws if
 // there is none.
 std::pair<const Flag*, Value> flag_of(const Setting& setting, Command command);
+
+// "--api-key" or "--api-key-file", if a variable or a file's key looks like an attempt to set that flag.
+std::optional<std::string_view> api_key_flag(std::string_view name);
 
 Error unknown_flag(std::string_view name, Command command);
 

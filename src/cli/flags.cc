@@ -32,18 +32,7 @@ std::vector<FlagGroup> make_groups() {
 
 }  // namespace
 
-bool Value::boolean() const {
-  return flags::choice<bool>(*this, {{"true", true},
-                                     {"1", true},
-                                     {"on", true},
-                                     {"enabled", true},
-                                     {"false", false},
-                                     {"0", false},
-                                     {"off", false},
-                                     {"disabled", false},
-                                     {"yes", true},
-                                     {"no", false}});
-}
+bool Value::boolean() const { return flags::choice<bool>(*this, {{"on", true}, {"off", false}}); }
 
 std::span<const CommandInfo> commands() { return kCommands; }
 

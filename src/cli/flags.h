@@ -1,6 +1,7 @@
 // The tables of commands and flags. Parsing, --help, the variables and docs/flags.md all come from them.
 #pragma once
 
+#include <filesystem>
 #include <functional>
 #include <span>
 #include <string>
@@ -25,6 +26,7 @@ const CommandInfo& command_info(Command command);
 struct Value {
   std::string source;  // the flag as it was typed, or the variable's name
   std::string text;
+  std::filesystem::path folder;  // of the file that holds it, if one does; relative paths start there
 
   bool boolean() const;
 };
@@ -35,6 +37,11 @@ struct Setting {
   Value value;
 };
 
+// One section of a file, in the file's order.
+using Section = std::vector<Setting>;
+
+// The parser resolves the value of a flag whose placeholder is PATH, and multiplies out that of one with
+// TOKENS.
 struct Flag {
   using Apply = std::function<void(Options& options, const Value& value)>;
 

@@ -18,7 +18,8 @@ constexpr std::string_view kPreface =
 
 Flags and variables have llama-server's names. A value follows its flag after a space or `=`. A switch has a
 `--no-` form, and its variable takes `true`, `1`, `on`, `enabled`, `false`, `0`, `off` or `disabled`. The command
-line wins over a variable. [Models](models.md) has the variables for downloads.
+line wins over a variable. A count of `TOKENS` may end in `k` (1,024) or `M`, and a path may start with `~`.
+[Models](models.md) has the variables for downloads.
 
 The last sections list the flags that only llama-server or mlx-openai-server has. [Moving](moving.md)
 explains how their launch lines are read.

@@ -9,12 +9,12 @@
 #include "base/error.h"
 #include "base/file.h"
 #include "base/strings.h"
+#include "cli/flag_names.h"
 
 namespace quoll {
 namespace {
 
 constexpr LaunchDefault kDefaults[] = {
-    {"--host", nullptr, "0.0.0.0"},
     {"--port", nullptr, "8000"},
     {"--queue-size", nullptr, "100"},
     {"--max-tokens", "DEFAULT_MAX_TOKENS", ""},
@@ -34,7 +34,8 @@ constexpr size_t kMaxFileBytes = 64 << 10;
 
 class LaunchFile {
  public:
-  explicit LaunchFile(const std::filesystem::path& path) : name_(path.string()) {
+  explicit LaunchFile(const std::filesystem::path& path)
+      : name_(path.string()), folder_(std::filesystem::absolute(path).parent_path()) {
     const std::string text = read_text_file(path, kMaxFileBytes);
     yaml_parser_t parser;
     if (yaml_parser_initialize(&parser) == 0) throw std::bad_alloc();
@@ -86,20 +87,26 @@ class LaunchFile {
     return found;
   }
 
-  // Without those that have no value.
+  // With keys in lower case, and without those that have no value.
   std::vector<std::pair<std::string, const yaml_node_t*>> entries(const yaml_node_t* node,
                                                                   std::string_view what) {
     if (node == nullptr || node->type != YAML_MAPPING_NODE)
       throw Error(Code::kInvalidInput, "In {}, {} must be keys with values.", name_, what);
     std::vector<std::pair<std::string, const yaml_node_t*>> found;
     for (const yaml_node_pair_t& pair :
-         std::span(node->data.mapping.pairs.start, node->data.mapping.pairs.top))
-      if (const yaml_node_t* value = yaml_document_get_node(&document_, pair.value); !is_null(value))
-        found.emplace_back(text(yaml_document_get_node(&document_, pair.key)), value);
+         std::span(node->data.mapping.pairs.start, node->data.mapping.pairs.top)) {
+      const std::string key = ascii_lowercase(text(yaml_document_get_node(&document_, pair.key)));
+      const yaml_node_t* value = yaml_document_get_node(&document_, pair.value);
+      if (!is_null(value))
+        found.emplace_back(key, value);
+      else if (api_key_flag(key))
+        throw Error(Code::kInvalidInput,
+                    "{} in {} is empty. Give it a value, or remove it to serve without a key.", key, name_);
+    }
     return found;
   }
 
-  void add(const yaml_node_t* section, std::string_view what, std::vector<Setting>& settings) {
+  void add(const yaml_node_t* section, std::string_view what, Section& settings) {
     constexpr std::string_view kDefault = "default_";
     for (const auto& [key, node] : entries(section, what)) {
       std::string flag = key.substr(key.starts_with(kDefault) ? kDefault.size() : 0);
@@ -108,11 +115,12 @@ class LaunchFile {
       std::string value;
       for (const yaml_node_t* item : node->type == YAML_SEQUENCE_NODE ? items(node) : std::vector{node})
         value += (value.empty() ? "" : ",") + text(item);
-      settings.push_back({flag, {fmt::format("{} in {}", key, name_), value}});
+      settings.push_back({flag, {fmt::format("{} in {}", key, name_), value, folder_}});
     }
   }
 
   std::string name_;
+  std::filesystem::path folder_;
   yaml_document_t document_{};
 };
 

@@ -20,8 +20,8 @@ struct LaunchDefault {
 std::span<const LaunchDefault> launch_defaults();
 
 struct LaunchSettings {
-  std::vector<Setting> server;
-  std::vector<std::vector<Setting>> models;  // at least one
+  Section server;
+  std::vector<Section> models;  // at least one
 };
 
 LaunchSettings read_launch_file(const std::filesystem::path& path);

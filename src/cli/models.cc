@@ -8,6 +8,7 @@
 #include "base/quiet.h"
 #include "base/system.h"
 #include "base/units.h"
+#include "cli/flags/values.h"
 #include "cli/terminal.h"
 #include "engine/engine.h"
 #include "formats/checkpoint.h"
@@ -25,14 +26,6 @@ ModelName model_name(const ModelSource& source) {
   ModelName name = ModelName::parse(source.repository);
   name.file = source.file;
   return name;
-}
-
-// Whether the path leads nowhere, and has the form of a repository's name.
-bool names_repository(const std::string& path) {
-  const std::string_view repository = std::string_view(path).substr(0, path.find(':'));
-  std::error_code ignored;
-  return is_repository_name(repository) && !path.ends_with(".gguf") &&
-         !std::filesystem::exists(path, ignored);
 }
 
 // A flag that spoils the plan, such as a -c that is too large, is no reason to take another model: loading
@@ -63,7 +56,7 @@ LocatedModel default_model(const Options& options) {
 
 LocatedModel named_model(ModelSource source) {
   if (!source.path.empty()) {
-    if (!names_repository(source.path)) return {source.path};
+    if (is_local(source)) return {source.path};
     if (!source.path_may_be_repository)
       throw Error(Code::kNotFound,
                   "There is no file or folder {0}. For a repository of that name, write -hf {0}.",
@@ -102,6 +95,12 @@ fs::path companion_projector(const ModelSource& source, const LocatedModel& mode
 }
 
 }  // namespace
+
+bool is_local(const ModelSource& source) {
+  std::error_code ignored;
+  return !source.path.empty() &&
+         (!flags::may_name_repository(source.path) || fs::exists(source.path, ignored));
+}
 
 HubSettings hub_settings(const ModelSource& source) {
   HubSettings settings = HubSettings::from_environment();

@@ -14,6 +14,9 @@ struct LocatedModel {
   bool is_new = false;  // it has only just been downloaded
 };
 
+// Whether the source is a path on this machine, and not a repository.
+bool is_local(const ModelSource& source);
+
 HubSettings hub_settings(const ModelSource& source);
 
 // Downloads the model if need be, and chooses one if none is named.

@@ -31,6 +31,7 @@ enum Command : unsigned {
 
 struct ModelSource {
   std::string path;
+  std::string written_path;             // before "~" and a relative path were resolved
   bool path_may_be_repository = false;  // as the MLX servers take it, if there is no such file
   std::string repository;               // owner/name[:quant]
   std::string file;                     // in the repository
@@ -42,14 +43,14 @@ struct ModelSource {
 };
 
 struct SeveralModels {
-  std::filesystem::path folder;
-  std::filesystem::path presets;
+  std::vector<std::filesystem::path> folders;
+  std::vector<std::filesystem::path> presets;
   bool in_config_file = false;       // it lists more than one
   std::optional<size_t> max_loaded;  // 0: no limit
   uint64_t margin = 0;
   bool autoload = true;
 
-  bool are_listed() const { return !folder.empty() || !presets.empty() || in_config_file; }
+  bool are_listed() const { return !folders.empty() || !presets.empty() || in_config_file; }
 };
 
 // When a model is loaded and unloaded.

@@ -31,7 +31,7 @@ def environment(extra: Environment | None) -> Environment:
     ours = {
         k: v
         for k, v in os.environ.items()
-        if not k.startswith(("LLAMA_ARG_", "LLAMA_API_KEY", "QUOLL_MEMORY_"))
+        if not k.startswith(("LLAMA_ARG_", "LLAMA_API_KEY", "QUOLL_API_KEY", "QUOLL_MEMORY_"))
     }
     return ours | {"QUOLL_CACHE_DISK": "0", "LLAMA_ARG_DEVICE": "none"} | (extra or {})
 
@@ -91,7 +91,7 @@ class Server:
         try:
             self.port = int(self.wait_for_log(r"Listening on http://\S+:(\d+)\n")[1])
             self.url = f"http://{self.host}:{self.port}"
-            assert self.get("/health") == {"status": "ok"}
+            assert self.get("/health")["status"] == "ok"
         except BaseException:
             self.stop()
             raise

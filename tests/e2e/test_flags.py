@@ -48,7 +48,9 @@ def test_the_version_is_printed(cli):
         ("-c", "-c needs a value"),
         ("-m --port 1", "-m needs a value"),
         ("--port 65536", '--port takes a whole number from 0 to 65535, not "65536"'),
-        ("-c 4k", "-c takes a whole number"),
+        ("-c 4kb", "-c takes a whole number"),
+        ("-c 9999M", "-c takes a whole number"),
+        ("--timeout 5m", "--timeout takes a whole number"),
         ("-c 99999999999999999999", "-c takes a whole number"),
         ("-ub 0", "-ub takes a whole number from 1"),
         ("--temp nan", "--temp takes a number"),
@@ -89,6 +91,27 @@ def test_flags_reach_the_server(serve, puppet_file):
     assert (context(server), props["total_slots"]) == (512, 3)
     assert server.get("/v1/models")["data"][0]["id"] == "mine"
     assert server.post("/completion", prompt="Hi", ignore_eos=True)["tokens_predicted"] == 2
+
+
+def test_counts_of_tokens_take_a_unit(serve, puppet_file):
+    flags = "--context-length 1.5K -n 1M --repeat-last-n 2k --reasoning-budget 1k --image-max-tokens 4k"
+    server = serve("-m", puppet_file, *flags.split(), env={"LLAMA_ARG_BATCH": "2k"})
+    params = server.get("/props")["default_generation_settings"]["params"]
+    assert (context(server), params["n_predict"], params["repeat_last_n"]) == (1536, 1 << 20, 2048)
+
+
+def test_a_tilde_is_the_home_folder_in_every_path(serve, puppet_file, tmp_path):
+    (tmp_path / "m.gguf").symlink_to(puppet_file)
+    (tmp_path / "t.jinja").write_text("{{ messages[0].content }}!")
+    flags = ["--model=~/m.gguf", "--chat-template-file=~/t.jinja", "--media-path=~", "--models-dir=~/"]
+    server = serve(*flags, env={"HOME": str(tmp_path), "LLAMA_ARG_LOG_FILE": "~/log"})
+    assert prompt(server) == "Hi!" and "Listening" in (tmp_path / "log").read_text()
+
+
+def test_a_flag_given_twice_is_named_unless_its_values_add_up(serve, puppet_file):
+    server = serve("-m", puppet_file, "-c", 128, "--ctx-size", 256, "-l", "1+1", "-l", "2+1")
+    assert context(server) == 256
+    assert re.findall(r"(\S+) is given more than once", server.log) == ["--ctx-size"]
 
 
 def test_variables_stand_in_for_flags_and_lose_to_them(serve, puppet_file):

@@ -249,6 +249,22 @@ def test_launch_has_the_defaults_and_variables_of_mlx(cli, puppet_file):
     assert Launched(cli, "-m", puppet_file, env=variables).settings()["top_k"] != 7
 
 
+@pytest.mark.parametrize("line", ["launch -m m.gguf", "--model-path m.gguf", "--config my.yaml"])
+def test_a_launch_line_without_a_host_listens_on_loopback(cli, puppet_file, line):
+    (cli.home / "m.gguf").symlink_to(puppet_file)
+    (cli.home / "my.yaml").write_text("models: [{model_path: ~/m.gguf}]")
+    assert "Listening on http://127.0.0.1:" in Launched(cli, *line.split()).running.output
+
+
+def test_paths_in_a_yaml_file_start_from_its_folder_and_a_repeated_key_is_named(cli, puppet_file):
+    (cli.home / "etc").mkdir()
+    (cli.home / "etc/near.gguf").symlink_to(puppet_file)
+    (cli.home / "etc/my.yaml").write_text("models: [{model_path: ./near.gguf, Top_K: 3, top_k: 4}]")
+    server = Launched(cli, "--config", "etc/my.yaml")
+    assert {"id": "./near.gguf", "top_k": 4}.items() <= server.settings().items()
+    assert "top_k in etc/my.yaml is given more than once" in server.running.output
+
+
 def test_a_yaml_file_describes_the_server(cli, puppet_file):
     text = f"""# As an editor on Windows saves it.
 server:
@@ -282,7 +298,7 @@ models:
         ("models: [{model_path: a}, {model_path: a}]", "Two models in my.yaml are called a"),
         ("model: a", "has the key model"),
         ("models: [{colour: red}]", "colour in my.yaml is not a setting"),
-        ("models: [{context_length: 4k}]", "context_length in my.yaml takes a whole number"),
+        ("models: [{context_length: long}]", "context_length in my.yaml takes a whole number"),
         ("models: &self [{model_path: *self}]", "needs a plain value on line 1"),
     ],
 )

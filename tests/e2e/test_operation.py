@@ -25,7 +25,9 @@ TEXT = {"content": "a"}
 @pytest.fixture(scope="module")
 def locked(puppet_file, tmp_path_factory):
     keys = tmp_path_factory.mktemp("keys") / "keys.txt"
-    keys.write_text("# the team\nthird\n\n  fourth \n", encoding="utf-8-sig", newline="\r\n")
+    keys.write_text(
+        '# the team\n; old\nthird # laptop\n\n  "fourth" \n', encoding="utf-8-sig", newline="\r\n"
+    )
     with Server("-m", puppet_file, "--api-key-file", keys, env={"LLAMA_API_KEY": "first, second,"}) as server:
         yield server
 
@@ -74,6 +76,58 @@ def test_a_key_replaces_the_checks_on_pages_and_names(locked):
     headers = {"Origin": "https://chat.example", "Host": "tunnel.example", "X-Api-Key": "first"}
     reply = locked.send("POST", "/tokenize", TEXT, headers)
     assert (reply.status, reply.headers["Access-Control-Allow-Origin"]) == (200, "https://chat.example")
+
+
+@pytest.mark.parametrize("comment", ["# the team", "; old", "third # laptop"])
+def test_a_comment_in_a_key_file_is_no_key(locked, comment):
+    assert locked.send("POST", "/tokenize", TEXT, {"X-Api-Key": comment}).status == 401
+
+
+@pytest.mark.parametrize(
+    "line", ["s3cret,k2", "s3cret laptop", "// s3cret", "API_KEY=s3cret", "[s3cret]", '""']
+)
+def test_a_line_of_a_key_file_that_is_not_one_key_is_refused_by_its_number(cli, line):
+    (cli.home / "keys").write_text(f"k0==\n\n{line}\n")
+    message = cli.error("--api-key-file", "keys", status=2)
+    assert message.startswith("Line 3 of keys is not one key") and "s3cret" not in message
+
+
+def test_near_spellings_of_the_variable_set_a_key(serve, puppet_file, tmp_path):
+    names = ["LLAMA_ARG_API_KEY", "LLAMA_ARG_APIKEY", "LLAMA_API_KEYS", "QUOLL_API_KEY", "llama_arg_api_kye"]
+    foreign = ["OLLAMA_API_KEY", "LLAMA_CLOUD_API_KEY", "QUOLL_MEASURE_API_KEY", "API_KEY"]
+    (tmp_path / "keys").write_text("filed")
+    variables = {name: name for name in names + foreign} | {"LLAMA_API_KEY_FILE": str(tmp_path / "keys")}
+    server = serve("-m", puppet_file, env=variables)
+    for key in [*names, "filed", *foreign, ""]:
+        status = server.send("POST", "/tokenize", TEXT, {"X-Api-Key": key}).status
+        assert status == (200 if key in [*names, "filed"] else 401), key
+    assert "has no effect" not in server.log
+
+
+@pytest.mark.parametrize("name", ["LLAMA_API_KEY", "LLAMA_ARG_API_KEY", "LLAMA_ARG_API_KEY_FILE"])
+def test_an_empty_variable_for_a_key_is_refused_unless_another_key_is_set(cli, serve, puppet_file, name):
+    assert f"{name} is set and empty" in cli.error("-m", puppet_file, "--port", 0, env={name: ""}, status=2)
+    server = serve("-m", puppet_file, "--api-key", "k", env={name: ""})
+    assert server.send("POST", "/tokenize", TEXT).status == 401
+
+
+@pytest.mark.parametrize(
+    ("flag", "text"),
+    [
+        ("--models-preset", "[*]\napi-key = s3cret"),
+        ("--models-preset", "[a]\ncolour = red\nLLAMA_API_KEY = s3cret"),
+        ("--models-preset", "[a]\nApiKeys = s3cret"),
+        ("--models-preset", "[a]\napi-key: s3cret"),
+        ("--models-preset", "[a]\napi_key_file = s3cret"),
+        ("--models-preset", "[a]\nssl-cert-file = s3cret"),
+        ("--config", "models: [{model_path: a}, {model_path: b, api_key: s3cret}]"),
+        ("--config", "server: {api_key: }\nmodels: [{model_path: a}]"),
+    ],
+)
+def test_a_key_in_a_file_that_would_not_lock_the_server_stops_the_start(cli, flag, text):
+    (cli.home / "settings").write_text(text)
+    message = cli.error(flag, "settings", "--port", 0, status=2)
+    assert ("cannot be honoured" in message or "is empty" in message) and "s3cret" not in message
 
 
 def test_keys_that_would_leave_the_server_open_are_refused(cli):
@@ -138,8 +192,9 @@ def test_flags_allow_more_pages_and_names(serve, puppet_file):
 @pytest.mark.parametrize(
     ("arguments", "address", "warns"),
     [
-        ("launch", "0.0.0.0:8000", True),
-        ("launch --api-key k", "0.0.0.0:8000", False),
+        ("launch", "127.0.0.1:8000", False),
+        ("launch --host 0.0.0.0", "0.0.0.0:8000", True),
+        ("launch --host 0.0.0.0 --api-key k", "0.0.0.0:8000", False),
         ("--host 127.0.0.1,0.0.0.0 --reuse-port", "0.0.0.0:8080", True),
         ("serve", "127.0.0.1:8080", False),
     ],

@@ -2,6 +2,7 @@
 
 import http.client
 import json
+import os
 import re
 import shutil
 import threading
@@ -59,6 +60,10 @@ def listed(server, query=""):
 
 def states(server):
     return {name: model["status"]["value"] for name, model in listed(server).items()}
+
+
+def settings_of(server, model):
+    return server.get(f"/props?model={model}")["default_generation_settings"]
 
 
 def loaded(server):
@@ -200,6 +205,30 @@ def test_a_named_model_beside_a_folder_answers_to_unknown_names(start, folder, p
     assert (says(server, "b"), says(server, "gpt-4")) == ("I am b.", "Hello there, friend.")
 
 
+def test_an_unknown_name_is_logged_once_and_a_near_miss_is_refused(start, folder, puppet_file, tmp_path):
+    shutil.copy(folder / "a.gguf", tmp_path / "alpha.gguf")
+    server = start("-m", puppet_file, "--alias", "mine", "--models-dir", tmp_path)
+    for name in ("alpah", "Alpha2", "alpha:latest", "owner/alpha", "mien"):
+        assert "Choose one of: mine, alpha." in complaint(chat(server, name), 404)
+    for name in ("gpt-4", "openai/mine", "gpt-4", "mine", None):
+        assert says(server, name) == "Hello there, friend."
+    assert re.findall(r'no model "(.*)", so mine answers', server.log) == ["gpt-4", "openai/mine"]
+
+
+def test_every_folder_and_file_of_presets_is_offered(start, folder, tmp_path):
+    (tmp_path / "more").mkdir()
+    shutil.copy(folder / "b.gguf", tmp_path / "more/a.gguf")
+    flags = ["--models-dir", folder, "--models-dir", tmp_path / "more", "--models-dir", folder]
+    for name, context in (("one", 256), ("two", 512)):
+        (tmp_path / name).write_text(f"[*]\nc = {context}\n[{name}]\nmodel = {folder}/c.gguf\n[b]")
+        flags += ["--models-preset", tmp_path / name]
+    server = start(*flags)
+    assert list(listed(server)) == ["one", "two", "a", "b", "c", "more/a"]
+    assert [says(server, name)[-2] for name in ("a", "more/a", "one", "two")] == list("abcc")
+    assert [settings_of(server, name)["n_ctx"] for name in ("one", "two")] == [256, 512]
+    assert "[b] is in several files" in server.log
+
+
 def test_a_server_for_one_model_manages_none(puppet):
     assert puppet.get("/props")["role"] == "model"
     for method, path in [("POST", "/models/load"), ("POST", "/models"), ("GET", "/models/sse")]:
@@ -267,15 +296,67 @@ model = "{folder / "a.gguf"}"
     ("data", "message"),
     [
         (b"version = 2", "reads version 1"),
-        (b"[a]\ncolour = red", "colour on line 2 of my.ini is not a setting"),
-        (b"[*]\r\n\r\nc = 4k", "c on line 3 of my.ini takes a whole number"),
-        (b"[a\n", "Line 1 of my.ini is neither"),
+        (b"[*]\ncolour = red", "colour on line 2 of my.ini is not a setting"),
+        (b"[*]\r\n\r\nc = long", "c on line 3 of my.ini takes a whole number"),
+        (b"[a]\n[b\n", "Line 2 of my.ini is neither"),
         ("[a]".encode("utf-16"), "not UTF-8"),
     ],
 )
 def test_a_wrong_preset_is_explained(cli, data, message):
     (cli.home / "my.ini").write_bytes(data)
     assert message in cli.error("--models-preset", "my.ini", "--port", 0, status=2)
+
+
+def test_a_wrong_section_fails_only_its_own_model(start, folder, tmp_path):
+    faults = {
+        "tempp = 0.6": "tempp on line 2 of",
+        "lora = x.gguf": "lora on line 4 of",
+        "chat-template-file = gone.jinja": "chat-template-file on line 6 of",
+        "load-on-startup = maybe": "load-on-startup on line 8 of",
+        "words": "Line 10 of",
+        "model = gone.gguf": str(tmp_path / "gone.gguf"),
+    }
+    names = ["b", "m1", "m2", "m3", "m4", "m5"]
+    presets = tmp_path / "my.ini"
+    presets.write_text("".join(f"[{name}]\n{line}\n" for name, line in zip(names, faults, strict=True)))
+    server = start("--models-dir", folder, "--models-preset", presets)
+    models = listed(server)
+    for name, reason in zip(names, faults.values(), strict=True):
+        assert models[name]["status"]["failed"] and reason in models[name]["status"]["error"]
+        assert f"{name} cannot be loaded" in server.log and reason in complaint(chat(server, name), 500)
+    assert says(server, "a") == "I am a."
+    presets.write_text("[b]\ntemp = 0")
+    assert "failed" not in listed(server, "?reload=1")["b"]["status"] and says(server, "b") == "I am b."
+
+
+def test_a_wrong_model_in_a_yaml_file_fails_alone(start, folder, tmp_path):
+    (tmp_path / "my.yaml").write_text(f"""models:
+  - {{model_path: e, served_model_name: vectors, model_type: embeddings}}
+  - {{model_path: '{folder}/a.gguf', served_model_name: a}}
+""")
+    server = start("--config", tmp_path / "my.yaml")
+    assert "model_type in" in listed(server)["vectors"]["status"]["error"] and says(server, "a") == "I am a."
+
+
+def test_a_preset_is_read_as_people_write_it(serve, folder, tmp_path):
+    shutil.copy(folder / "a.gguf", tmp_path / "near.gguf")
+    lines = ["[near]", "model = near.gguf", "reasoning = False", "THREADS = 1", "Load_On_Startup = Yes"]
+    lines += ["c = 256", "CTX_SIZE = 1k", "temp = 0", "[home]", "model = ~/near.gguf"]
+    (tmp_path / "my.ini").write_text("\n".join(lines))
+    server = serve("--models-preset", tmp_path / "my.ini", env={"HOME": str(tmp_path)})
+    assert loaded(server) == "near" and says(server, "near") == "I am a."
+    assert settings_of(server, "near")["n_ctx"] == 1024
+    assert re.search(r"CTX_SIZE on line 7 of \S+ is given more than once", server.log)
+    assert listed(server)["home"]["path"] == str(tmp_path / "near.gguf")
+
+
+def test_each_setting_without_effect_gets_one_line(start, folder, tmp_path):
+    keys = {"port": 1, "cors-origins": "*", "mlock": 1, "stop-timeout": 5, "alias": "x", "temp": 1}
+    lines = [f"{key} = {value}" for key, value in keys.items()]
+    (tmp_path / "my.ini").write_text("\n".join(["[*]", *lines, "top-k = 5"]))
+    server = start("--models-dir", folder, "--models-preset", tmp_path / "my.ini")
+    listed(server, "?reload=1")
+    assert sorted(re.findall(r"(\S+) on line \d of \S+ has no effect", server.log)) == sorted(keys)
 
 
 def test_a_yaml_file_may_list_several_models(cli, folder):
@@ -344,6 +425,24 @@ def test_removing_a_model_frees_only_its_own_files(start, folder, cli):
     wait_until(lambda: not loaded(server))
     assert server.send("DELETE", "/models?model=owner/m:Q8_0").status == 200
     assert not list(blobs.iterdir()) and list(listed(server)) == ["a", "b", "c"]
+
+
+@pytest.mark.parametrize("replaced", [False, True])
+def test_files_of_another_program_are_deleted_only_with_a_key(start, folder, cli, replaced):
+    weights, route = (folder / "a.gguf").read_bytes(), "/models?model=owner/m:Q4_0"
+    if replaced:
+        cli.hub.publish("owner/m", {"m-Q4_0.gguf": weights})
+        path = cli.pull("owner/m:Q4_0")
+    else:
+        path = cli.cache / "models--owner--m/snapshots" / ("0" * 40) / "m-Q4_0.gguf"
+        path.parent.mkdir(parents=True)
+    path.write_bytes(weights)
+    os.utime(path, (1, 1))  # a coarse clock could give the new file the time of the old
+    server = start("--models-dir", folder)
+    assert not listed(server)["owner/m:Q4_0"]["can_remove"]
+    assert "did not download" in complaint(server.send("DELETE", route), 403) and path.exists()
+    locked = start("--models-dir", folder, "--api-key", "k")
+    assert locked.send("DELETE", route, headers={"X-Api-Key": "k"}).status == 200 and not path.exists()
 
 
 def test_one_model_is_recommended_for_this_machine(puppet):

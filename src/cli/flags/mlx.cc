@@ -33,7 +33,7 @@ void set_kv_bits(Options& options, const Value& value) {
 Groups mlx_flags() {
   ForeignGroup group(ForeignGroup::Of::kMlx, "mlx-openai-server");
   // clang-format off
-  group.alias("--model-path PATH", "--model");
+  group.alias("--model-path MODEL", "--model");
   group.honour("--config PATH", "A YAML file that describes the server and its models. The command line wins over it.",
                [](O o, V v) { o.config_file = nonempty(v); });
   group.honour("--model-type TYPE", "lm for text only, or multimodal. Other types are refused.", accept_model_type);
@@ -62,8 +62,8 @@ Groups mlx_flags() {
   group.honour("--kv-bits N", "Keys and values as q4_0 for up to 4 bits, q8_0 for up to 8, and else f16.", set_kv_bits);
   group.ignore("keys and values are stored in one way from the first token on",
                {"--kv-group-size N", "--quantized-kv-start TOKENS"});
-  group.alias("--draft-model --draft-model-path PATH", "--spec-draft-model");
-  group.alias("--num-draft-tokens N", "--spec-draft-n-max");
+  group.alias("--draft-model --draft-model-path MODEL", "--spec-draft-model");
+  group.alias("--num-draft-tokens TOKENS", "--spec-draft-n-max");
   group.ignore("an image is scaled only to come within --image-min-tokens and --image-max-tokens", {"--disable-auto-resize"});
   group.ignore("it is for models that make images",
                {"--quantize N", "--config-name NAME", "--lora-paths LIST", "--lora-scales LIST"});

@@ -5,7 +5,8 @@ namespace quoll::flags {
 namespace {
 
 void set_model(Options& options, const Value& value) {
-  options.source.path = nonempty(value);
+  options.source.path = path_or_repository(value);
+  options.source.written_path = value.text;
   // Only llama-server has these two spellings, and it takes only files.
   options.source.path_may_be_repository = value.source != "-m" && value.source != "LLAMA_ARG_MODEL";
 }
@@ -16,7 +17,7 @@ Groups model_flags() {
   // clang-format off
   return {
     {"Local model", kComputing, {
-      {{"-m", "--model"}, "PATH", "LLAMA_ARG_MODEL",
+      {{"-m", "--model"}, "MODEL", "LLAMA_ARG_MODEL",
        "A GGUF file, or a folder with a GGUF, safetensors or MLX model. --model also takes a repository. With neither this nor -hf, Quoll picks one.",
        set_model},
     }},
@@ -24,7 +25,7 @@ Groups model_flags() {
       {{"-hf", "-hfr", "--hf-repo"}, "OWNER/NAME[:QUANT]", "LLAMA_ARG_HF_REPO",
        "A Hugging Face repository, downloaded if the cache lacks it.",
        [](O o, V v) { o.source.repository = nonempty(v); }},
-      {{"-hff", "--hf-file"}, "PATH", "LLAMA_ARG_HF_FILE",
+      {{"-hff", "--hf-file"}, "FILE", "LLAMA_ARG_HF_FILE",
        "The exact file in that repository, in place of a quant.",
        [](O o, V v) { o.source.file = nonempty(v); }},
       {{"-hft", "--hf-token"}, "TOKEN", "HF_TOKEN",

@@ -139,7 +139,7 @@ Groups sampling_flags() {
       {{"--typical", "--typical-p"}, "X", "LLAMA_ARG_TYPICAL_P",
        "Keep the most typical tokens that add up to this probability. Default: 1, off.",
        set_number<&S::typical_p, 0, 1>},
-      {{"--min-keep"}, "N", "",
+      {{"--min-keep"}, "TOKENS", "",
        "The fewest tokens that typical, top-p, min-p and XTC leave. Default: 0.",
        set_count<&S::min_keep, 0>},
       {{"--xtc-probability"}, "X", "LLAMA_ARG_XTC_PROBABILITY",

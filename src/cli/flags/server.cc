@@ -2,6 +2,7 @@
 #include <algorithm>
 
 #include "base/file.h"
+#include "cli/flag_names.h"
 #include "cli/flags/foreign.h"
 #include "cli/flags/groups.h"
 
@@ -24,9 +25,29 @@ void add_keys(Options& options, const Value& value) {
 
 void add_keys_from_file(Options& options, const Value& value) {
   const size_t before = options.server.api_keys.size();
-  for (const std::string& line : split(read_text_file(nonempty(value), 1 << 20), '\n'))
-    if (!line.starts_with('#')) add_key(options, value, line);
+  const std::string text = read_text_file(nonempty(value), 1 << 20);
+  size_t number = 0;
+  for (const std::string_view line : uncommented_lines(text)) {
+    const std::string source = fmt::format("Line {} of {}", ++number, value.text), key = unquoted(line);
+    if (line.empty()) continue;
+    add_key(options, {source}, key);
+    // A comma may be part of a key, and splitting there would make short keys of its parts.
+    const size_t equals = key.find('=');  // at the end, it is base64's padding
+    const bool is_setting =
+        key.starts_with('[') || (equals < key.find_last_not_of('=') && api_key_flag(key.substr(0, equals)));
+    if (key.empty() || is_setting || key.find_first_of(" ,\"") != std::string::npos)
+      throw Error(Code::kInvalidInput,
+                  "{} is not one key. Put each key alone on its line, with no space or comma in it, and "
+                  "start a comment with #.",
+                  source);
+  }
   if (options.server.api_keys.size() == before) refuse(value, "a file with a key on each line");
+}
+
+void set_hosts(Options& options, const Value& value) {
+  options.server.hosts = list(value);
+  for (std::string& host : options.server.hosts)
+    if (host.ends_with(".sock")) host = resolved_path({value.source, host, value.folder});
 }
 
 void add_origins(Options& options, const Value& value) {
@@ -78,7 +99,7 @@ Groups server_flags() {
     {"Server", kServe, {
       {{"--host"}, "ADDRESS", "LLAMA_ARG_HOST",
        fmt::format("Where to listen: a comma list of addresses, names or paths that end in .sock. Default: {}.", defaults.server.hosts.front()),
-       [](O o, V v) { o.server.hosts = list(v); }},
+       set_hosts},
       {{"--port"}, "PORT", "LLAMA_ARG_PORT",
        fmt::format("The port to listen on; 0 picks a free one. Default: {}.", defaults.server.port),
        [](O o, V v) { o.server.port = static_cast<uint16_t>(integer(v, 0, UINT16_MAX)); }},
@@ -103,7 +124,7 @@ Groups server_flags() {
        "A comma list of keys, one of which each request must carry. /health stays open.",
        add_keys},
       {{"--api-key-file"}, "PATH", "LLAMA_ARG_API_KEY_FILE",
-       "More keys, one on each line.",
+       "More keys, one on each line. A comment starts with # or ;.",
        add_keys_from_file},
       {{"--ssl-cert-file"}, "PATH", "LLAMA_ARG_SSL_CERT_FILE",
        "Serve HTTPS with this PEM certificate chain.",
@@ -119,7 +140,7 @@ Groups server_flags() {
        [](O o, V v) { std::ranges::move(list(v), std::back_inserter(o.server.allowed_hosts)); }},
     }},
     {"Routes and limits", kServe, {
-      {{"--api-prefix"}, "PATH", "LLAMA_ARG_API_PREFIX",
+      {{"--api-prefix"}, "PREFIX", "LLAMA_ARG_API_PREFIX",
        "Put this before every route.",
        set_prefix},
       {{"--metrics"}, "", "LLAMA_ARG_ENDPOINT_METRICS",

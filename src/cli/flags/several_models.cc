@@ -16,11 +16,11 @@ Groups several_models_flags() {
   return {
     {"Several models", kServe, {
       {{"--models-dir"}, "PATH", "LLAMA_ARG_MODELS_DIR",
-       "Offer the models in this folder and in the cache. A request's \"model\" chooses one, which is then loaded.",
-       [](O o, V v) { o.models.folder = nonempty(v); }},
+       "Offer the models in this folder and in the cache. A request's \"model\" chooses one, which is then loaded. May be repeated.",
+       [](O o, V v) { o.models.folders.emplace_back(nonempty(v)); }},
       {{"--models-preset"}, "PATH", "LLAMA_ARG_MODELS_PRESET",
-       "An INI file with a section of flags for each model.",
-       [](O o, V v) { o.models.presets = nonempty(v); }},
+       "An INI file with a section of flags for each model. May be repeated.",
+       [](O o, V v) { o.models.presets.emplace_back(nonempty(v)); }},
       {{"--models-max"}, "N", "LLAMA_ARG_MODELS_MAX",
        "The most that are loaded at once, if memory allows; 0: any number. Default: 4.",
        [](O o, V v) { o.models.max_loaded = count(v, 0, 1000); }},

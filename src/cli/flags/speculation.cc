@@ -24,7 +24,7 @@ void add_types(Options& options, const Value& value) {
 }
 
 void set_draft_model(Options& options, const Value& value) {
-  options.draft_source.path = nonempty(value);
+  options.draft_source.path = path_or_repository(value);
   options.draft_source.path_may_be_repository = true;
 }
 
@@ -72,10 +72,10 @@ Groups speculation_flags() {
       {{"--spec-type"}, "TYPES", "LLAMA_ARG_SPEC_TYPE",
        "none, or a list of draft-mtp, draft-simple and ngram-mod; every ngram- type is the same lookup. Default: all that the files allow.",
        add_types},
-      {{"-md", "--model-draft", "--spec-draft-model"}, "PATH", "LLAMA_ARG_SPEC_DRAFT_MODEL",
+      {{"-md", "--model-draft", "--spec-draft-model"}, "MODEL", "LLAMA_ARG_SPEC_DRAFT_MODEL",
        "A smaller model with the same tokens, or an MTP head that was published apart: a file, folder or repository.",
        set_draft_model},
-      {{"--draft", "--draft-max", "--spec-draft-n-max"}, "N", "LLAMA_ARG_SPEC_DRAFT_N_MAX",
+      {{"--draft", "--draft-max", "--spec-draft-n-max"}, "TOKENS", "LLAMA_ARG_SPEC_DRAFT_N_MAX",
        fmt::format("The most tokens that the MTP head or draft model guesses in a step; 0 turns all speculation off. Default: {}.", defaults.drafts.most),
        [](O o, V v) { o.engine.speculation.drafts.most = draft_count(o, v); }},
     }},
@@ -86,7 +86,7 @@ Groups speculation_flags() {
       {{"--spec-adaptive"}, "", "QUOLL_SPEC_ADAPTIVE",
        "Guess and check only as many tokens as pay, by measured time. On by default; with the --no- form, always the most.",
        [](O o, V v) { o.engine.speculation.adaptive = v.boolean(); }},
-      {{"--draft-min", "--spec-draft-n-min"}, "N", "LLAMA_ARG_SPEC_DRAFT_N_MIN",
+      {{"--draft-min", "--spec-draft-n-min"}, "TOKENS", "LLAMA_ARG_SPEC_DRAFT_N_MIN",
        "The MTP head or draft model guesses at least so many tokens, or none. Default: 0.",
        [](O o, V v) { o.engine.speculation.drafts.least = draft_count(o, v); }},
       {{"--draft-p-min", "--spec-draft-p-min"}, "X", "LLAMA_ARG_SPEC_DRAFT_P_MIN",
@@ -98,13 +98,13 @@ Groups speculation_flags() {
       {{"--spec-default"}, "", "LLAMA_ARG_SPEC_DEFAULT",
        "Use n-gram lookup even if --spec-type does not name it.",
        [](O o, V v) { o.default_speculation = v.boolean(); }},
-      {{"--spec-ngram-mod-n-match"}, "N", "LLAMA_ARG_SPEC_NGRAM_MOD_N_MATCH",
+      {{"--spec-ngram-mod-n-match"}, "TOKENS", "LLAMA_ARG_SPEC_NGRAM_MOD_N_MATCH",
        fmt::format("Lookup guesses only after so many tokens that repeat earlier ones. Default: {}.", defaults.least_match),
        [](O o, V v) { o.engine.speculation.least_match = count(v, 1, 1024); }},
-      {{"--spec-ngram-mod-n-min"}, "N", "LLAMA_ARG_SPEC_NGRAM_MOD_N_MIN",
+      {{"--spec-ngram-mod-n-min"}, "TOKENS", "LLAMA_ARG_SPEC_NGRAM_MOD_N_MIN",
        "It offers at least so many tokens, or none. Default: 0.",
        [](O o, V v) { o.engine.speculation.lookups.least = draft_count(o, v); }},
-      {{"--spec-ngram-mod-n-max"}, "N", "LLAMA_ARG_SPEC_NGRAM_MOD_N_MAX",
+      {{"--spec-ngram-mod-n-max"}, "TOKENS", "LLAMA_ARG_SPEC_NGRAM_MOD_N_MAX",
        fmt::format("The most tokens that it offers. Default: {}.", defaults.lookups.most),
        [](O o, V v) { o.engine.speculation.lookups.most = draft_count(o, v); }},
     }, true},
