@@ -1,5 +1,5 @@
 quoll_library(backend
-  SOURCES layer_split.cc routing.cc
+  SOURCES layer_split.cc routing.cc weight_map.cc
           cpu/attention.cc cpu/cpu.cc cpu/cpu_backend.cc cpu/delta_net.cc cpu/expert_cache.cc cpu/feed_forward.cc
           cpu/head.cc cpu/head_copy.cc cpu/limits.cc cpu/mtp_input.cc cpu/read_pool.cc cpu/vision.cc
           cpu/weight_store.cc

@@ -9,21 +9,25 @@
 #include <optional>
 #include <span>
 #include <string>
+#include <variant>
 #include <vector>
 
 #include "backend/shapes.h"
 #include "base/token.h"
-#include "formats/stored_matrix.h"
 
 namespace quoll {
 
-// Handles to things that a back end owns.
+class Backend;
+struct WeightMap;
+
+// Indices into a WeightMap.
 enum class MatrixId : uint32_t {};
 enum class VectorId : uint32_t {};
-enum class RowsId : uint32_t {};  // activations, [rows of the batch, hidden]
+
+enum class RowsId : uint32_t { kResidual, kNormed };  // activations, [rows of the batch, hidden]
 
 // Saved states are used only by the version that computed them. Raise this with any change that moves
-// one bit of a result, or the layout of a page or of DeltaNet's state.
+// one bit of a result, or the layout of a page or of DeltaNet's state. arithmetic_test.cc has its digests.
 constexpr uint32_t kArithmeticVersion = 4;
 
 // Replay buffers grow in steps of this many rows, so that one can be used again for a different number. A
@@ -49,7 +53,7 @@ class Buffer {
 using Position = std::array<int32_t, 3>;  // time, row, column
 
 struct AttentionWeights {
-  size_t slot = 0;  // index among the attention layers
+  size_t slot = 0;  // index among its back end's attention layers
   MatrixId query{}, key{}, value{}, output{};
   VectorId query_norm{}, key_norm{};  // if gated
   // Tokens at the start of a sequence that this layer has no row for: 1 in the MTP head, else 0. The other
@@ -66,7 +70,7 @@ struct AttentionWeights {
 };
 
 struct DeltaNetWeights {
-  size_t slot = 0;  // index among the DeltaNet layers
+  size_t slot = 0;  // index among its back end's DeltaNet layers
   MatrixId qkv{}, gate{}, alpha{}, beta{}, output{};
   VectorId convolution{};
   VectorId decay_rate{};  // -exp(A_log)
@@ -88,6 +92,16 @@ struct MtpInputWeights {
   MatrixId projection{};
 };
 
+struct Layer {
+  VectorId mixer_norm{};
+  std::variant<AttentionWeights, DeltaNetWeights> mixer;
+  VectorId ffn_norm{};
+  MlpWeights mlp;  // the dense network, or the shared expert
+  RouterWeights router;
+  std::vector<MlpWeights> experts;
+  Backend* backend = nullptr;  // once it is loaded
+};
+
 // Everything a back end must know to lay out its memory.
 struct ModelShape {
   size_t hidden = 0;
@@ -100,8 +114,9 @@ struct ModelShape {
   KvTypes kv_type;
   size_t max_rows = 0;
   size_t max_output_rows = 0;
-  bool mtp =
-      false;  // its layer is among the attention layers, and a Run's `recurrent` holds the last hidden state
+  bool cheap_head = false;  // estimate logits from a low-bit copy of the LM head, where that pays
+  // The MTP head's layer is among the attention layers, and a Run's `recurrent` holds the last hidden state.
+  bool mtp = false;
 
   size_t delta_net_layers() const { return static_cast<size_t>(std::ranges::count(recurrent, true)); }
   size_t attention_layers() const { return recurrent.size() - delta_net_layers() + (mtp ? 1 : 0); }
@@ -140,6 +155,20 @@ struct StateSizes {
   size_t reserved_pages = 0, reserved_states = 0;
 };
 
+// The memory that a model takes on a back end.
+struct Footprint {
+  StateSizes states;
+  std::vector<uint64_t> matrix_bytes;  // by MatrixId; an expert's count even if it is read on demand
+  uint64_t cheap_head_bytes = 0;
+  uint64_t scratch_bytes = 0;  // only from cpu_footprint()
+};
+
+// For batch.logit_rows and batch.hidden_rows. They serve until the next pass.
+struct PassResults {
+  std::vector<std::span<const float>> logits, hidden;
+  std::vector<bool> has_estimates;  // as in Logits
+};
+
 // Of a cache of experts, since the start. An expert counts once in a pass, however many rows chose it.
 struct CacheTraffic {
   uint64_t hits = 0;
@@ -151,11 +180,15 @@ struct ExpertTraffic {
   CacheTraffic disk, gpu;
 };
 
-// A device may run each operation at once or record them all; results exist only after finish().
-class Backend {
+class BufferAllocator {
  public:
-  virtual ~Backend() = default;
+  virtual ~BufferAllocator() = default;
+  virtual std::unique_ptr<Buffer> allocate(BufferKind kind, size_t bytes) = 0;  // zeroed
+};
 
+// A device may run each operation at once, or record them all and run them at the end of the pass.
+class Backend : public BufferAllocator {
+ public:
   // For the log: "CPU, avx2, 2 threads".
   virtual std::string description() const = 0;
 
@@ -164,48 +197,26 @@ class Backend {
 
   virtual ExpertTraffic traffic() const = 0;
 
-  // The calls that follow, in loading or in a pass, are for this layer. The output head and the MTP head
-  // count as one past the last.
-  virtual void enter_layer(size_t /*index*/) {}
+  // Reads the weights that are not absent from the map. Called once, first.
+  virtual Footprint load(const ModelShape& shape, const WeightMap& weights) = 0;
 
-  // Loading, in this order. Nothing large is read or takes up memory before finish_loading().
-  virtual StateSizes configure(const ModelShape& plan) = 0;
-  virtual MatrixId add_matrix(const StoredMatrix& matrix) = 0;
-  virtual MatrixId add_embedding(const StoredMatrix& table, bool is_also_head) = 0;
-  virtual std::vector<MlpWeights> add_routed(std::span<const StoredMlp> experts) = 0;  // of one layer
-  virtual VectorId add_vector(std::vector<float> values) = 0;
-  virtual VectorId add_convolution(
-      std::vector<float> taps) = 0;  // [channels, taps], the current token's last
-  // Lets head() estimate logits from a low-bit copy. Returns the copy's bytes, or 0 if it would not pay.
-  virtual uint64_t add_cheap_head(MatrixId head) = 0;
-  virtual RowsId add_rows() = 0;
-  virtual uint64_t reserve_scratch() = 0;  // returns its bytes, those of the rows included
-  virtual void finish_loading() = 0;
-  virtual uint64_t bytes_of(MatrixId matrix) const = 0;  // an expert's, whenever it is held
-
-  // Zeroed memory for a sequence.
-  virtual std::unique_ptr<Buffer> allocate(BufferKind holds, size_t bytes) = 0;
-
-  // One forward pass. `batch` stays alive until finish(), which may come early if the results are no
-  // longer wanted. An add_ operation adds its result to `sum`.
+  // One forward pass. `batch` stays alive until head() or finish() ends it; finish() gives no results.
+  // An add_ operation adds its result to `sum`.
   virtual void begin(const Batch& batch) = 0;
-  virtual void embed(MatrixId table, RowsId out) = 0;
+  virtual void embed(RowsId out) = 0;
   virtual void rms_norm(RowsId in, VectorId weight, RowsId out) = 0;
   virtual void add_attention(const AttentionWeights& weights, RowsId in, RowsId sum) = 0;
   virtual void add_delta_net(const DeltaNetWeights& weights, RowsId in, RowsId sum) = 0;
   virtual void add_mlp(const MlpWeights& weights, RowsId in, RowsId sum) = 0;
-  virtual void route(const RouterWeights& weights, RowsId in) = 0;  // for the next add_experts()
-  virtual void add_experts(std::span<const MlpWeights> routed, const MlpWeights& shared, RowsId in,
-                           RowsId sum) = 0;
-  virtual void head(MatrixId weights, RowsId in) = 0;  // makes logits and keeps hidden states
-  virtual void finish() = 0;
+  virtual void add_experts(const Layer& layer, RowsId in, RowsId sum) = 0;  // routed and shared
+  virtual PassResults head(RowsId in) = 0;
+  virtual void finish() {}
 
   // A hint before a layer's mixer: its router will see about norm(x).
-  virtual void expect_experts(const RouterWeights& /*router*/, std::span<const MlpWeights> /*routed*/,
-                              RowsId /*x*/, VectorId /*norm*/) {}
+  virtual void expect_experts(const Layer& /*layer*/, RowsId /*x*/) {}
 
-  // For each row of the last route(): by how much its last expert scored over the best one left out. Empty if
-  // the back end does not know.
+  // For each row of the last add_experts(): by how much its last expert scored over the best one left out.
+  // Empty if the back end does not know.
   virtual std::vector<float> routing_margins() const { return {}; }
 
   // For a pass that moves from one back end to another, or that is probed.
@@ -217,19 +228,12 @@ class Backend {
   virtual void store_keys(const AttentionWeights& weights, RowsId in) = 0;
   virtual void keep_hidden(RowsId hidden) = 0;  // for the join_hidden() of a later pass
 
-  // Results for batch.logit_rows[index] and batch.hidden_rows[index].
-  virtual std::span<const float> logits(size_t index) const = 0;
-  virtual std::span<const float> hidden(size_t index) const = 0;
+  // As in Logits, for a row that has estimates.
+  virtual void make_exact(size_t /*index*/, size_t /*count*/, std::span<const uint64_t> /*among*/) {}
 
-  // As in Logits. They serve until the next head().
-  virtual bool has_estimates(size_t index) const = 0;
-  virtual void make_exact(size_t index, size_t count, std::span<const uint64_t> among) = 0;
-
-  // Advances one layer of `recurrent` by the first `rows` rows of `replay buffer`. These take the place of a
-  // pass, and end with finish().
-  virtual void replay_delta_net(const DeltaNetWeights& weights, const Buffer& replay_buffer, size_t rows,
-                                Buffer& recurrent) = 0;
-  virtual void replay_hidden(const Buffer& replay_buffer, size_t rows, Buffer& recurrent) = 0;  // and for MTP
+  // Advances `recurrent` by the first `rows` rows of `replay_buffer`. `layers` are all of this back end's.
+  virtual void replay(std::span<const Layer> layers, const Buffer& replay_buffer, size_t rows,
+                      Buffer& recurrent) = 0;
 };
 
 }  // namespace quoll

@@ -4,6 +4,7 @@
 
 #include <cerrno>
 #include <cstring>
+#include <memory>
 #include <utility>
 
 #include "base/error.h"
@@ -23,14 +24,21 @@ constexpr size_t kGuardBytes = 0;
 namespace quoll {
 namespace {
 
-thread_local uint64_t made_bytes = 0;
+thread_local uint64_t* dry_run_bytes = nullptr;
 
 }  // namespace
 
-uint64_t Memory::made_by_this_thread() { return made_bytes; }
+uint64_t Memory::dry_run(const std::function<void()>& make) {
+  uint64_t bytes = 0;
+  const std::unique_ptr<uint64_t, void (*)(uint64_t*)> scope(dry_run_bytes = &bytes,
+                                                             [](uint64_t*) { dry_run_bytes = nullptr; });
+  make();
+  return bytes;
+}
 
 Memory::Memory(size_t bytes, Pages pages) : size_(bytes) {
-  if (bytes == 0) return;
+  if (dry_run_bytes != nullptr) *dry_run_bytes += bytes;
+  if (bytes == 0 || dry_run_bytes != nullptr) return;
   constexpr size_t kHugePage = size_t{2} << 20;
   const size_t alignment = pages == Pages::kHuge && bytes >= kHugePage ? kHugePage : 1;
   mapped_ = bytes + alignment - 1 + kGuardBytes;
@@ -39,7 +47,6 @@ Memory::Memory(size_t bytes, Pages pages) : size_(bytes) {
     throw Error(Code::kSystem,
                 "Cannot reserve {} of memory: {}. Close other programs, or use a smaller model or context.",
                 format_bytes(bytes), std::strerror(errno));
-  made_bytes += bytes;
   const auto address = reinterpret_cast<uintptr_t>(mapping_);
   data_ = static_cast<uint8_t*>(mapping_) + (round_up(address, alignment) - address);
   if (alignment > 1) prefer_huge_pages(data_, bytes);

@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <functional>
 
 namespace quoll {
 
@@ -22,8 +23,8 @@ class Memory {
   }
   size_t size() const { return size_; }
 
-  // The bytes of every Memory that this thread has made. Two readings give the size of what lies between.
-  static uint64_t made_by_this_thread();
+  // The bytes of every Memory that `make` constructs. They are only counted, and have no data.
+  static uint64_t dry_run(const std::function<void()>& make);
 
  private:
   void* mapping_ = nullptr;

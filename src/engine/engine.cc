@@ -59,7 +59,7 @@ std::unique_ptr<Drafter> make_drafter(const Setup& setup, const PromptCache& cac
   if (cache.model().has_mtp()) return std::make_unique<MtpDrafter>(cache.model());
   if (setup.drafter.kind != DraftSource::Kind::kModel) return nullptr;
   auto model =
-      std::make_unique<Model>(*setup.drafter.apart, make_cpu_backend(setup.cpu), setup.draft_model_options());
+      std::make_unique<Model>(*setup.drafter.bound, make_cpu_backend(setup.cpu), setup.draft_model_options());
   CacheStatus status;
   cache.report_disk(status);
   std::unique_ptr<DiskCache> disk;

@@ -43,8 +43,4 @@ struct StoredMatrix {
   }
 };
 
-struct StoredMlp {
-  StoredMatrix gate, up, down;
-};
-
 }  // namespace quoll

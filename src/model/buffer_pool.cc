@@ -71,7 +71,8 @@ struct BufferPool::FreeList {
   }
 };
 
-BufferPool::BufferPool(Backend& backend) : backend_(backend), free_list_(std::make_shared<FreeList>()) {}
+BufferPool::BufferPool(BufferAllocator& backend)
+    : backend_(backend), free_list_(std::make_shared<FreeList>()) {}
 
 uint64_t BufferPool::footprint(size_t bytes) { return round_up(bytes, size_t{16} << 10); }
 

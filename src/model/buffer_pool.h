@@ -20,7 +20,7 @@ class BufferPool {
   // Releases some buffers, or returns false if it holds none.
   using Reclaim = std::function<bool()>;
 
-  explicit BufferPool(Backend& backend);
+  explicit BufferPool(BufferAllocator& backend);
   BufferPool(const BufferPool&) = delete;
   BufferPool& operator=(const BufferPool&) = delete;
 
@@ -51,7 +51,7 @@ class BufferPool {
 
   void make_room(BufferKind holds, uint64_t bytes);
 
-  Backend& backend_;
+  BufferAllocator& backend_;
   uint64_t limit_ = UINT64_MAX;
   Reclaim reclaim_;
   std::shared_ptr<FreeList> free_list_;

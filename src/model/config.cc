@@ -351,13 +351,4 @@ Config read_config(const Checkpoint& checkpoint, const RopeOverrides& rope) {
   return config;
 }
 
-Config with_layers(Config config, const std::vector<size_t>& layers) {
-  if (layers.empty()) return config;
-  const std::vector<bool> all = std::exchange(config.recurrent, {});
-  for (const size_t layer : layers) config.recurrent.push_back(all[layer]);
-  config.file_layers = layers;
-  config.file_layers.push_back(all.size());
-  return config;
-}
-
 }  // namespace quoll

@@ -32,18 +32,7 @@ struct Config {
   AttentionShape attention;
   DeltaNetShape delta_net;
   FeedForwardShape feed_forward;
-  // If layers are left out: the file's index of each one that is kept, and then the file's count.
-  std::vector<size_t> file_layers;
-
-  // Indices past the last layer are those of MTP heads.
-  size_t file_layer(size_t index) const {
-    if (file_layers.empty()) return index;
-    return index < recurrent.size() ? file_layers[index] : file_layers.back() + index - recurrent.size();
-  }
 };
-
-// The model of only these layers; of all if there are none.
-Config with_layers(Config config, const std::vector<size_t>& layers);
 
 // Throws, naming the file, if the model is not of a family that Quoll runs or makes no sense.
 Config read_config(const Checkpoint& checkpoint, const RopeOverrides& rope = {});

@@ -17,10 +17,10 @@ class Logits : public std::span<const float> {
   template <class Values>
   Logits(const Values& values) : std::span<const float>(values) {}
 
-  // Those of batch.logit_rows[index], in the pass that `backend` ran last.
-  Logits(Backend& backend, size_t index)
-      : std::span<const float>(backend.logits(index)),
-        backend_(backend.has_estimates(index) ? &backend : nullptr),
+  // Row `index` of the pass that `backend` ran last.
+  Logits(const PassResults& results, size_t index, Backend& backend)
+      : std::span<const float>(results.logits[index]),
+        backend_(results.has_estimates[index] ? &backend : nullptr),
         index_(index) {}
 
   bool has_estimates() const { return backend_ != nullptr; }

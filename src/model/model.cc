@@ -2,83 +2,54 @@
 
 #include <algorithm>
 #include <stdexcept>
+#include <utility>
 
 #include "base/error.h"
 #include "base/units.h"
-#include "model/weights.h"
 
 namespace quoll {
 namespace {
 
-// x is the residual stream. Both halves of a layer add their result to it.
-void add_mixer(Backend& ops, const Layer& layer, RowsId x, RowsId normed) {
-  if (!layer.experts.empty()) ops.expect_experts(layer.router, layer.experts, x, layer.ffn_norm);
-  ops.rms_norm(x, layer.mixer_norm, normed);
+// kX is the residual stream. Both halves of a layer add their result to it.
+constexpr RowsId kX = RowsId::kResidual, kNormed = RowsId::kNormed;
+
+void add_mixer(Backend& ops, const Layer& layer) {
+  if (!layer.experts.empty()) ops.expect_experts(layer, kX);
+  ops.rms_norm(kX, layer.mixer_norm, kNormed);
   if (const auto* delta_net = std::get_if<DeltaNetWeights>(&layer.mixer))
-    ops.add_delta_net(*delta_net, normed, x);
+    ops.add_delta_net(*delta_net, kNormed, kX);
   else
-    ops.add_attention(std::get<AttentionWeights>(layer.mixer), normed, x);
+    ops.add_attention(std::get<AttentionWeights>(layer.mixer), kNormed, kX);
 }
 
-void add_feed_forward(Backend& ops, const Layer& layer, RowsId x, RowsId normed) {
-  ops.rms_norm(x, layer.ffn_norm, normed);
-  if (layer.experts.empty()) return ops.add_mlp(layer.mlp, normed, x);
-  ops.route(layer.router, normed);
-  ops.add_experts(layer.experts, layer.mlp, normed, x);
+void add_feed_forward(Backend& ops, const Layer& layer) {
+  ops.rms_norm(kX, layer.ffn_norm, kNormed);
+  layer.experts.empty() ? ops.add_mlp(layer.mlp, kNormed, kX) : ops.add_experts(layer, kNormed, kX);
 }
 
-// The head's row for a token needs the hidden state of the token before, and is kept with the later of the
-// two. It takes that one's position too: rotary embeddings are relative, so for text nothing changes.
-void start_mtp(Backend& ops, MatrixId embedding, const MtpWeights& mtp, RowsId hidden, RowsId x) {
-  ops.embed(embedding, x);
-  ops.join_hidden(mtp.input, x, hidden, x);
+// The MTP head's row for a token needs the previous token's hidden state, and is kept with the later of the
+// two, at its position: rotary embeddings are relative, so for text nothing changes.
+void start_mtp(Backend& ops, const WeightMap& weights) {
+  ops.embed(kX);
+  ops.join_hidden(weights.mtp->input, kX, kNormed, kX);
 }
 
 // What later drafts need of these rows: keys, values and the last hidden state.
-void feed_mtp(Backend& ops, MatrixId embedding, const MtpWeights& mtp, RowsId hidden, RowsId x) {
-  start_mtp(ops, embedding, mtp, hidden, x);
-  ops.rms_norm(x, mtp.layer.mixer_norm, x);
-  ops.store_keys(std::get<AttentionWeights>(mtp.layer.mixer), x);
-  ops.keep_hidden(hidden);
+void feed_mtp(Backend& ops, const WeightMap& weights) {
+  start_mtp(ops, weights);
+  ops.rms_norm(kX, weights.layers.back().mixer_norm, kX);
+  ops.store_keys(std::get<AttentionWeights>(weights.layers.back().mixer), kX);
+  ops.keep_hidden(kNormed);
 }
 
 void require(bool condition, const char* rule) {
   if (!condition) throw std::logic_error(rule);
 }
 
-// A model laid out in a back end that has yet to read the weights.
-struct Layout {
-  Layout(const Checkpoint& checkpoint, const Config& config, const ModelOptions& options, Backend& backend,
-         ModelCosts& costs, const Checkpoint* head)
-      : sizes(backend.configure(make_plan(config, options, head != nullptr))),
-        weights(bind_weights(checkpoint, config, backend, costs)),
-        mtp(head != nullptr ? std::optional(bind_mtp_weights(*head, config, backend, costs)) : std::nullopt),
-        x(backend.add_rows()),
-        normed(backend.add_rows()) {
-    if (options.cheap_head) costs.cheap_head_bytes = backend.add_cheap_head(weights.head);
-    costs.weight_bytes += costs.cheap_head_bytes;
-    if (costs.cheap_head_bytes > 0)  // the shortlist's rows come on top, and their number varies
-      costs.bytes_per_token -= backend.bytes_of(weights.head) - costs.cheap_head_bytes;
-    costs.scratch_bytes = backend.reserve_scratch();
-    costs.kv_bytes_per_token = sizes.page_bytes / kPageTokens;
-    costs.recurrent_bytes = sizes.recurrent_bytes;
-    costs.replay_bytes = kReplayRows * sizes.replay_bytes_per_row;
-  }
-
-  StateSizes sizes;
-  Weights weights;
-  std::optional<MtpWeights> mtp;
-  RowsId x, normed;
-};
-
 }  // namespace
 
-struct Model::Parts : Layout {
-  using Layout::Layout;
-  Batch batch;
-};
-
-ModelShape make_plan(const Config& config, const ModelOptions& options, bool mtp) {
+ModelShape model_shape(const BoundModel& model, const ModelOptions& options) {
+  const Config& config = model.config;
   return {.hidden = config.hidden,
           .vocabulary = config.vocabulary,
           .norm_epsilon = config.norm_epsilon,
@@ -89,14 +60,13 @@ ModelShape make_plan(const Config& config, const ModelOptions& options, bool mtp
           .kv_type = options.kv_type,
           .max_rows = options.max_rows,
           .max_output_rows = options.max_output_rows,
-          .mtp = mtp};
+          .cheap_head = options.cheap_head,
+          .mtp = model.weights.mtp.has_value()};
 }
 
-ModelCosts measure_model(const Checkpoint& checkpoint, Backend& unused_backend, const ModelOptions& options,
-                         const Checkpoint* mtp) {
-  ModelCosts costs;
-  const Layout layout(checkpoint, read_config(checkpoint, options.rope), options, unused_backend, costs, mtp);
-  return costs;
+ModelCosts measure_model(const BoundModel& model, const ModelOptions& options, const CpuOptions& cpu) {
+  const ModelShape shape = model_shape(model, options);
+  return count_costs(shape, model.weights, cpu_footprint(shape, model.weights, cpu));
 }
 
 std::vector<Row> text_rows(std::span<const Token> tokens, size_t position) {
@@ -109,28 +79,33 @@ std::vector<Row> text_rows(std::span<const Token> tokens, size_t position) {
   return rows;
 }
 
-Model::Model(const Checkpoint& checkpoint, std::unique_ptr<Backend> backend, const ModelOptions& options,
-             const Checkpoint* mtp)
-    : config_(with_layers(read_config(checkpoint, options.rope), options.layers)),
+Model::Model(const BoundModel& model, LayerSplit backend, const ModelOptions& options)
+    : config_(model.config),
       options_(options),
       backend_(std::move(backend)),
-      buffers_(*backend_),
-      parts_(std::make_unique<Parts>(checkpoint, config_, options_, *backend_, costs_, mtp)) {
-  const StateSizes& sizes = parts_->sizes;
-  buffers_.reserve(BufferKind::kPage, sizes.reserved_pages * BufferPool::footprint(sizes.page_bytes));
-  buffers_.reserve(BufferKind::kState, sizes.reserved_states * BufferPool::footprint(sizes.recurrent_bytes));
-  backend_->finish_loading();
+      buffers_(backend_),
+      weights_(options.layers.empty() ? model.weights : model.weights.select(options.layers, true)) {
+  if (!options.layers.empty()) config_.recurrent.clear();
+  for (const size_t layer : options.layers) config_.recurrent.push_back(model.config.recurrent[layer]);
+  ModelShape shape = model_shape(model, options);
+  shape.recurrent = config_.recurrent;
+  const Footprint footprint = backend_.load(shape, weights_);
+  costs_ = count_costs(shape, weights_, footprint);
+  sizes_ = footprint.states;
+  buffers_.reserve(BufferKind::kPage, sizes_.reserved_pages * BufferPool::footprint(sizes_.page_bytes));
+  buffers_.reserve(BufferKind::kState,
+                   sizes_.reserved_states * BufferPool::footprint(sizes_.recurrent_bytes));
+  weights_.matrices = std::vector<WeightMap::Matrix>();  // which keep the files open
+  weights_.vectors.clear();
 }
-
-Model::~Model() = default;
 
 void Model::check(std::span<const Segment> batch) const {
   size_t rows = 0;
   size_t outputs = 0;
   for (const Segment& segment : batch) {
     require(!segment.rows.empty() && segment.unverified <= segment.rows.size(), "a segment lacks rows");
-    require(segment.unverified == 0 || options_.rolls_back, "this model takes no provisional rows");
-    require(segment.sequence->unverified_ == 0, "a sequence's provisional rows were never settled");
+    require(segment.unverified == 0 || options_.rolls_back, "this model takes no unverified tokens");
+    require(segment.sequence->unverified_ == 0, "a sequence's unverified tokens were never committed");
     require(std::ranges::count(batch, segment.sequence, &Segment::sequence) == 1,
             "a batch names a sequence twice");
     rows += segment.rows.size();
@@ -147,13 +122,13 @@ void Model::check(std::span<const Segment> batch) const {
 }
 
 // Before a buffer is written, its other owners are left with the old contents.
-void Model::unshare(BufferKind holds, std::shared_ptr<Buffer>& buffer) {
+void Model::unshare(BufferKind kind, std::shared_ptr<Buffer>& buffer) {
   if (buffer.use_count() == 1) {
     // use_count() does not synchronise. Dropping a copy does, with a thread that was reading the buffer.
     std::shared_ptr<Buffer>(buffer).reset();
     return;
   }
-  std::shared_ptr<Buffer> copy = buffers_.take(holds, buffer->size(), BufferPool::Contents::kAny);
+  std::shared_ptr<Buffer> copy = buffers_.take(kind, buffer->size(), BufferPool::Contents::kAny);
   copy->copy_from(*buffer);
   buffer = std::move(copy);
 }
@@ -163,25 +138,24 @@ void Model::add_pages(Sequence& sequence, size_t rows) {
     unshare(BufferKind::kPage, sequence.pages_[sequence.length_ / kPageTokens]);
   while (sequence.pages_.size() * kPageTokens < sequence.length_ + rows)
     sequence.pages_.push_back(
-        buffers_.take(BufferKind::kPage, parts_->sizes.page_bytes, BufferPool::Contents::kZero));
+        buffers_.take(BufferKind::kPage, sizes_.page_bytes, BufferPool::Contents::kZero));
 }
 
 // Gives the sequence memory of its own for everything that this segment will write.
 void Model::make_room(const Segment& segment) {
   Sequence& sequence = *segment.sequence;
-  const StateSizes& sizes = parts_->sizes;
   using enum BufferPool::Contents;
-  if (sizes.page_bytes > 0) {
+  if (sizes_.page_bytes > 0) {
     sequence.pages_.resize(ceil_div(sequence.length_, kPageTokens));
     add_pages(sequence, segment.rows.size());
   }
-  if (sizes.recurrent_bytes == 0) return;
+  if (sizes_.recurrent_bytes == 0) return;
   if (sequence.recurrent_ == nullptr)
-    sequence.recurrent_ = buffers_.take(BufferKind::kState, sizes.recurrent_bytes, kZero);
+    sequence.recurrent_ = buffers_.take(BufferKind::kState, sizes_.recurrent_bytes, kZero);
   unshare(BufferKind::kState, sequence.recurrent_);
   if (segment.unverified > 0)
     sequence.replay_buffer_ = buffers_.take(
-        BufferKind::kReplay, round_up(segment.unverified, kReplayRows) * sizes.replay_bytes_per_row, kAny);
+        BufferKind::kReplay, round_up(segment.unverified, kReplayRows) * sizes_.replay_bytes_per_row, kAny);
 }
 
 // Sequences that share a page have it at the same index.
@@ -194,24 +168,25 @@ void Model::separate_pages(std::span<const Segment> batch) {
   }
 }
 
-void Model::show(PassStage stage) {
+void Model::show(PassStage stage, Backend& ops) {
   if (!probe_) return;
-  std::vector<float> rows(parts_->batch.tokens.size() * config_.hidden);
-  backend_->read_rows(parts_->x, rows);
+  std::vector<float> rows(batch_.tokens.size() * config_.hidden);
+  ops.read_rows(kX, rows);
   probe_(stage, rows);
-  backend_->write_rows(parts_->x, rows);
+  ops.write_rows(kX, rows);
 }
 
 void Model::run_layer(const Layer& layer) {
-  add_mixer(*backend_, layer, parts_->x, parts_->normed);
-  show(PassStage::kMixer);
-  add_feed_forward(*backend_, layer, parts_->x, parts_->normed);
-  show(PassStage::kFeedForward);
+  Backend& ops = *layer.backend;
+  add_mixer(ops, layer);
+  show(PassStage::kMixer, ops);
+  add_feed_forward(ops, layer);
+  show(PassStage::kFeedForward, ops);
 }
 
 void Model::describe(std::span<const Segment> batch) {
-  if (parts_->sizes.reserved_pages > 0) separate_pages(batch);
-  Batch& out = parts_->batch;
+  if (sizes_.reserved_pages > 0) separate_pages(batch);
+  Batch& out = batch_;
   out = {};
   for (const Segment& segment : batch) {
     const Sequence& sequence = *segment.sequence;
@@ -231,13 +206,10 @@ void Model::describe(std::span<const Segment> batch) {
 }
 
 const Outputs& Model::finish_pass() {
-  Backend& ops = *backend_;
-  const Parts& parts = *parts_;
-  ops.head(parts.weights.head, parts.normed);
-  ops.finish();
-  outputs_ = {};
-  for (size_t i = 0; i < parts.batch.logit_rows.size(); ++i) outputs_.logits.emplace_back(ops, i);
-  for (size_t i = 0; i < parts.batch.hidden_rows.size(); ++i) outputs_.hidden.push_back(ops.hidden(i));
+  const PassResults results = backend_.back().head(kNormed);
+  outputs_ = {{}, results.hidden};
+  for (size_t i = 0; i < results.logits.size(); ++i)
+    outputs_.logits.emplace_back(results, i, backend_.back());
   return outputs_;
 }
 
@@ -248,22 +220,20 @@ const Outputs& Model::forward(std::span<const Segment> batch, const std::functio
   for (const Segment& segment : batch) make_room(segment);
   describe(batch);
 
-  Backend& ops = *backend_;
-  const Parts& parts = *parts_;
-  ops.begin(parts.batch);
-  ops.enter_layer(0);
-  ops.embed(parts.weights.embedding, parts.x);
-  show(PassStage::kInput);
-  for (size_t index = 0; index < parts.weights.layers.size();) {
+  backend_.begin(batch_);
+  Backend* ops = weights_.layers.front().backend;
+  ops->embed(kX);
+  show(PassStage::kInput, *ops);
+  for (const Layer& layer : std::span(weights_.layers).first(weights_.depth())) {
     if (cancel && cancel()) {
-      ops.finish();
+      backend_.finish();
       throw PassCancelled();
     }
-    run_layer(parts.weights.layers[index]);
-    ops.enter_layer(++index);
+    if (std::exchange(ops, layer.backend) != layer.backend) backend_.hand_over();
+    run_layer(layer);
   }
-  ops.rms_norm(parts.x, parts.weights.final_norm, parts.normed);
-  if (parts.mtp) feed_mtp(ops, parts.weights.embedding, *parts.mtp, parts.normed, parts.x);
+  ops->rms_norm(kX, weights_.final_norm, kNormed);
+  if (has_mtp()) feed_mtp(*ops, weights_);
   finish_pass();
   for (const Segment& segment : batch) {
     segment.sequence->length_ += segment.rows.size() - segment.unverified;
@@ -272,12 +242,10 @@ const Outputs& Model::forward(std::span<const Segment> batch, const std::functio
   return outputs_;
 }
 
-bool Model::has_mtp() const { return parts_->mtp.has_value(); }
-
 const Outputs& Model::mtp_forward(std::span<const MtpRow> batch) {
   std::vector<Segment> segments;
   for (const MtpRow& one : batch) {
-    require(has_mtp() && one.sequence->length_ > 0, "there is nothing to look ahead from");
+    require(has_mtp() && one.sequence->length_ > 0, "the MTP head has nothing to draft from");
     require(one.hidden.size() == (one.ahead == 0 ? 0 : config_.hidden), "a hidden state has the wrong size");
     segments.push_back({one.sequence, {&one.row, 1}});
   }
@@ -287,34 +255,26 @@ const Outputs& Model::mtp_forward(std::span<const MtpRow> batch) {
     add_pages(*one.sequence, one.ahead + 1);
   }
   describe(segments);
-  Parts& parts = *parts_;
   for (size_t i = 0; i < batch.size(); ++i) {
-    parts.batch.runs[i].past += batch[i].ahead;
-    parts.batch.runs[i].hidden_before = batch[i].hidden;
+    batch_.runs[i].past += batch[i].ahead;
+    batch_.runs[i].hidden_before = batch[i].hidden;
   }
 
-  Backend& ops = *backend_;
-  ops.begin(parts.batch);
-  ops.enter_layer(parts.weights.layers.size());
-  start_mtp(ops, parts.weights.embedding, *parts.mtp, parts.normed, parts.x);
-  show(PassStage::kInput);
-  run_layer(parts.mtp->layer);
-  ops.rms_norm(parts.x, parts.mtp->final_norm, parts.normed);
+  Backend& ops = backend_.back();
+  backend_.begin(batch_);
+  start_mtp(ops, weights_);
+  show(PassStage::kInput, ops);
+  run_layer(weights_.layers.back());
+  ops.rms_norm(kX, weights_.mtp->final_norm, kNormed);
   return finish_pass();
 }
 
 void Model::commit(Sequence& sequence, size_t accepted) {
-  require(accepted <= sequence.unverified_, "more rows are accepted than were provisional");
+  require(accepted <= sequence.unverified_, "more tokens are accepted than were unverified");
   if (accepted > 0 && sequence.recurrent_ != nullptr) {
     Sequence replayed = std::exchange(sequence, {});  // a failure leaves no half of a state to be saved
     unshare(BufferKind::kState, replayed.recurrent_);
-    for (size_t index = 0; index < parts_->weights.layers.size(); ++index) {
-      backend_->enter_layer(index);
-      if (const auto* delta_net = std::get_if<DeltaNetWeights>(&parts_->weights.layers[index].mixer))
-        backend_->replay_delta_net(*delta_net, *replayed.replay_buffer_, accepted, *replayed.recurrent_);
-    }
-    if (has_mtp()) backend_->replay_hidden(*replayed.replay_buffer_, accepted, *replayed.recurrent_);
-    backend_->finish();
+    backend_.replay(weights_.layers, *replayed.replay_buffer_, accepted, *replayed.recurrent_);
     sequence = std::move(replayed);
   }
   // Keys and values past the new length are simply written over.

@@ -7,13 +7,14 @@
 #include <span>
 #include <vector>
 
-#include "backend/backend.h"
+#include "backend/cpu/cpu_backend.h"
+#include "backend/layer_split.h"
 #include "base/token.h"
-#include "formats/checkpoint.h"
 #include "model/buffer_pool.h"
-#include "model/config.h"
+#include "model/costs.h"
 #include "model/logits.h"
 #include "model/sequence.h"
+#include "model/weights.h"
 
 namespace quoll {
 
@@ -36,7 +37,7 @@ struct Segment {
   size_t unverified = 0;  // this many of the last rows are drafts, to be settled by Model::commit()
 };
 
-// One row for the MTP head, which draft tokens the token after the row's from the hidden state of the token
+// One row for the MTP head, which drafts the token after the row's from the hidden state of the token
 // before.
 struct MtpRow {
   Sequence* sequence = nullptr;
@@ -55,7 +56,7 @@ struct Outputs {
 };
 
 struct ModelOptions {
-  RopeOverrides rope;
+  RopeOverrides rope;  // for BoundModel
   KvTypes kv_type;
   size_t max_rows = 1024;      // in one forward pass
   size_t max_output_rows = 8;  // of those, how many may ask for logits
@@ -64,62 +65,32 @@ struct ModelOptions {
   std::vector<size_t> layers;  // for a trial: only these of the file's; empty: all
 };
 
-struct LayerBytes {
-  uint64_t dense = 0;
-  uint64_t routed = 0;
-};
-
-// Of one layer's weights: as the back end holds them, and as a GPU would.
-struct LayerCosts {
-  LayerBytes held, on_gpu;
-};
-
-// The size of a model, and what a token costs.
-struct ModelCosts {
-  uint64_t parameters = 0;
-  uint64_t weight_bytes = 0;             // as held in memory
-  uint64_t cheap_head_bytes = 0;         // part of those
-  uint64_t bytes_per_token = 0;          // of weights read to decode one token
-  uint64_t multiply_adds_per_token = 0;  // in prefill: without the head and attention's scores
-  uint64_t kv_bytes_per_token = 0;
-  uint64_t recurrent_bytes = 0;  // DeltaNet's state, for each sequence and each saved copy
-  uint64_t replay_bytes = 0;     // for each sequence with up to kReplayRows unverified tokens
-  uint64_t scratch_bytes = 0;    // of a forward pass, logits included
-
-  // Parts of weight_bytes, for placing them.
-  std::vector<LayerCosts> layers;  // and then one for the output head with the MTP head
-  uint64_t embedding_bytes = 0;    // in that last one too, if the table is also the head
-};
-
 // Sees the residual stream, [rows, hidden], after each stage of a pass, and may change it.
 enum class PassStage { kInput, kMixer, kFeedForward };
 using Probe = std::function<void(PassStage stage, std::span<float> rows)>;
 
-struct Layer;
-
 // Thrown by a forward pass that was told to stop. Its sequences are in no known state.
 struct PassCancelled {};
 
-ModelShape make_plan(const Config& config, const ModelOptions& options, bool mtp);
+ModelShape model_shape(const BoundModel& model, const ModelOptions& options);
 
-// The costs of a model, without loading its weights.
-ModelCosts measure_model(const Checkpoint& checkpoint, Backend& unused_backend, const ModelOptions& options,
-                         const Checkpoint* mtp = nullptr);
+// The costs of a model on the CPU. It reads no weights, so an F32 matrix counts at its full size.
+ModelCosts measure_model(const BoundModel& model, const ModelOptions& options, const CpuOptions& cpu);
 
 // The forward pass. A row's results depend only on the rows before it in its own sequence: not on
 // the batch, the number of threads, or whether the sequence was restored. One thread at a time.
 class Model {
  public:
-  // Reads the weights into `backend`. The checkpoints are not needed afterwards. `mtp`, which may be the same
-  // one, has the MTP head to load; every pass then writes that head's keys and values too.
-  Model(const Checkpoint& checkpoint, std::unique_ptr<Backend> backend, const ModelOptions& options = {},
-        const Checkpoint* mtp = nullptr);
-  ~Model();
+  // Reads the weights; `model` is not needed afterwards. If it has an MTP head, every pass writes that head's
+  // keys and values too.
+  Model(const BoundModel& model, LayerSplit backend, const ModelOptions& options = {});
+  Model(const Model&) = delete;
+  Model& operator=(const Model&) = delete;
 
   const Config& config() const { return config_; }
   const ModelOptions& options() const { return options_; }
   const ModelCosts& costs() const { return costs_; }
-  const Backend& backend() const { return *backend_; }
+  const LayerSplit& backend() const { return backend_; }
   BufferPool& buffers() { return buffers_; }
 
   // Extends each sequence by its rows. Throws before changing any if a token is out of range.
@@ -131,21 +102,19 @@ class Model {
   void commit(Sequence& sequence, size_t accepted);
 
   // Runs the MTP head. It writes only past the end of each sequence, which must not be empty.
-  bool has_mtp() const;
+  bool has_mtp() const { return weights_.mtp.has_value(); }
   const Outputs& mtp_forward(std::span<const MtpRow> batch);
 
   // Empty: none. With one, a GPU runs a pass in pieces.
   void set_probe(Probe probe) { probe_ = std::move(probe); }
 
  private:
-  struct Parts;
-
   void check(std::span<const Segment> batch) const;
-  void unshare(BufferKind holds, std::shared_ptr<Buffer>& buffer);
+  void unshare(BufferKind kind, std::shared_ptr<Buffer>& buffer);
   void add_pages(Sequence& sequence, size_t rows);
   void make_room(const Segment& segment);
   void separate_pages(std::span<const Segment> batch);
-  void show(PassStage stage);
+  void show(PassStage stage, Backend& ops);
   void run_layer(const Layer& layer);
   void describe(std::span<const Segment> batch);
   const Outputs& finish_pass();
@@ -153,9 +122,11 @@ class Model {
   Config config_;
   ModelOptions options_;
   ModelCosts costs_;
-  std::unique_ptr<Backend> backend_;
+  LayerSplit backend_;
   BufferPool buffers_;
-  std::unique_ptr<Parts> parts_;
+  WeightMap weights_;  // the ids alone
+  StateSizes sizes_;
+  Batch batch_;
   Outputs outputs_;
   Probe probe_;
 };

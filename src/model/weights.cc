@@ -1,10 +1,8 @@
 #include "model/weights.h"
 
 #include <algorithm>
-#include <cmath>
 #include <set>
 
-#include "backend/gpu/conversion.h"
 #include "base/error.h"
 
 namespace quoll {
@@ -25,12 +23,6 @@ struct Projection {
   size_t rows;
 };
 
-// The part of a matrix's bytes that each token reads.
-struct Share {
-  double decode = 1;
-  double prefill = 1;
-};
-
 // What precedes the names of an MTP head that is no numbered block, in a folder or in a GGUF file of
 // Ollama's.
 std::optional<std::string> mtp_prefix(const Checkpoint& checkpoint) {
@@ -42,54 +34,44 @@ std::optional<std::string> mtp_prefix(const Checkpoint& checkpoint) {
 
 class Binder {
  public:
-  Binder(const Checkpoint& checkpoint, const Config& config, Backend& backend, ModelCosts& costs)
+  Binder(const Checkpoint& checkpoint, BoundModel& model)
       : checkpoint_(checkpoint),
-        config_(config),
-        backend_(backend),
-        costs_(costs),
+        config_(model.config),
+        map_(model.weights),
         gguf_names_(checkpoint.is_gguf()) {
-    costs.layers.resize(config.recurrent.size() + 1);
-    enter_layer(config.recurrent.size());
     if (checkpoint.is_gguf()) return;
     for (const char* prefix : {"model.language_model.", "language_model.model."})
       if (checkpoint.find(std::string(prefix) + "embed_tokens.weight") != nullptr) root_.folder = prefix;
-    norms_lack_one_ = config.attention.gated && !converted_by_mlx();
+    norms_lack_one_ = config_.attention.gated && !converted_by_mlx();
   }
 
-  Weights bind() {
-    Weights weights;
+  void bind() {
     const Name head = {"output", has({"", "lm_head.weight"}) ? "lm_head" : "language_model.lm_head"};
     const bool tied = config_.tied_head && !has(head + kWeight);
     const std::vector<size_t> shape = {config_.vocabulary, config_.hidden};
-    const StoredMatrix table = stored(root_ + Name{"token_embd", "embed_tokens"}, shape);
-    weights.embedding = backend_.add_embedding(table, tied);
-    costs_.embedding_bytes = backend_.bytes_of(weights.embedding);
-    count(table, weights.embedding, {tied ? 1.0 : 0.0, 0}, tied ? &LayerBytes::dense : nullptr);
-    for (size_t index = 0; index < config_.recurrent.size(); ++index) {
-      enter_layer(index);
-      weights.layers.push_back(layer(layer_name(index), config_.recurrent[index]));
-    }
-    enter_layer(config_.recurrent.size());
-    weights.final_norm = norm(root_ + Name{"output_norm", "norm"}, config_.hidden);
-    weights.head = tied ? weights.embedding
-                        : matrix(has(head + kWeight) ? head : Name{"output", "lm_head"}, shape, {1, 0});
-    if (checkpoint_.is_gguf() && config_.file_layers.empty()) refuse_leftovers();
-    return weights;
+    map_.embedding = matrix(root_ + Name{"token_embd", "embed_tokens"}, shape);
+    for (layer_ = 0; layer_ < config_.recurrent.size(); ++layer_)
+      map_.layers.push_back(layer(layer_name(layer_), config_.recurrent[layer_]));
+    layer_ = WeightMap::kOutput;
+    map_.final_norm = norm(root_ + Name{"output_norm", "norm"}, config_.hidden);
+    map_.head = tied ? map_.embedding : matrix(has(head + kWeight) ? head : Name{"output", "lm_head"}, shape);
+    if (checkpoint_.is_gguf()) refuse_leftovers();
   }
 
-  MtpWeights bind_mtp() {
+  void bind_mtp() {
+    layer_ = config_.recurrent.size();
     const std::optional<std::string> prefix = mtp_prefix(checkpoint_);
     if (prefix) {
       gguf_names_ = false;
       // A head without a prefix was published apart for MLX, which has added the 1.
       norms_lack_one_ = !prefix->empty() && (checkpoint_.is_gguf() || norms_lack_one_);
     }
-    const std::string block = layer_name(config_.recurrent.size()).gguf;
+    const std::string block = layer_name(layer_).gguf;
     const Name in = {block + "nextn.", prefix.value_or("")};
-    MtpWeights weights{{norm(in + Name{"enorm", "pre_fc_norm_embedding"}, config_.hidden),
-                        norm(in + Name{"hnorm", "pre_fc_norm_hidden"}, config_.hidden),
-                        matrix(in + Name{"eh_proj", "fc"}, {config_.hidden, 2 * config_.hidden})}};
-    weights.final_norm = norm(in + Name{"shared_head_norm", "norm"}, config_.hidden);
+    map_.mtp = WeightMap::Mtp{{norm(in + Name{"enorm", "pre_fc_norm_embedding"}, config_.hidden),
+                               norm(in + Name{"hnorm", "pre_fc_norm_hidden"}, config_.hidden),
+                               matrix(in + Name{"eh_proj", "fc"}, {config_.hidden, 2 * config_.hidden})},
+                              norm(in + Name{"shared_head_norm", "norm"}, config_.hidden)};
 
     // Before 0.30, Ollama's converter kept the layer's prefix, and converted what follows it as in a block.
     const std::string inner = in.folder + "layers.0.";
@@ -98,17 +80,16 @@ class Binder {
       gguf_names_ = true;
       norms_lack_one_ = false;
     }
-    attention_layers_ = static_cast<size_t>(std::ranges::count(config_.recurrent, false));
-    weights.layer = layer({converted ? inner : block, inner}, false);
-    std::get<AttentionWeights>(weights.layer.mixer).skipped = 1;
-    return weights;
+    map_.layers.push_back(layer({converted ? inner : block, inner}, false));
+    std::get<AttentionWeights>(map_.layers.back().mixer).skipped = 1;
   }
 
  private:
+  using Form = WeightMap::Vector::Form;
+
   const std::string& spell(const Name& name) const { return gguf_names_ ? name.gguf : name.folder; }
   bool has(const Name& name) const { return checkpoint_.find(spell(name)) != nullptr; }
-  Name layer_name(size_t layer) const {
-    const size_t index = config_.file_layer(layer);
+  Name layer_name(size_t index) const {
     return root_ + Name{fmt::format("blk.{}.", index), fmt::format("layers.{}.", index)};
   }
 
@@ -183,61 +164,27 @@ class Binder {
     return result;
   }
 
-  void enter_layer(size_t index) {
-    backend_.enter_layer(index);
-    layer_costs_ = &costs_.layers[index];
+  MatrixId add(const StoredMatrix& source, bool routed = false) {
+    map_.matrices.push_back({source, layer_, routed});
+    return static_cast<MatrixId>(map_.matrices.size() - 1);
   }
 
-  void count(const StoredMatrix& matrix, MatrixId id, Share share, uint64_t LayerBytes::*part_or_null) {
-    const uint64_t values = matrix.rows * matrix.cols;
-    const uint64_t bytes = backend_.bytes_of(id);
-    costs_.parameters += values;
-    costs_.weight_bytes += bytes;
-    costs_.bytes_per_token += static_cast<uint64_t>(share.decode * static_cast<double>(bytes));
-    costs_.multiply_adds_per_token += static_cast<uint64_t>(share.prefill * static_cast<double>(values));
-    if (part_or_null == nullptr) return;
-    layer_costs_->held.*part_or_null += bytes;
-    layer_costs_->on_gpu.*part_or_null += gpu_bytes(matrix);
-  }
+  MatrixId matrix(const Name& module, const std::vector<size_t>& shape) { return add(stored(module, shape)); }
 
-  void count(const std::vector<float>& values) {
-    costs_.parameters += values.size();
-    for (uint64_t* bytes : {&costs_.weight_bytes, &costs_.bytes_per_token, &layer_costs_->held.dense,
-                            &layer_costs_->on_gpu.dense})
-      *bytes += values.size() * sizeof(float);
-  }
-
-  VectorId add(std::vector<float> values) {
-    count(values);
-    return backend_.add_vector(std::move(values));
-  }
-
-  MatrixId add(const StoredMatrix& source, Share share = {}) {
-    const MatrixId id = backend_.add_matrix(source);
-    count(source, id, share, &LayerBytes::dense);
-    return id;
-  }
-
-  MatrixId matrix(const Name& module, const std::vector<size_t>& shape, Share share = {}) {
-    return add(stored(module, shape), share);
-  }
-
-  std::vector<float> values(const Name& name, const std::vector<size_t>& shape) {
-    return take(spell(name), shape).values();
+  VectorId vector(const Name& name, const std::vector<size_t>& shape, Form form = Form::kPlain) {
+    map_.vectors.push_back({take(spell(name), shape), layer_, form});
+    return static_cast<VectorId>(map_.vectors.size() - 1);
   }
 
   VectorId norm(const Name& module, size_t width) {
-    std::vector<float> weights = values(module + kWeight, {width});
-    if (norms_lack_one_)
-      for (float& weight : weights) weight += 1;
-    return add(std::move(weights));
+    return vector(module + kWeight, {width}, norms_lack_one_ ? Form::kLacksOne : Form::kPlain);
   }
 
   AttentionWeights attention(const Name& layer) {
     const AttentionShape& shape = config_.attention;
     const Name in = layer + Name{"attn_", "self_attn."};
     const size_t kv_rows = shape.kv_heads * shape.head_dim;
-    AttentionWeights weights{attention_layers_++};
+    AttentionWeights weights;
     const std::vector<StoredMatrix> qkv =
         projections(in + Name{"qkv", "qkv_proj"}, {{in + Name{"q", "q_proj"}, shape.query_rows()},
                                                    {in + Name{"k", "k_proj"}, kv_rows},
@@ -257,7 +204,7 @@ class Binder {
   DeltaNetWeights delta_net(const Name& layer) {
     const DeltaNetShape& shape = config_.delta_net;
     const Name in = layer + Name{"", "linear_attn."};
-    DeltaNetWeights weights{delta_net_layers_++};
+    DeltaNetWeights weights;
     // Not a folder's in_proj_qkvz and in_proj_ba: those interleave their parts head by head.
     const std::vector<StoredMatrix> qkv_gate =
         projections(in + Name{"attn_qkv_gate", ""},
@@ -274,63 +221,40 @@ class Binder {
     weights.alpha = add(beta_alpha[1]);
     weights.beta = add(beta_alpha[0]);
     weights.output = matrix(in + Name{"ssm_out", "out_proj"}, {config_.hidden, shape.value_width()});
-
-    std::vector<float> taps =
-        values(in + Name{"ssm_conv1d", "conv1d"} + kWeight, {shape.channels(), shape.taps});
-    count(taps);
-    weights.convolution = backend_.add_convolution(std::move(taps));
-
-    std::vector<float> rates = values(in + Name{"ssm_a", "A_log"}, {shape.value_heads});
-    if (!checkpoint_.is_gguf())
-      for (float& rate : rates) rate = -std::exp(rate);
-    weights.decay_rate = add(std::move(rates));
+    weights.convolution = vector(in + Name{"ssm_conv1d", "conv1d"} + kWeight, {shape.channels(), shape.taps});
+    weights.decay_rate = vector(in + Name{"ssm_a", "A_log"}, {shape.value_heads},
+                                checkpoint_.is_gguf() ? Form::kPlain : Form::kLogOfNegated);
     const Name bare_bias = in + Name{"ssm_dt", "dt_bias"};
     weights.decay_bias =
-        add(values(has(bare_bias) ? bare_bias : bare_bias + Name{".bias", ""}, {shape.value_heads}));
-    weights.output_norm = add(values(in + Name{"ssm_norm", "norm"} + kWeight, {shape.value_dim}));
+        vector(has(bare_bias) ? bare_bias : bare_bias + Name{".bias", ""}, {shape.value_heads});
+    weights.output_norm = vector(in + Name{"ssm_norm", "norm"} + kWeight, {shape.value_dim});
     return weights;
   }
 
-  std::vector<StoredMlp> stored_mlps(const Name& prefix, const Name& suffix, size_t width, size_t count = 1) {
+  std::vector<MlpWeights> mlps(const Name& prefix, const Name& suffix, size_t width, bool routed = false,
+                               size_t count = 1) {
     const auto module = [&](const std::string& part) { return prefix + Name{part, part + "_proj"} + suffix; };
     const auto gate_up =
         projections(module("gate_up"), {{module("gate"), width}, {module("up"), width}}, count);
     const std::vector<StoredMatrix> down = stored_for_each(count, module("down"), config_.hidden, width);
-    std::vector<StoredMlp> all;
-    for (size_t i = 0; i < count; ++i) all.push_back({gate_up[i][0], gate_up[i][1], down[i]});
+    std::vector<MlpWeights> all;
+    for (size_t i = 0; i < count; ++i)
+      all.push_back({add(gate_up[i][0], routed), add(gate_up[i][1], routed), add(down[i], routed)});
     return all;
   }
 
-  MlpWeights mlp(const Name& prefix, const Name& suffix, size_t width) {
-    const StoredMlp source = stored_mlps(prefix, suffix, width).front();
-    return {add(source.gate), add(source.up), add(source.down)};
-  }
-
   // Experts share their tensors, or each has its own, which bear Hugging Face's names in any container.
-  std::vector<StoredMlp> stored_experts(const Name& layer) {
+  std::vector<MlpWeights> experts(const Name& layer) {
     const FeedForwardShape& shape = config_.feed_forward;
     const auto expert = [&](size_t index) { return fmt::format("{}mlp.experts.{}.", spell(layer), index); };
     if (checkpoint_.find(expert(0) + "down_proj.weight") == nullptr) {
       const bool by_mlx = has(layer + Name{"", "mlp.switch_mlp.down_proj.weight"});
-      return stored_mlps(layer + Name{"ffn_", by_mlx ? "mlp.switch_mlp." : "mlp.experts."}, {"_exps", ""},
-                         shape.expert_width, shape.experts);
+      return mlps(layer + Name{"ffn_", by_mlx ? "mlp.switch_mlp." : "mlp.experts."}, {"_exps", ""},
+                  shape.expert_width, /*routed=*/true, shape.experts);
     }
-    std::vector<StoredMlp> all;
+    std::vector<MlpWeights> all;
     for (size_t i = 0; i < shape.experts; ++i)
-      all.push_back(stored_mlps({expert(i), expert(i)}, {"_proj", ""}, shape.expert_width).front());
-    return all;
-  }
-
-  std::vector<MlpWeights> experts(const Name& layer) {
-    const std::vector<StoredMlp> sources = stored_experts(layer);
-    std::vector<MlpWeights> all = backend_.add_routed(sources);
-    const double used =
-        static_cast<double>(config_.feed_forward.experts_used) / static_cast<double>(all.size());
-    for (size_t i = 0; i < all.size(); ++i) {
-      count(sources[i].gate, all[i].gate, {used, used}, &LayerBytes::routed);
-      count(sources[i].up, all[i].up, {used, used}, &LayerBytes::routed);
-      count(sources[i].down, all[i].down, {used, used}, &LayerBytes::routed);
-    }
+      all.push_back(mlps({expert(i), expert(i)}, {"_proj", ""}, shape.expert_width, /*routed=*/true).front());
     return all;
   }
 
@@ -346,34 +270,37 @@ class Binder {
         in + Name{config_.attention.gated ? "post_attention_norm" : "ffn_norm", "post_attention_layernorm"},
         config_.hidden);
     if (shape.experts == 0) {
-      result.mlp = mlp(in + Name{"ffn_", "mlp."}, {}, shape.width);
+      result.mlp = mlps(in + Name{"ffn_", "mlp."}, {}, shape.width).front();
       return result;
     }
     result.router = {matrix(in + Name{"ffn_gate_inp", "mlp.gate"}, {shape.experts, config_.hidden}),
                      matrix(in + Name{"ffn_gate_inp_shexp", "mlp.shared_expert_gate"}, {1, config_.hidden})};
-    result.mlp = mlp(in + Name{"ffn_", "mlp.shared_expert."}, {"_shexp", ""}, shape.width);
+    result.mlp = mlps(in + Name{"ffn_", "mlp.shared_expert."}, {"_shexp", ""}, shape.width).front();
     result.experts = experts(in);
     return result;
   }
 
   const Checkpoint& checkpoint_;
   const Config& config_;
-  Backend& backend_;
-  ModelCosts& costs_;
-  LayerCosts* layer_costs_ = nullptr;
+  WeightMap& map_;
+  size_t layer_ = WeightMap::kOutput;  // that is being bound
   bool gguf_names_;
   Name root_ = {"", "model."};
   bool norms_lack_one_ = false;  // Hugging Face stores w for a norm that multiplies by 1 + w
   std::set<std::string> taken_;
-  size_t attention_layers_ = 0;
-  size_t delta_net_layers_ = 0;
 };
 
 }  // namespace
 
-Weights bind_weights(const Checkpoint& checkpoint, const Config& config, Backend& backend,
-                     ModelCosts& costs) {
-  return Binder(checkpoint, config, backend, costs).bind();
+BoundModel::BoundModel(const Checkpoint& checkpoint, const RopeOverrides& rope)
+    : config(read_config(checkpoint, rope)) {
+  Binder(checkpoint, *this).bind();
+}
+
+BoundModel BoundModel::with_mtp_head(const Checkpoint& checkpoint) const {
+  BoundModel extended = *this;
+  Binder(checkpoint, extended).bind_mtp();
+  return extended;
 }
 
 bool has_mtp_head(const Checkpoint& checkpoint) {
@@ -386,24 +313,6 @@ bool is_only_mtp_head(const Checkpoint& checkpoint) {
   return has_mtp_head(checkpoint) && std::ranges::none_of(checkpoint.tensors(), [](const auto& entry) {
            return entry.first.starts_with("blk.0.") || entry.first.find("layers.1.") != std::string::npos;
          });
-}
-
-MtpWeights bind_mtp_weights(const Checkpoint& checkpoint, const Config& config, Backend& backend,
-                            ModelCosts& costs) {
-  ModelCosts own;
-  MtpWeights weights = Binder(checkpoint, config, backend, own).bind_mtp();
-  costs.weight_bytes += own.weight_bytes;
-  for (const auto side : {&LayerCosts::held, &LayerCosts::on_gpu}) {
-    (costs.layers.back().*side).dense += (own.layers.back().*side).dense;
-    (costs.layers.back().*side).routed += (own.layers.back().*side).routed;
-  }
-  // A pass that drafts nothing still writes the head's keys and values.
-  const auto& attention = std::get<AttentionWeights>(weights.layer.mixer);
-  for (const MatrixId matrix : {weights.input.projection, attention.key, attention.value})
-    costs.bytes_per_token += backend.bytes_of(matrix);
-  costs.multiply_adds_per_token +=
-      2 * config.hidden * (config.hidden + config.attention.kv_heads * config.attention.head_dim);
-  return weights;
 }
 
 }  // namespace quoll

@@ -1,50 +1,25 @@
 #pragma once
 
-#include <cstdint>
-#include <optional>
-#include <variant>
-#include <vector>
-
-#include "backend/backend.h"
+#include "backend/weight_map.h"
 #include "formats/checkpoint.h"
 #include "model/config.h"
-#include "model/model.h"
 
 namespace quoll {
 
-struct Layer {
-  VectorId mixer_norm{};
-  std::variant<AttentionWeights, DeltaNetWeights> mixer;
-  VectorId ffn_norm{};
-  MlpWeights mlp;  // the dense network, or the shared expert
-  RouterWeights router;
-  std::vector<MlpWeights> experts;
-};
+// A model's dimensions and the places of its weights. Binding finds each tensor under its container's name
+// and checks its shape, from headers alone. The files stay open without their checkpoints.
+struct BoundModel {
+  BoundModel(const Checkpoint& checkpoint, const RopeOverrides& rope = {});  // NOLINT(*-explicit-*)
 
-// The multi-token-prediction head. It shares the model's embedding and output head.
-struct MtpWeights {
-  MtpInputWeights input;
-  Layer layer;
-  VectorId final_norm{};
-};
+  // With the MTP head in `checkpoint`, which may be the model's own.
+  BoundModel with_mtp_head(const Checkpoint& checkpoint) const;
 
-struct Weights {
-  MatrixId embedding{};
-  std::vector<Layer> layers;
-  VectorId final_norm{};
-  MatrixId head{};
+  Config config;
+  WeightMap weights;
 };
-
-// Finds each tensor under its container's name, checks its shape, undoes the container's conventions
-// and hands it to the back end. Adds the weights' share to `costs`.
-Weights bind_weights(const Checkpoint& checkpoint, const Config& config, Backend& backend, ModelCosts& costs);
 
 // Whether the files hold an MTP head; and whether they hold no model beside it.
 bool has_mtp_head(const Checkpoint& checkpoint);
 bool is_only_mtp_head(const Checkpoint& checkpoint);
-
-// As bind_weights(), for the MTP head in `checkpoint`. `config` is of the model that it drafts for.
-MtpWeights bind_mtp_weights(const Checkpoint& checkpoint, const Config& config, Backend& backend,
-                            ModelCosts& costs);
 
 }  // namespace quoll

@@ -59,7 +59,7 @@ class GpuPlanner {
 
   GpuPlan at(Placement placement, size_t context) const {
     const size_t parallel = needs_.on_cpu.parallel;
-    const ModelShape shape = split_plan(needs_.shape, placement.cpu_layers).second;
+    const ModelShape shape = split_shape(needs_.shape, placement.cpu_layers).second;
     GpuPlan plan{.device = needs_.device,
                  .layers = layers_,
                  .cpu_layers = placement.cpu_layers,
@@ -149,7 +149,7 @@ class GpuPlanner {
     for (size_t i = 0; i < std::max(placement.cpu_layers, placement.cpu_expert_layers); ++i)
       (needs_.from_disk ? needs.streamed_bytes : costs.weight_bytes) += costs_[i].held.routed;
 
-    const auto [first, rest] = split_plan(needs_.shape, placement.cpu_layers);
+    const auto [first, rest] = split_shape(needs_.shape, placement.cpu_layers);
     const StateSizes a = cpu_state_sizes(first), b = gpu_state_sizes(rest);
     costs.kv_bytes_per_token = (a.page_bytes + b.page_bytes) / kPageTokens;
     costs.recurrent_bytes = a.recurrent_bytes + b.recurrent_bytes;

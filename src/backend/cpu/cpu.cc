@@ -16,23 +16,36 @@ Cpu::Cpu(const CpuOptions& options)
       weights(options.resolve_codebooks.value_or(false)),
       expert_share_(options.expert_share) {}
 
-void Cpu::configure(const ModelShape& plan) {
-  norm_epsilon = plan.norm_epsilon;
-  if (expert_share_ && plan.feed_forward.experts > 0)
-    experts.emplace(weights, kernels, *expert_share_, plan.feed_forward.experts_used);
+// Where memory is short, a table of which a token reads one row is the first thing to go.
+void Cpu::add_matrices(const ModelShape& shape, const WeightMap& map) {
+  using enum WeightStore::Residence;
+  const bool streams = expert_share_ && shape.feed_forward.experts > 0;
+  for (size_t index = 0; index < map.matrices.size(); ++index) {
+    const WeightMap::Matrix& matrix = map.matrices[index];
+    if (matrix.layer == WeightMap::kAbsent || (streams && map.is_lookup_table(static_cast<MatrixId>(index))))
+      weights.add(matrix, kFile);
+    else
+      weights.add(matrix, streams && matrix.routed ? kStreamed : kMemory);
+  }
 }
 
-std::vector<MlpWeights> Cpu::add_routed(std::span<const StoredMlp> stored) {
-  std::vector<MlpWeights> all;
-  for (const StoredMlp& one : stored)
-    all.push_back(experts ? experts->add(one)
-                          : MlpWeights{weights.add(one.gate), weights.add(one.up), weights.add(one.down)});
-  return all;
+void Cpu::make_expert_cache(const ModelShape& shape, const WeightMap& map) {
+  if (expert_share_ && shape.feed_forward.experts > 0)
+    experts.emplace(weights, kernels, map.layers, *expert_share_, shape.feed_forward.experts_used);
 }
 
-void Cpu::finish_loading() {
+void Cpu::load(const ModelShape& shape, const WeightMap& map) {
+  norm_epsilon = shape.norm_epsilon;
+  for (const WeightMap::Vector& vector : map.vectors) {
+    const std::vector<float> values = vector.read_plain();
+    std::vector<float> transposed(values.size());  // the kernels take a convolution as [taps, channels]
+    for (size_t i = 0; i < values.size(); ++i)
+      transposed[i % vector.cols * vector.rows + i / vector.cols] = values[i];
+    weights.add(std::move(transposed));
+  }
+  add_matrices(shape, map);
   weights.load(kernels, pool);
-  if (experts) experts->finish_loading();
+  make_expert_cache(shape, map);
 }
 
 size_t Cpu::tiles_per_task(size_t tiles, size_t rows) const {

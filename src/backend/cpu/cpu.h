@@ -9,6 +9,7 @@
 #include "backend/cpu/cpu_backend.h"
 #include "backend/cpu/expert_cache.h"
 #include "backend/cpu/weight_store.h"
+#include "backend/weight_map.h"
 #include "base/thread_pool.h"
 #include "kernels/kernels.h"
 
@@ -38,11 +39,10 @@ class Cpu {
   std::optional<ExpertCache> experts;  // if they stay in their files
   float norm_epsilon = 0;
 
-  // Loading, as in Backend. reserve_scratch() returns only the bytes that it does not make as a Memory.
-  void configure(const ModelShape& plan);
-  std::vector<MlpWeights> add_routed(std::span<const StoredMlp> stored);
-  uint64_t reserve_scratch() { return experts ? experts->reserve_scratch() : 0; }
-  void finish_loading();
+  // A plan calls the first two, which read no weights. load() calls them too.
+  void add_matrices(const ModelShape& shape, const WeightMap& map);
+  void make_expert_cache(const ModelShape& shape, const WeightMap& map);
+  void load(const ModelShape& shape, const WeightMap& map);
 
   // A matrix, and the column of the output at which its product starts.
   struct Projection {

@@ -29,63 +29,25 @@ class CpuBackend final : public Backend {
 
   ExpertTraffic traffic() const override { return {cpu_.experts ? cpu_.experts->traffic() : CacheTraffic()}; }
 
-  StateSizes configure(const ModelShape& plan) override {
-    made_before_ = Memory::made_by_this_thread();
-    plan_ = plan;
-    cpu_.configure(plan);
-    return cpu_state_sizes(plan);
+  Footprint load(const ModelShape& shape, const WeightMap& weights) override {
+    cpu_.load(shape, weights);
+    Footprint footprint = make_operations(shape, weights);
+    if (head_) head_->fill_copy(weights.matrices[static_cast<size_t>(*weights.head)]);
+    return footprint;
   }
 
-  MatrixId add_matrix(const StoredMatrix& matrix) override { return cpu_.weights.add(matrix); }
-
-  // Where memory is short, a table of which a token reads one row is the first thing to go.
-  MatrixId add_embedding(const StoredMatrix& table, bool is_also_head) override {
-    if (!cpu_.experts || is_also_head) return add_matrix(table);
-    return *(unread_table_ = cpu_.weights.add_unread(table));
+  // In place of load().
+  Footprint measure(const ModelShape& shape, const WeightMap& weights) {
+    cpu_.add_matrices(shape, weights);
+    Footprint footprint;
+    footprint.scratch_bytes = Memory::dry_run([&] {
+      cpu_.make_expert_cache(shape, weights);
+      footprint = make_operations(shape, weights);
+    });
+    return footprint;
   }
 
-  std::vector<MlpWeights> add_routed(std::span<const StoredMlp> experts) override {
-    return cpu_.add_routed(experts);
-  }
-
-  VectorId add_vector(std::vector<float> values) override { return cpu_.weights.add(std::move(values)); }
-
-  VectorId add_convolution(std::vector<float> taps) override {
-    const DeltaNetShape& shape = plan_.delta_net;
-    std::vector<float> by_tap(taps.size());
-    for (size_t i = 0; i < taps.size(); ++i)
-      by_tap[i % shape.taps * shape.channels() + i / shape.taps] = taps[i];
-    return add_vector(std::move(by_tap));
-  }
-
-  uint64_t bytes_of(MatrixId matrix) const override {
-    return matrix == unread_table_ ? 0 : cpu_.weights[matrix].bytes();
-  }
-
-  uint64_t add_cheap_head(MatrixId head) override { return head_.add_copy(head); }
-
-  RowsId add_rows() override {
-    rows_.emplace_back(plan_.max_rows, plan_.hidden);
-    return static_cast<RowsId>(rows_.size() - 1);
-  }
-
-  uint64_t reserve_scratch() override {
-    if (plan_.attention_layers() > 0) attention_.emplace(cpu_, plan_);
-    if (plan_.delta_net_layers() > 0) delta_net_.emplace(cpu_, plan_);
-    if (plan_.mtp) mtp_input_.emplace(cpu_, plan_);
-    feed_forward_.emplace(cpu_, plan_);
-    head_.reserve_scratch();
-    if (cpu_.experts) early_.emplace(FeedForward::kFewRows, plan_.hidden);
-    const uint64_t for_experts = cpu_.reserve_scratch();
-    return Memory::made_by_this_thread() - made_before_ + for_experts;
-  }
-
-  void finish_loading() override {
-    cpu_.finish_loading();
-    head_.finish_loading();
-  }
-
-  std::unique_ptr<Buffer> allocate(BufferKind /*holds*/, size_t bytes) override {
+  std::unique_ptr<Buffer> allocate(BufferKind /*kind*/, size_t bytes) override {
     return std::make_unique<HostBuffer>(bytes);
   }
 
@@ -94,15 +56,15 @@ class CpuBackend final : public Backend {
     if (attention_) attention_->begin(batch);
   }
 
-  void embed(MatrixId table, RowsId out) override {
+  void embed(RowsId out) override {
     cpu_.for_each_row(row_count(), [&](size_t row) {
       const auto token = static_cast<size_t>(batch_->tokens[row]);
       if (!batch_->embeddings[row].empty())
         std::ranges::copy(batch_->embeddings[row], at(out).row(row));
-      else if (table == unread_table_)
-        cpu_.weights.source(table).read_row(token, at(out).row(row));
+      else if (cpu_.weights.stays_in_file(embedding_))
+        cpu_.weights.source(embedding_).read_row(token, at(out).row(row));
       else
-        cpu_.kernels.decode_row(cpu_.weights[table], token, at(out).row(row));
+        cpu_.kernels.decode_row(cpu_.weights[embedding_], token, at(out).row(row));
     });
   }
 
@@ -120,27 +82,26 @@ class CpuBackend final : public Backend {
     feed_forward_->add_dense(weights, row_count(), at(in), at(sum));
   }
 
-  void route(const RouterWeights& weights, RowsId in) override {
-    feed_forward_->route(weights, row_count(), at(in));
+  void add_experts(const Layer& layer, RowsId in, RowsId sum) override {
+    feed_forward_->route(layer.router, row_count(), at(in));
+    feed_forward_->add_experts(layer.experts, &layer.mlp, at(in), at(sum));
   }
 
-  void add_experts(std::span<const MlpWeights> routed, const MlpWeights& shared, RowsId in,
-                   RowsId sum) override {
-    feed_forward_->add_experts(routed, &shared, at(in), at(sum));
+  PassResults head(RowsId in) override {
+    head_->compute(*batch_, at(in));
+    PassResults results;
+    for (size_t i = 0; i < batch_->logit_rows.size(); ++i) {
+      results.logits.push_back(head_->logits(i));
+      results.has_estimates.push_back(head_->has_estimates(i));
+    }
+    for (const size_t row : batch_->hidden_rows) results.hidden.emplace_back(at(in).row(row), plan_.hidden);
+    return results;
   }
 
-  void head(MatrixId weights, RowsId in) override {
-    final_ = in;
-    head_.compute(weights, *batch_, at(in));
-  }
-
-  void finish() override {}
-
-  void expect_experts(const RouterWeights& router, std::span<const MlpWeights> routed, RowsId x,
-                      VectorId norm) override {
+  void expect_experts(const Layer& layer, RowsId x) override {
     if (!early_ || row_count() > FeedForward::kFewRows) return;
-    normalise(at(x), norm, *early_);
-    feed_forward_->expect(router, routed, row_count(), *early_);
+    normalise(at(x), layer.ffn_norm, *early_);
+    feed_forward_->expect(layer.router, layer.experts, row_count(), *early_);
   }
 
   std::vector<float> routing_margins() const override { return feed_forward_->routing_margins(); }
@@ -155,27 +116,32 @@ class CpuBackend final : public Backend {
   void store_keys(const AttentionWeights& weights, RowsId in) override { attention_->store(weights, at(in)); }
   void keep_hidden(RowsId hidden) override { mtp_input_->keep(*batch_, at(hidden)); }
 
-  std::span<const float> logits(size_t index) const override { return head_.logits(index); }
-
-  std::span<const float> hidden(size_t index) const override {
-    return {at(final_).row(batch_->hidden_rows[index]), plan_.hidden};
-  }
-
-  bool has_estimates(size_t index) const override { return head_.has_estimates(index); }
   void make_exact(size_t index, size_t count, std::span<const uint64_t> among) override {
-    head_.make_exact(index, count, among);
+    head_->make_exact(index, count, among);
   }
 
-  void replay_delta_net(const DeltaNetWeights& weights, const Buffer& replay_buffer, size_t rows,
-                        Buffer& recurrent) override {
-    delta_net_->replay(weights, replay_buffer, rows, recurrent);
-  }
-
-  void replay_hidden(const Buffer& replay_buffer, size_t rows, Buffer& recurrent) override {
-    mtp_input_->replay(replay_buffer, rows, recurrent);
+  void replay(std::span<const Layer> layers, const Buffer& replay_buffer, size_t rows,
+              Buffer& recurrent) override {
+    for (const Layer& layer : layers)
+      if (const auto* weights = std::get_if<DeltaNetWeights>(&layer.mixer))
+        delta_net_->replay(*weights, replay_buffer, rows, recurrent);
+    if (mtp_input_) mtp_input_->replay(replay_buffer, rows, recurrent);
   }
 
  private:
+  Footprint make_operations(const ModelShape& shape, const WeightMap& weights) {
+    plan_ = shape;
+    embedding_ = weights.embedding;
+    while (rows_.size() < 2) rows_.emplace_back(plan_.max_rows, plan_.hidden);
+    if (plan_.attention_layers() > 0) attention_.emplace(cpu_, plan_);
+    if (plan_.delta_net_layers() > 0) delta_net_.emplace(cpu_, plan_);
+    if (plan_.mtp) mtp_input_.emplace(cpu_, plan_);
+    feed_forward_.emplace(cpu_, plan_);
+    if (weights.head) head_.emplace(cpu_, plan_, *weights.head);
+    if (cpu_.experts) early_.emplace(FeedForward::kFewRows, plan_.hidden);
+    return {cpu_state_sizes(plan_), cpu_.weights.matrix_bytes(), head_ ? head_->copy_bytes() : 0};
+  }
+
   const Activations& at(RowsId id) const { return rows_[static_cast<size_t>(id)]; }
   size_t row_count() const { return batch_->tokens.size(); }
 
@@ -189,17 +155,15 @@ class CpuBackend final : public Backend {
 
   Cpu cpu_;
   ModelShape plan_;
-  uint64_t made_before_ = 0;
-  std::vector<Activations> rows_;
-  std::optional<MatrixId> unread_table_;
+  MatrixId embedding_{};
+  std::vector<Activations> rows_;     // by RowsId
   std::optional<Activations> early_;  // for expect_experts()
   std::optional<Attention> attention_;
   std::optional<DeltaNet> delta_net_;
   std::optional<FeedForward> feed_forward_;
   std::optional<MtpInput> mtp_input_;
-  Head head_{cpu_, plan_};
+  std::optional<Head> head_;
   const Batch* batch_ = nullptr;
-  RowsId final_{};
 };
 
 }  // namespace
@@ -207,6 +171,10 @@ class CpuBackend final : public Backend {
 CpuOptions with_shared_threads(CpuOptions options) {
   options.pool = Cpu(options).shared_pool;
   return options;
+}
+
+Footprint cpu_footprint(const ModelShape& shape, const WeightMap& weights, const CpuOptions& options) {
+  return CpuBackend(options).measure(shape, weights);
 }
 
 StateSizes cpu_state_sizes(const ModelShape& plan) {

@@ -28,6 +28,9 @@ CpuOptions with_shared_threads(CpuOptions options);
 
 std::unique_ptr<Backend> make_cpu_backend(const CpuOptions& options = {});
 
+// What load() would take, at most, without reading a weight or mapping memory.
+Footprint cpu_footprint(const ModelShape& shape, const WeightMap& weights, const CpuOptions& options);
+
 StateSizes cpu_state_sizes(const ModelShape& plan);
 
 // What this machine can do at best, with those threads and kernels.

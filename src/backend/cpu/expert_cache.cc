@@ -15,42 +15,31 @@ constexpr size_t kWavesAhead = 2;
 
 }  // namespace
 
-ExpertCache::ExpertCache(WeightStore& weights, const Kernels& kernels, double share, size_t wave)
-    : weights_(weights), kernels_(kernels), share_(share), wave_(wave) {}
-
-MlpWeights ExpertCache::add(const StoredMlp& expert) {
-  const std::array matrices = {weights_.add_unread(expert.gate), weights_.add_unread(expert.up),
-                               weights_.add_unread(expert.down)};
-  size_t bytes = 0;
-  for (const MatrixId matrix : matrices) {
-    bytes += footprint(weights_[matrix]);
-    largest_read_ = std::max(largest_read_, weights_.source(matrix).uncached_room());
+ExpertCache::ExpertCache(WeightStore& weights, const Kernels& kernels, std::span<const Layer> layers,
+                         double share, size_t wave)
+    : weights_(weights), kernels_(kernels), wave_(wave) {
+  size_t largest_read = 0;
+  for (const Layer& layer : layers) {
+    for (const auto& [gate, up, down] : layer.experts) {
+      size_t bytes = 0;
+      for (const MatrixId matrix : {gate, up, down}) {
+        bytes += footprint(weights[matrix]);
+        largest_read = std::max(largest_read, weights.source(matrix).uncached_room());
+      }
+      ++free_lists_[bytes].experts;
+      experts_.emplace(gate, Expert{{gate, up, down}, &free_lists_[bytes]});
+    }
   }
-  FreeList& free_list = shelves_[bytes];
-  ++free_list.experts;
-  experts_.emplace(matrices[0], Expert{matrices, &free_list});
-  return {matrices[0], matrices[1], matrices[2]};
-}
+  reads_.emplace((kWavesAhead + 1) * wave * kMatrices, largest_read);
 
-uint64_t ExpertCache::reserve_scratch() {
-  reads_.emplace((kWavesAhead + 1) * wave_ * kMatrices, largest_read_);
-  uint64_t least = 0;
-  for (const auto& [bytes, free_list] : shelves_) least += bytes * least_slots(free_list);
-  return least;
-}
-
-void ExpertCache::finish_loading() {
-  const auto slots_of = [&](const FreeList& free_list) {
-    return std::min(
-        free_list.experts,
-        least_slots(free_list) + static_cast<size_t>(share_ * static_cast<double>(free_list.experts)));
-  };
-  size_t total = 0;
-  for (const auto& [bytes, free_list] : shelves_) total += bytes * slots_of(free_list);
-  memory_ = Memory(total, Memory::Pages::kHuge);
-  uint8_t* next = memory_.data();
-  for (auto& [bytes, free_list] : shelves_)
-    for (size_t i = 0; i < slots_of(free_list); ++i, next += bytes) free_list.slots.push_front({next});
+  // The smallest cache holds one wave, and the share comes on top.
+  for (auto& [bytes, free_list] : free_lists_) {
+    const size_t slots = std::min(free_list.experts,
+                                  wave + static_cast<size_t>(share * static_cast<double>(free_list.experts)));
+    free_list.memory = Memory(slots * bytes, Memory::Pages::kHuge);
+    if (free_list.memory.data() == nullptr) continue;  // in a dry run
+    for (size_t i = 0; i < slots; ++i) free_list.slots.push_front({free_list.memory.data() + i * bytes});
+  }
 }
 
 void ExpertCache::touch(const Expert& expert) {

@@ -19,13 +19,9 @@ namespace quoll {
 // wave before, and beside the work on its own experts that are present.
 class ExpertCache {
  public:
-  // `wave` is the most experts that one wave reads.
-  ExpertCache(WeightStore& weights, const Kernels& kernels, double share, size_t wave);
-
-  // Loading, as in Backend. The scratch is what the smallest cache takes, and the share comes on top.
-  MlpWeights add(const StoredMlp& expert);
-  uint64_t reserve_scratch();
-  void finish_loading();
+  // For the routed experts of `layers`. `wave` is the most experts that one wave reads.
+  ExpertCache(WeightStore& weights, const Kernels& kernels, std::span<const Layer> layers, double share,
+              size_t wave);
 
   // Starts to read experts that the next begin() will probably name.
   void expect(std::span<const MlpWeights> experts);
@@ -41,7 +37,7 @@ class ExpertCache {
   void unpack(size_t task);
   void settle();
 
-  CacheTraffic traffic() const { return {hits_, misses_, reads_ ? reads_->bytes_read() : 0}; }
+  CacheTraffic traffic() const { return {hits_, misses_, reads_->bytes_read()}; }
 
  private:
   struct Expert;
@@ -54,6 +50,7 @@ class ExpertCache {
   // The slots for experts of one size. The last is the next to be given away.
   struct FreeList {
     size_t experts = 0;
+    Memory memory;
     std::list<Slot> slots;
   };
 
@@ -70,7 +67,6 @@ class ExpertCache {
   };
 
   static void touch(const Expert& expert);
-  size_t least_slots(const FreeList& free_list) const { return std::min(free_list.experts, wave_); }
   void start_reading(const Expert& expert);
   void read_ahead();
   void make_room(Expert& expert);
@@ -78,12 +74,9 @@ class ExpertCache {
 
   WeightStore& weights_;
   const Kernels& kernels_;
-  double share_;
   size_t wave_;
-  size_t largest_read_ = 0;
   std::unordered_map<MatrixId, Expert> experts_;  // by their gates
-  std::map<size_t, FreeList> shelves_;            // by the bytes of a slot
-  Memory memory_;
+  std::map<size_t, FreeList> free_lists_;         // by the bytes of a slot
   std::optional<ReadPool> reads_;
 
   std::vector<Expert*> wanted_;

@@ -39,41 +39,36 @@ float best_in(const float* tile, uint32_t lanes) {
 
 }  // namespace
 
-uint64_t Head::add_copy(MatrixId head) {
-  if (!ApproximateHead::pays(cpu_.weights[head])) return 0;
-  copy_.emplace(cpu_.weights[head]);
-  copied_ = head;
-  source_ = cpu_.weights.source(head);
-  return copy_->bytes();
+Head::Head(Cpu& cpu, const ModelShape& plan, MatrixId head)
+    : cpu_(cpu),
+      plan_(plan),
+      head_(head),
+      in_(plan.max_output_rows, plan.hidden),
+      logits_(plan.max_output_rows, plan.vocabulary),
+      mean_logits_(plan.max_output_rows),
+      scorings_(plan.max_output_rows) {
+  if (plan.cheap_head && ApproximateHead::pays(cpu.weights[head])) copy_.emplace(cpu.weights[head]);
 }
 
-void Head::reserve_scratch() {
-  in_.emplace(plan_.max_output_rows, plan_.hidden);
-  logits_.emplace(plan_.max_output_rows, plan_.vocabulary);
-  mean_logits_.resize(plan_.max_output_rows);
-  scorings_.resize(plan_.max_output_rows);
+void Head::fill_copy(const StoredMatrix& source) {
+  if (copy_ && !copy_->fill(source, cpu_)) copy_.reset();
 }
 
-void Head::finish_loading() {
-  if (copy_ && !copy_->fill(source_, cpu_)) copy_.reset();
-  source_ = {};
-}
-
-void Head::compute(MatrixId head, const Batch& batch, const Activations& in) {
+void Head::compute(const Batch& batch, const Activations& in) {
   const size_t rows = batch.logit_rows.size();
   slots_.resize(rows);
   full_rows_ = 0;
   size_t last = rows;
   for (size_t i = 0; i < rows; ++i) {
     const float* row = in.row(batch.logit_rows[i]);
-    const bool wants_few = copy_ && head == copied_ && batch.exact_logits[i] < plan_.vocabulary;
+    const bool wants_few = copy_ && batch.exact_logits[i] < plan_.vocabulary;
     const float mean_logit = wants_few ? cpu_.kernels.dot(copy_->mean(), row, plan_.hidden) : 0;
     slots_[i] = wants_few && std::isfinite(mean_logit) ? --last : full_rows_++;
     mean_logits_[slots_[i]] = mean_logit;
-    std::copy_n(row, plan_.hidden, in_->row(slots_[i]));
+    std::copy_n(row, plan_.hidden, in_.row(slots_[i]));
   }
-  cpu_.quantize(*in_, rows);
-  if (full_rows_ > 0) cpu_.project(*in_, full_rows_, {{head}}, *logits_);
+  cpu_.quantize(in_, rows);
+  if (full_rows_ > 0) cpu_.project(in_, full_rows_, {{head_}}, logits_);
   for (size_t first = full_rows_; first < rows; first += kMaxOperands)
     estimate({first, std::min(kMaxOperands, rows - first)});
   for (size_t i = 0; i < rows; ++i) {
@@ -87,7 +82,7 @@ void Head::compute(MatrixId head, const Batch& batch, const Activations& in) {
 // For a draft. The copy alone ranks the best token first less than half the time on SmolLM2, but nearly
 // always near the top.
 void Head::score_likeliest(size_t slot) {
-  list_open_tiles(logits_->row(slot), {});
+  list_open_tiles(logits_.row(slot), {});
   choose_best(kDraftTiles);
   score_chosen(slot);
 }
@@ -101,9 +96,9 @@ void Head::estimate(Range slots) {
     std::array<Operand, kMaxOperands> operands;
     for (size_t i = 0; i < slots.count; ++i) {
       const size_t slot = slots.first + i;
-      float* out = logits_->row(slot) + first * kTileRows;
+      float* out = logits_.row(slot) + first * kTileRows;
       std::fill_n(out, tiles * kTileRows, mean_logits_[slot]);
-      operands[i] = in_->operand(slot, out);
+      operands[i] = in_.operand(slot, out);
     }
     cpu_.kernels.multiply(matrix, first, tiles, {operands.data(), slots.count}, Sink::kAdd);
   });
@@ -119,7 +114,7 @@ void Head::estimate(Range slots) {
 void Head::make_exact(size_t index, size_t count, std::span<const uint64_t> among) {
   if (count == 0 || !has_estimates(index)) return;
   const size_t slot = slots_[index];
-  const float* logits = logits_->row(slot);
+  const float* logits = logits_.row(slot);
   const Scoring& scoring = scorings_[slot];
   list_open_tiles(logits, among);
   choose_best(std::min(count, open_.size()) + kSampleTiles);
@@ -190,12 +185,12 @@ void Head::score_chosen(size_t slot) {
   tile_squares_.resize(unscored_.size());
   cpu_.pool.run(unscored_.size(), [&](size_t task, size_t /*thread*/) {
     const size_t tile = unscored_[task];
-    float* logits = logits_->row(slot) + tile * kTileRows;
+    float* logits = logits_.row(slot) + tile * kTileRows;
     std::array<float, kTileRows> estimates, errors;
     std::copy_n(logits, kTileRows, estimates.begin());
     std::copy_n(copy_->errors(tile), kTileRows, errors.begin());
-    const Operand operand = in_->operand(slot, logits);
-    cpu_.kernels.multiply(cpu_.weights[copied_], tile, 1, {&operand, 1}, Sink::kStore);
+    const Operand operand = in_.operand(slot, logits);
+    cpu_.kernels.multiply(cpu_.weights[head_], tile, 1, {&operand, 1}, Sink::kStore);
     double squares = 0;
     for (size_t lane = 0; lane < rows_of(tile); ++lane) {
       const double error = double{logits[lane] - estimates[lane]} / errors[lane];

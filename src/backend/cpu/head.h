@@ -10,23 +10,20 @@
 
 namespace quoll {
 
-// The output head. A row that needs few logits gets estimates from a low-bit copy, and true rows then score
+// The LM head. A row that needs few logits gets estimates from a low-bit copy, and true rows then score
 // those that could be among the best. They go a tile at a time, through the kernel of the full head, so a
 // scored logit has the full head's bits.
 class Head {
  public:
-  Head(Cpu& cpu, const ModelShape& plan) : cpu_(cpu), plan_(plan) {}
+  Head(Cpu& cpu, const ModelShape& plan, MatrixId head);
 
-  // Loading, as in Backend.
-  uint64_t add_copy(MatrixId head);
-  void reserve_scratch();
-  void finish_loading();
+  // The low-bit copy takes no memory before it is filled.
+  uint64_t copy_bytes() const { return copy_ ? copy_->bytes() : 0; }
+  void fill_copy(const StoredMatrix& source);
 
-  void compute(MatrixId head, const Batch& batch, const Activations& in);
+  void compute(const Batch& batch, const Activations& in);
 
-  std::span<const float> logits(size_t index) const {
-    return {logits_->row(slots_[index]), plan_.vocabulary};
-  }
+  std::span<const float> logits(size_t index) const { return {logits_.row(slots_[index]), plan_.vocabulary}; }
   bool has_estimates(size_t index) const { return slots_[index] >= full_rows_; }
   void make_exact(size_t index, size_t count, std::span<const uint64_t> among);
 
@@ -35,7 +32,7 @@ class Head {
   struct Scoring {
     std::vector<bool> is_scored;  // for each tile
     size_t rows = 0;              // in those tiles
-    double squares = 0;           // of their estimates' errors, each in units of HeadCopy::errors()
+    double squares = 0;           // of their estimates' errors, each in units of ApproximateHead::errors()
   };
 
   struct OpenTile {
@@ -56,11 +53,10 @@ class Head {
   Cpu& cpu_;
   const ModelShape& plan_;
   std::optional<ApproximateHead> copy_;
-  MatrixId copied_{};
-  StoredMatrix source_;  // until the copy is made
+  MatrixId head_;
 
   // By slot: first the rows that take the full head, then those with estimates.
-  std::optional<Activations> in_, logits_;
+  Activations in_, logits_;
   std::vector<float> mean_logits_;
   std::vector<Scoring> scorings_;
   std::vector<size_t> slots_;  // for each of the batch's logit rows

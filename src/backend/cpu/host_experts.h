@@ -1,6 +1,5 @@
 #pragma once
 
-#include <optional>
 #include <span>
 #include <vector>
 
@@ -12,27 +11,27 @@ namespace quoll {
 // Routed experts on the CPU's kernels, for a back end that computes the rest of their layer elsewhere.
 class HostExperts {
  public:
-  HostExperts(const CpuOptions& options, const ModelShape& plan)
-      : cpu_(options), plan_(plan), in_(plan.max_rows, plan.hidden), sum_(plan.max_rows, plan.hidden) {
-    cpu_.configure(plan);
-  }
-
-  // Loading, as in Backend.
-  std::vector<MlpWeights> add_routed(std::span<const StoredMlp> experts) { return cpu_.add_routed(experts); }
-  void finish_loading() {
-    feed_forward_.emplace(cpu_, plan_);
-    cpu_.reserve_scratch();
-    cpu_.finish_loading();
+  // Reads the routed experts of the first `layers` layers.
+  HostExperts(const CpuOptions& options, const ModelShape& shape, const WeightMap& weights, size_t layers)
+      : cpu_(options),
+        in_(shape.max_rows, shape.hidden),
+        sum_(shape.max_rows, shape.hidden),
+        feed_forward_(cpu_, shape) {
+    WeightMap routed = weights.select(0, std::min(layers, weights.layers.size()), false);
+    routed.vectors.clear();
+    for (WeightMap::Matrix& matrix : routed.matrices)
+      if (!matrix.routed) matrix.layer = WeightMap::kAbsent;
+    cpu_.load(shape, routed);
   }
 
   // Replaces each of `rows` with the weighted sum of its experts. `choices` are as for FeedForward::assign().
   void run(std::span<const MlpWeights> routed, std::span<const Choice> choices, std::span<float> rows) {
-    const size_t count = rows.size() / plan_.hidden;
+    const size_t count = rows.size() / in_.cols();
     in_.copy_from(rows);
     cpu_.quantize(in_, count);
-    for (size_t row = 0; row < count; ++row) std::fill_n(sum_.row(row), plan_.hidden, 0.0F);
-    feed_forward_->assign(choices);
-    feed_forward_->add_experts(routed, nullptr, in_, sum_);
+    for (size_t row = 0; row < count; ++row) std::fill_n(sum_.row(row), in_.cols(), 0.0F);
+    feed_forward_.assign(choices);
+    feed_forward_.add_experts(routed, nullptr, in_, sum_);
     sum_.copy_to(rows);
   }
 
@@ -40,9 +39,8 @@ class HostExperts {
 
  private:
   Cpu cpu_;
-  ModelShape plan_;
   Activations in_, sum_;
-  std::optional<FeedForward> feed_forward_;
+  FeedForward feed_forward_;
 };
 
 }  // namespace quoll

@@ -115,7 +115,7 @@ class CpuVision final : public VisionBackend {
                                                 : TowerMatrix{.quantised = cpu_.weights.add(matrix)};
             },
             [&](const StoredMatrix& vector) { return cpu_.weights.add(vector.values()); })) {
-    cpu_.finish_loading();
+    cpu_.weights.load(cpu_.kernels, cpu_.pool);
     shorts_.load(cpu_.kernels, cpu_.pool);
   }
 
@@ -286,9 +286,7 @@ uint64_t cpu_vision_bytes(const VisionLayout& layout) {
         bytes += vector.cols * sizeof(float);
         return VectorId();
       });
-  const uint64_t before = Memory::made_by_this_thread();
-  const VisionScratch untouched(layout.shape, layout.max_patches);
-  return bytes + Memory::made_by_this_thread() - before;
+  return bytes + Memory::dry_run([&] { const VisionScratch scratch(layout.shape, layout.max_patches); });
 }
 
 }  // namespace quoll

@@ -32,22 +32,19 @@ void repack_tiles(const Kernels& kernels, const StoredMatrix& source, const Stor
                    std::min(kTileRows, source.rows - (first_tile + i) * kTileRows), matrix, first_tile + i);
 }
 
-Encoding WeightStore::held_as(const StoredMatrix& matrix) const {
-  if (resolve_codebooks_ && matrix.encoding.family == Family::kCodebook) return matrix.encoding.resolved();
-  return is_widened_bf16(matrix) ? kBF16Encoding : matrix.encoding;
-}
-
-MatrixId WeightStore::add(const StoredMatrix& matrix) {
+MatrixId WeightStore::add(const StoredMatrix& matrix, Residence residence) {
+  const bool resolves = resolve_codebooks_ && matrix.encoding.family == Family::kCodebook;
   sources_.push_back(matrix);
-  matrices_.push_back({held_as(matrix), matrix.rows, matrix.cols});
-  unread_.push_back(false);
+  matrices_.push_back({resolves ? matrix.encoding.resolved() : matrix.encoding, matrix.rows, matrix.cols});
+  residences_.push_back(residence);
   return static_cast<MatrixId>(matrices_.size() - 1);
 }
 
-MatrixId WeightStore::add_unread(const StoredMatrix& matrix) {
-  const MatrixId id = add(matrix);
-  unread_.back() = true;
-  return id;
+std::vector<uint64_t> WeightStore::matrix_bytes() const {
+  std::vector<uint64_t> bytes(matrices_.size());
+  for (size_t index = 0; index < bytes.size(); ++index)
+    if (residences_[index] != Residence::kFile) bytes[index] = matrices_[index].bytes();
+  return bytes;
 }
 
 VectorId WeightStore::add(std::vector<float> values) {
@@ -57,8 +54,11 @@ VectorId WeightStore::add(std::vector<float> values) {
 
 void WeightStore::load(const Kernels& kernels, ThreadPool& pool) {
   size_t total = 0;
-  for (size_t index = 0; index < matrices_.size(); ++index)
-    if (!unread_[index]) total += footprint(matrices_[index]);
+  for (size_t index = 0; index < matrices_.size(); ++index) {
+    if (residences_[index] != Residence::kFile && is_widened_bf16(sources_[index]))
+      matrices_[index].encoding = kBF16Encoding;
+    if (residences_[index] == Residence::kMemory) total += footprint(matrices_[index]);
+  }
   memory_ = Memory(total, Memory::Pages::kHuge);
 
   struct Piece {
@@ -67,7 +67,7 @@ void WeightStore::load(const Kernels& kernels, ThreadPool& pool) {
   std::vector<Piece> pieces;
   uint8_t* next = memory_.data();
   for (size_t index = 0; index < matrices_.size(); ++index) {
-    if (unread_[index]) continue;
+    if (residences_[index] != Residence::kMemory) continue;
     PackedMatrix& matrix = matrices_[index];
     matrix.data = next;
     next += footprint(matrix);
@@ -90,7 +90,8 @@ void WeightStore::load(const Kernels& kernels, ThreadPool& pool) {
     for (size_t i = task * per_task; i < std::min((task + 1) * per_task, pieces.size()); ++i)
       load_piece(pieces[i], buffers[thread]);
   });
-  if (std::ranges::count(unread_, true) == 0) sources_ = std::vector<StoredMatrix>();
+  if (std::ranges::all_of(residences_, [](Residence one) { return one == Residence::kMemory; }))
+    sources_ = std::vector<StoredMatrix>();
 }
 
 }  // namespace quoll

@@ -22,28 +22,29 @@ class WeightStore {
  public:
   explicit WeightStore(bool resolve_codebooks) : resolve_codebooks_(resolve_codebooks) {}
 
-  // Only notes the matrix; load() reads all of them.
-  MatrixId add(const StoredMatrix& matrix);
+  // Only notes the matrix. load() leaves a streamed one in its file, so it can be multiplied only while it is
+  // lent some memory.
+  enum class Residence { kMemory, kStreamed, kFile };
+  MatrixId add(const StoredMatrix& matrix, Residence residence = Residence::kMemory);
   VectorId add(std::vector<float> values);
-
-  // A matrix that load() leaves in its file. It can be multiplied only while it is lent some memory.
-  MatrixId add_unread(const StoredMatrix& matrix);
   void lend(MatrixId id, uint8_t* memory) { matrices_[static_cast<size_t>(id)].data = memory; }
 
+  // Also narrows F32 matrices that hold only BF16 values.
   void load(const Kernels& kernels, ThreadPool& pool);
 
-  // Until load(), or for good if any matrix is unread.
+  bool stays_in_file(MatrixId id) const { return residences_[static_cast<size_t>(id)] == Residence::kFile; }
+  std::vector<uint64_t> matrix_bytes() const;  // as in Footprint
+
+  // Until load(), or for good if any matrix is not in memory.
   const StoredMatrix& source(MatrixId id) const { return sources_[static_cast<size_t>(id)]; }
   const PackedMatrix& operator[](MatrixId id) const { return matrices_[static_cast<size_t>(id)]; }
   const float* operator[](VectorId id) const { return vectors_[static_cast<size_t>(id)].data(); }
 
  private:
-  Encoding held_as(const StoredMatrix& matrix) const;
-
   bool resolve_codebooks_;
   std::vector<StoredMatrix> sources_;
   std::vector<PackedMatrix> matrices_;
-  std::vector<bool> unread_;
+  std::vector<Residence> residences_;
   std::vector<std::vector<float>> vectors_;
   Memory memory_;
 };

@@ -1,6 +1,6 @@
 #include <fmt/format.h>
 
-#include <optional>
+#include <map>
 
 #include "backend/ggml/attention.h"
 #include "backend/ggml/backends.h"
@@ -8,7 +8,6 @@
 #include "backend/ggml/feed_forward.h"
 #include "backend/ggml/mtp_input.h"
 #include "backend/ggml/split_experts.h"
-#include "backend/gpu/conversion.h"
 #include "backend/gpu/mirror.h"
 
 namespace quoll::ggml {
@@ -31,83 +30,45 @@ class GgmlBackend final : public Backend {
 
   ExpertTraffic traffic() const override { return split_ ? split_->traffic() : ExpertTraffic(); }
 
-  void enter_layer(size_t index) override { layer_ = index; }
-
-  StateSizes configure(const ModelShape& plan) override {
+  Footprint load(const ModelShape& plan, const WeightMap& weights) override {
     gpu_ = std::make_unique<Gpu>(device_, room_, plan, cpu_.pool->size());
-    StateSizes sizes = gpu_state_sizes(plan);
+    Footprint footprint{gpu_state_sizes(plan), gpu_->weights.add(weights)};
+    StateSizes& sizes = footprint.states;
     if (device_.is_in_ram()) {
       sizes.reserved_pages = room_.pages;
       sizes.reserved_states = room_.sequences;
     }
+    embedding_ = weights.embedding;
+    head_ = weights.head.value_or(MatrixId());
     if (plan.attention_layers() > 0) attention_ = std::make_unique<Attention>(*gpu_);
     if (sizes.recurrent_bytes > 0) states_ = std::make_unique<States>(*gpu_);
     if (plan.delta_net_layers() > 0) delta_net_ = std::make_unique<DeltaNet>(*gpu_, *states_);
     if (plan.mtp) mtp_input_ = std::make_unique<MtpInput>(*gpu_, *states_);
     if (plan.feed_forward.experts > 0 && room_.host_expert_layers > 0)
-      split_ = std::make_unique<SplitExperts>(*gpu_, cpu_);
+      split_ = std::make_unique<SplitExperts>(*gpu_, weights);
+    for (size_t index = room_.host_expert_layers; index < weights.layers.size(); ++index)
+      if (const Layer& layer = weights.layers[index]; !layer.experts.empty())
+        stacks_[layer.router.experts] = gpu_->weights.add_stack(layer.experts, layer.experts.size());
     embedded_ = gpu_->memory.floats({plan.hidden, plan.max_rows});
     logits_ = {gpu_->memory.add(GGML_TYPE_I32, {plan.max_output_rows}),
                gpu_->memory.floats({plan.vocabulary, plan.max_output_rows})};
     hidden_ = {gpu_->memory.add(GGML_TYPE_I32, {plan.max_rows}),
                gpu_->memory.floats({plan.hidden, plan.max_rows})};
-    return sizes;
-  }
+    while (homes_.size() < 2) homes_.push_back(gpu_->memory.floats({plan.hidden, plan.max_rows}));
 
-  MatrixId add_matrix(const StoredMatrix& matrix) override { return gpu_->weights.add(matrix); }
-
-  MatrixId add_embedding(const StoredMatrix& table, bool is_also_head) override {
-    return is_also_head ? add_matrix(table) : *(unread_table_ = gpu_->weights.add_unread(table));
-  }
-
-  std::vector<MlpWeights> add_routed(std::span<const StoredMlp> experts) override {
-    Weights& weights = gpu_->weights;
-    std::vector<MlpWeights> routed;
-    for (const StoredMlp& one : experts)
-      routed.push_back(
-          {weights.add_unread(one.gate), weights.add_unread(one.up), weights.add_unread(one.down)});
-    if (layer_ < room_.host_expert_layers)
-      split_->add_layer(routed, experts);
-    else
-      stacks_[routed.front().gate] = weights.add_stack(experts, experts.size());
-    return routed;
-  }
-
-  VectorId add_vector(std::vector<float> values) override {
-    const size_t count = values.size();
-    return gpu_->weights.add(std::move(values), {count});
-  }
-
-  VectorId add_convolution(std::vector<float> taps) override {
-    return gpu_->weights.add(std::move(taps), {plan().delta_net.taps, plan().delta_net.channels()});
-  }
-
-  uint64_t add_cheap_head(MatrixId /*head*/) override { return 0; }
-
-  RowsId add_rows() override {
-    homes_.push_back(gpu_->memory.floats({plan().hidden, plan().max_rows}));
-    return static_cast<RowsId>(homes_.size() - 1);
-  }
-
-  uint64_t reserve_scratch() override { return GpuScratch(plan(), room_, device_).on_device(); }
-
-  void finish_loading() override {
     gpu_->memory.allocate(runner().backend(), GGML_BACKEND_BUFFER_USAGE_ANY, "the context");
-    const GpuScratch scratch(plan(), room_, device_);
+    const GpuScratch scratch(plan, room_, device_);
     runner().reserve(scratch.graph, scratch.driver, homes_);
     gpu_->weights.load(runner().backend(), *cpu_.pool);
-    if (split_) split_->finish_loading();
+    if (split_) split_->load(weights, cpu_);
+    return footprint;
   }
 
-  uint64_t bytes_of(MatrixId matrix) const override {
-    return matrix == unread_table_ ? 0 : gpu_bytes(gpu_->weights.source(matrix));
-  }
-
-  std::unique_ptr<Buffer> allocate(BufferKind holds, size_t bytes) override {
+  std::unique_ptr<Buffer> allocate(BufferKind kind, size_t bytes) override {
     if (attention_) attention_->pages().compact();
     if (states_) states_->slots().compact();
-    if (holds == BufferKind::kReplay) return std::make_unique<MirroredBuffer>(bytes, gpu_->mutex);
-    return (holds == BufferKind::kPage ? attention_->pages() : states_->slots()).allocate(bytes);
+    if (kind == BufferKind::kReplay) return std::make_unique<MirroredBuffer>(bytes, gpu_->mutex);
+    return (kind == BufferKind::kPage ? attention_->pages() : states_->slots()).allocate(bytes);
   }
 
   void begin(const Batch& batch) override {
@@ -119,18 +80,18 @@ class GgmlBackend final : public Backend {
     if (attention_) attention_->begin(shape);
     if (states_) states_->begin(shape);
     runner().begin(std::move(shape), gpu_->rows());
-    has_head_ = has_embedded_ = false;
+    has_embedded_ = false;
   }
 
-  // The table stays in its file. A pass has one table and one set of tokens, however often it asks.
-  void embed(MatrixId table, RowsId out) override {
+  // The table stays in its file. A pass has one set of tokens, however often it asks.
+  void embed(RowsId out) override {
     const Batch& batch = *gpu_->batch;
     if (!std::exchange(has_embedded_, true)) {
       std::vector<float> rows(gpu_->rows() * plan().hidden);
       cpu_.pool->run(gpu_->rows(), [&](size_t row, size_t /*thread*/) {
         if (batch.embeddings[row].empty())
-          gpu_->weights.source(table).read_row(static_cast<size_t>(batch.tokens[row]),
-                                               &rows[row * plan().hidden]);
+          gpu_->weights.source(embedding_)
+              .read_row(static_cast<size_t>(batch.tokens[row]), &rows[row * plan().hidden]);
         else
           std::ranges::copy(batch.embeddings[row], &rows[row * plan().hidden]);
       });
@@ -164,21 +125,18 @@ class GgmlBackend final : public Backend {
         weights.gate, in, sum);
   }
 
-  void route(const RouterWeights& weights, RowsId /*in*/) override { router_ = weights; }
-
-  void add_experts(std::span<const MlpWeights> routed, const MlpWeights& shared, RowsId in,
-                   RowsId sum) override {
-    const auto found = stacks_.find(routed.front().gate);
-    if (found == stacks_.end()) return split_->add(routed, router_, shared, in, sum);
-    const auto build = [=, this, stack = found->second, router = router_](Graph& graph) {
+  void add_experts(const Layer& layer, RowsId in, RowsId sum) override {
+    const auto found = stacks_.find(layer.router.experts);
+    if (found == stacks_.end()) return split_->add(layer, in, sum);
+    const auto build = [=, this, stack = found->second, router = layer.router,
+                        shared = layer.mlp](Graph& graph) {
       graph.add_to(sum, routed_experts(graph, *gpu_, stack, router, graph.get(in)));
       graph.add_to(sum, shared_expert(graph, *gpu_, shared, router, graph.get(in)));
     };
-    runner().record("experts", build, shared.gate, in, sum);
+    runner().record("experts", build, layer.mlp.gate, in, sum);
   }
 
-  void head(MatrixId weights, RowsId in) override {
-    has_head_ = true;
+  PassResults head(RowsId in) override {
     const size_t logits = logits_.choose(gpu_->batch->logit_rows);
     const size_t hidden = hidden_.choose(gpu_->batch->hidden_rows);
     const auto build = [=, this](Graph& graph) {
@@ -186,20 +144,20 @@ class GgmlBackend final : public Backend {
         return ggml_get_rows(graph, graph.get(in), graph.first(output.rows, {count}));
       };
       if (logits > 0)
-        graph.store(gpu_->times(graph, weights, rows(logits_, logits)),
+        graph.store(gpu_->times(graph, head_, rows(logits_, logits)),
                     graph.first(logits_.tensor, {plan().vocabulary, logits}));
       if (hidden > 0)
         graph.store(rows(hidden_, hidden), graph.first(hidden_.tensor, {plan().hidden, hidden}));
     };
-    runner().record("head", build, weights, in, logits, hidden);
+    runner().record("head", build, in, logits, hidden);
+    finish();
+    return {logits_.fetch(), hidden_.fetch(), std::vector<bool>(logits)};
   }
 
   void finish() override {
     runner().start(Runner::Then::kEnd);
     runner().wait();
     if (states_) states_->finish();
-    if (!std::exchange(has_head_, false)) return;
-    for (Output* output : {&logits_, &hidden_}) download(output->tensor, std::span(output->values));
   }
 
   void read_rows(RowsId rows, std::span<float> out) override {
@@ -220,20 +178,14 @@ class GgmlBackend final : public Backend {
   void store_keys(const AttentionWeights& weights, RowsId in) override { attention_->store(weights, in); }
   void keep_hidden(RowsId hidden) override { mtp_input_->keep(hidden); }
 
-  std::span<const float> logits(size_t index) const override { return logits_[index]; }
-  std::span<const float> hidden(size_t index) const override { return hidden_[index]; }
-  bool has_estimates(size_t /*index*/) const override { return false; }
-  void make_exact(size_t /*index*/, size_t /*count*/, std::span<const uint64_t> /*among*/) override {}
-
-  void replay_delta_net(const DeltaNetWeights& weights, const Buffer& replay_buffer, size_t rows,
-                        Buffer& recurrent) override {
+  void replay(std::span<const Layer> layers, const Buffer& replay_buffer, size_t rows,
+              Buffer& recurrent) override {
     states_->begin_replay(replay_buffer, rows, recurrent);
-    delta_net_->replay(weights, rows);
-  }
-
-  void replay_hidden(const Buffer& replay_buffer, size_t rows, Buffer& recurrent) override {
-    states_->begin_replay(replay_buffer, rows, recurrent);
-    mtp_input_->replay(rows);
+    for (const Layer& layer : layers)
+      if (const auto* weights = std::get_if<DeltaNetWeights>(&layer.mixer))
+        delta_net_->replay(*weights, rows);
+    if (mtp_input_) mtp_input_->replay(rows);
+    finish();
   }
 
  private:
@@ -249,8 +201,12 @@ class GgmlBackend final : public Backend {
       return chosen.size();
     }
 
-    std::span<const float> operator[](size_t index) const {
-      return std::span(values).subspan(index * extent(tensor, 0), extent(tensor, 0));
+    std::vector<std::span<const float>> fetch() {
+      download(tensor, std::span(values));
+      std::vector<std::span<const float>> each;
+      for (size_t at = 0; at < values.size(); at += extent(tensor, 0))
+        each.emplace_back(&values[at], extent(tensor, 0));
+      return each;
     }
   };
 
@@ -266,15 +222,12 @@ class GgmlBackend final : public Backend {
   std::unique_ptr<DeltaNet> delta_net_;
   std::unique_ptr<MtpInput> mtp_input_;
   std::unique_ptr<SplitExperts> split_;
-  std::map<MatrixId, Stack> stacks_;  // by their first matrices
-  std::optional<MatrixId> unread_table_;
-  std::vector<Tensor> homes_;
+  std::map<MatrixId, Stack> stacks_;  // by their layers' routers
+  MatrixId embedding_{}, head_{};
+  std::vector<Tensor> homes_;  // by RowsId
   Tensor embedded_ = nullptr;
   Output logits_, hidden_;
-
-  size_t layer_ = 0;
-  RouterWeights router_;
-  bool has_embedded_ = false, has_head_ = false;
+  bool has_embedded_ = false;
 };
 
 }  // namespace

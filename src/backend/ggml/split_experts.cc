@@ -4,7 +4,6 @@
 
 #include "backend/ggml/feed_forward.h"
 #include "backend/ggml/graph_rules.h"
-#include "backend/gpu/conversion.h"
 
 namespace quoll::ggml {
 namespace {
@@ -14,10 +13,9 @@ size_t rounded_uses(size_t uses) { return round_up(uses, std::max<size_t>(1, std
 
 }  // namespace
 
-SplitExperts::SplitExperts(Gpu& gpu, const CpuOptions& cpu)
+SplitExperts::SplitExperts(Gpu& gpu, const WeightMap& weights)
     : gpu_(gpu),
       shape_(gpu.plan.feed_forward),
-      host_(cpu, gpu.plan),
       in_(gpu.memory.floats({gpu.plan.hidden, gpu.plan.max_rows})),
       scores_(gpu.memory.floats({shape_.experts, gpu.plan.max_rows})) {
   const Shape choices = {shape_.experts_used * gpu.plan.max_rows};
@@ -25,16 +23,15 @@ SplitExperts::SplitExperts(Gpu& gpu, const CpuOptions& cpu)
   for (Tensor* indices : {&use_rows_, &use_slots_, &choice_uses_})
     *indices = gpu.memory.add(GGML_TYPE_I32, choices);
   choice_weights_ = gpu.memory.floats(choices);
-}
 
-void SplitExperts::add_layer(std::span<const MlpWeights> routed, std::span<const StoredMlp> experts) {
-  const size_t count = std::min(gpu_.room.expert_slots, experts.size());
-  Layer layer{{experts.begin(), experts.end()},
-              host_.add_routed(experts),
-              count > 0 ? gpu_.weights.add_stack(experts, count) : Stack(),
-              ExpertSlots(experts.size(), count, layers_.size())};
-  for (size_t i = 0; i < count; ++i) layer.slots.fill(i, i);
-  layers_.emplace(routed.front().gate, std::move(layer));
+  const size_t slots = std::min(gpu.room.expert_slots, shape_.experts);
+  for (size_t index = 0; index < std::min(gpu.room.host_expert_layers, weights.layers.size()); ++index) {
+    const Layer& layer = weights.layers[index];
+    Cache cache{layer.experts, slots > 0 ? gpu.weights.add_stack(layer.experts, slots) : Stack(),
+                ExpertSlots(shape_.experts, slots, index)};
+    for (size_t i = 0; i < slots; ++i) cache.slots.fill(i, i);
+    caches_.emplace(layer.router.experts, std::move(cache));
+  }
 }
 
 // Runs the pass up to here, and takes the rows and their choices to RAM.
@@ -58,17 +55,15 @@ void SplitExperts::choose(const RouterWeights& router, RowsId in) {
                    std::span(choices_).subspan(row * shape_.experts_used, shape_.experts_used));
 }
 
-void SplitExperts::send(Layer& layer, size_t expert) {
-  const StoredMlp& source = layer.sources[expert];
-  const size_t slot = layer.slots.vacate();
-  gpu_.weights.replace(layer.stack, slot, source);
-  layer.slots.fill(slot, expert);
-  traffic_.bytes += gpu_bytes(source.gate) + gpu_bytes(source.up) + gpu_bytes(source.down);
+void SplitExperts::send(Cache& cache, size_t expert) {
+  const size_t slot = cache.slots.vacate();
+  traffic_.bytes += gpu_.weights.replace(cache.stack, slot, cache.experts[expert]);
+  cache.slots.fill(slot, expert);
 }
 
 // Gives the GPU every open choice of an expert that it has now, and starts it.
-void SplitExperts::run_cached(const Layer& layer, RowsId in, RowsId sum) {
-  while (record_cached(layer, in, sum) == kMaxExpertRows) {
+void SplitExperts::run_cached(const Cache& cache, RowsId in, RowsId sum) {
+  while (record_cached(cache, in, sum) == kMaxExpertRows) {
     gpu_.runner.start(Runner::Then::kMore);
     gpu_.runner.wait();
   }
@@ -76,13 +71,13 @@ void SplitExperts::run_cached(const Layer& layer, RowsId in, RowsId sum) {
 }
 
 // As many of those as one product takes. Returns their number.
-size_t SplitExperts::record_cached(const Layer& layer, RowsId in, RowsId sum) {
+size_t SplitExperts::record_cached(const Cache& cache, RowsId in, RowsId sum) {
   std::vector<int32_t> rows, slots, uses(choices_.size());
   std::vector<float> weights(choices_.size());
   for (size_t i = 0; i < choices_.size() && rows.size() < kMaxExpertRows; ++i) {
     Choice& choice = choices_[i];
     const std::optional<size_t> slot =
-        choice.expert < shape_.experts ? layer.slots.slot_of(choice.expert) : std::nullopt;
+        choice.expert < shape_.experts ? cache.slots.slot_of(choice.expert) : std::nullopt;
     if (!slot) continue;
     uses[i] = static_cast<int32_t>(rows.size());
     weights[i] = choice.weight;
@@ -99,48 +94,49 @@ size_t SplitExperts::record_cached(const Layer& layer, RowsId in, RowsId sum) {
   upload(use_slots_, std::span(slots));
   upload(choice_uses_, std::span(uses));
   upload(choice_weights_, std::span(weights));
-  const auto build = [=, this, &layer](Graph& graph) {
+  const auto build = [=, this, &cache](Graph& graph) {
     const size_t hidden = gpu_.plan.hidden, used = shape_.experts_used, all = gpu_.rows();
     Tensor inputs = ggml_get_rows(graph, graph.get(in), graph.first(use_rows_, {count}));
-    Tensor results = through_experts(graph, layer.stack, inputs, graph.first(use_slots_, {1, count}));
+    Tensor results = through_experts(graph, cache.stack, inputs, graph.first(use_slots_, {1, count}));
     Tensor parts = ggml_get_rows(graph, graph.reshape(results, {hidden, count}),
                                  graph.first(choice_uses_, {used * all}));
     graph.add_to(sum, weighted_sum(graph, graph.reshape(parts, {hidden, used, all}),
                                    graph.first(choice_weights_, {1, used, all})));
   };
-  gpu_.runner.record("cached experts", build, reinterpret_cast<size_t>(&layer), count, in, sum);
+  gpu_.runner.record("cached experts", build, reinterpret_cast<size_t>(&cache), count, in, sum);
   return taken;
 }
 
-void SplitExperts::add(std::span<const MlpWeights> routed, const RouterWeights& router,
-                       const MlpWeights& shared, RowsId in, RowsId sum) {
+void SplitExperts::add(const Layer& layer, RowsId in, RowsId sum) {
   Runner& runner = gpu_.runner;
-  Layer& layer = layers_.at(routed.front().gate);
+  const RouterWeights router = layer.router;
+  const MlpWeights shared = layer.mlp;
+  Cache& cache = caches_.at(router.experts);
   choose(router, in);
   std::vector<size_t> rows(shape_.experts);
   for (const Choice& choice : choices_) ++rows[choice.expert];
   for (size_t expert = 0; expert < rows.size(); ++expert)
-    if (rows[expert] > 0) ++(layer.slots.slot_of(expert) ? traffic_.hits : traffic_.misses);
+    if (rows[expert] > 0) ++(cache.slots.slot_of(expert) ? traffic_.hits : traffic_.misses);
 
-  const std::vector<size_t> busy = layer.slots.begin(rows);
-  if (const std::optional<size_t> expert = layer.slots.favourite(rows); expert && busy.empty())
-    send(layer, *expert);
+  const std::vector<size_t> busy = cache.slots.begin(rows);
+  if (const std::optional<size_t> expert = cache.slots.favourite(rows); expert && busy.empty())
+    send(cache, *expert);
   runner.record(
       "shared expert",
       [=, this](Graph& graph) {
         graph.add_to(sum, shared_expert(graph, gpu_, shared, router, graph.get(in)));
       },
       shared.gate, in, sum);
-  run_cached(layer, in, sum);
-  for (size_t first = 0; first < busy.size(); first += layer.slots.size()) {
+  run_cached(cache, in, sum);
+  for (size_t first = 0; first < busy.size(); first += cache.slots.size()) {
     runner.wait();
-    for (size_t i = first; i < std::min(busy.size(), first + layer.slots.size()); ++i) send(layer, busy[i]);
-    run_cached(layer, in, sum);
+    for (size_t i = first; i < std::min(busy.size(), first + cache.slots.size()); ++i) send(cache, busy[i]);
+    run_cached(cache, in, sum);
   }
 
   if (std::ranges::all_of(choices_, [&](const Choice& choice) { return choice.expert == shape_.experts; }))
     return;
-  host_.run(layer.on_host, choices_, rows_);
+  host_->run(layer.experts, choices_, rows_);
   runner.wait();
   upload(host_sum_, std::span(rows_));
   runner.record(

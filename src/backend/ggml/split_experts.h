@@ -13,34 +13,32 @@ namespace quoll::ggml {
 // the shared expert while the CPU computes the rest.
 class SplitExperts {
  public:
-  SplitExperts(Gpu& gpu, const CpuOptions& cpu);
+  // For the first host_expert_layers of the map. load() reads the CPU's experts.
+  SplitExperts(Gpu& gpu, const WeightMap& weights);
+  void load(const WeightMap& weights, const CpuOptions& cpu) {
+    host_.emplace(cpu, gpu_.plan, weights, gpu_.room.host_expert_layers);
+  }
 
-  // Loading. `routed` is what add() will be given for this layer.
-  void add_layer(std::span<const MlpWeights> routed, std::span<const StoredMlp> experts);
-  void finish_loading() { host_.finish_loading(); }
+  void add(const Layer& layer, RowsId in, RowsId sum);
 
-  void add(std::span<const MlpWeights> routed, const RouterWeights& router, const MlpWeights& shared,
-           RowsId in, RowsId sum);
-
-  ExpertTraffic traffic() const { return {host_.traffic(), traffic_}; }
+  ExpertTraffic traffic() const { return {host_->traffic(), traffic_}; }
 
  private:
-  struct Layer {
-    std::vector<StoredMlp> sources;
-    std::vector<MlpWeights> on_host;
+  struct Cache {
+    std::vector<MlpWeights> experts;
     Stack stack;
     ExpertSlots slots;
   };
 
   void choose(const RouterWeights& router, RowsId in);
-  void send(Layer& layer, size_t expert);
-  void run_cached(const Layer& layer, RowsId in, RowsId sum);
-  size_t record_cached(const Layer& layer, RowsId in, RowsId sum);
+  void send(Cache& cache, size_t expert);
+  void run_cached(const Cache& cache, RowsId in, RowsId sum);
+  size_t record_cached(const Cache& cache, RowsId in, RowsId sum);
 
   Gpu& gpu_;
   const FeedForwardShape& shape_;
-  HostExperts host_;
-  std::map<MatrixId, Layer> layers_;  // by their first matrices
+  std::optional<HostExperts> host_;
+  std::map<MatrixId, Cache> caches_;  // by their layers' routers
 
   // A use is a row's pass through one cached expert.
   Tensor in_, scores_, host_sum_;

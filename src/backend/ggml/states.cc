@@ -37,7 +37,7 @@ void States::begin(Runner::Key& shape) {
   if (drafts > extent(replay_buffer_, 1))
     throw std::logic_error("a batch has more drafts than the GPU was planned for");
   shape.insert(shape.end(), slots.begin(), slots.end());
-  is_written_ = is_replay_ = false;
+  is_written_ = false;
 }
 
 void States::will_write() {
@@ -46,18 +46,15 @@ void States::will_write() {
 }
 
 void States::begin_replay(const Buffer& replay_buffer, size_t rows, Buffer& recurrent) {
-  if (is_replay_ && places_.front().state == &recurrent) return;
   gpu_.runner.wait();
   Buffer* const states[] = {&recurrent};
   places_ = {{&recurrent, slots_->place_each(states).front()}};
   slots_->will_write(places_.front().slot, recurrent);
   upload(replay_buffer_, bytes_of(replay_buffer, rows, replay_buffer_));
   gpu_.runner.begin({places_.front().slot, rows}, rows);
-  is_replay_ = true;
 }
 
 void States::finish() {
-  is_replay_ = false;
   for (const Place& place : std::exchange(places_, {}))
     if (place.unverified > 0)
       download(replay_buffer_, bytes_of(*place.replay_buffer, place.unverified, replay_buffer_),

@@ -44,7 +44,6 @@ class States {
   std::unique_ptr<Slots> slots_;
   std::vector<Place> places_;  // for each run
   bool is_written_ = false;
-  bool is_replay_ = false;
 };
 
 }  // namespace quoll::ggml

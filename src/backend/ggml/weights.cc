@@ -42,33 +42,43 @@ void Weights::queue(const StoredMatrix& matrix, Tensor tensor, size_t offset) {
         {matrix.slice(row, std::min(step, matrix.rows - row)), tensor, offset + row * tensor->nb[1]});
 }
 
-MatrixId Weights::add_unread(const StoredMatrix& matrix) {
-  matrices_.push_back({matrix});
-  return static_cast<MatrixId>(matrices_.size() - 1);
+std::vector<uint64_t> Weights::add(const WeightMap& map) {
+  std::vector<uint64_t> bytes;
+  for (const WeightMap::Matrix& matrix : map.matrices) {
+    const bool stays_in_file =
+        matrix.layer == WeightMap::kAbsent || map.is_lookup_table(static_cast<MatrixId>(bytes.size()));
+    bytes.push_back(stays_in_file ? 0 : gpu_bytes(matrix));
+    if (stays_in_file || matrix.routed)
+      matrices_.push_back({matrix});
+    else
+      add(matrix);
+  }
+  for (const WeightMap::Vector& vector : map.vectors) add(vector.read_plain(), {vector.cols, vector.rows});
+  return bytes;
 }
 
 MatrixId Weights::add(const StoredMatrix& matrix) {
-  const MatrixId id = add_unread(matrix);
-  matrices_.back().tensor = add_tensor(matrix, 1);
+  matrices_.push_back({matrix, add_tensor(matrix, 1)});
   queue(matrix, matrices_.back().tensor, 0);
-  return id;
+  return static_cast<MatrixId>(matrices_.size() - 1);
 }
 
 VectorId Weights::add(std::vector<float> values, Shape shape) {
-  vectors_.push_back({std::move(values), tensors_.floats(shape)});
+  Tensor tensor = values.empty() ? nullptr : tensors_.floats(shape);
+  vectors_.push_back({std::move(values), tensor});
   return static_cast<VectorId>(vectors_.size() - 1);
 }
 
-Stack Weights::add_stack(std::span<const StoredMlp> experts, size_t count) {
-  const auto stack_of = [&](StoredMatrix StoredMlp::*part) {
-    Tensor tensor = add_tensor(experts.front().*part, count);
-    if (std::ranges::any_of(experts,
-                            [&](const StoredMlp& one) { return type_of(one.*part) != tensor->type; }))
+Stack Weights::add_stack(std::span<const MlpWeights> experts, size_t count) {
+  const auto stack_of = [&](MatrixId MlpWeights::*part) {
+    Tensor tensor = add_tensor(source(experts.front().*part), count);
+    if (std::ranges::any_of(
+            experts, [&](const MlpWeights& one) { return type_of(source(one.*part)) != tensor->type; }))
       throw Error(Code::kUnsupported, "A GPU needs all experts of a layer in one type. Use another quant.");
-    for (size_t i = 0; i < count; ++i) queue(experts[i].*part, tensor, i * tensor->nb[2]);
+    for (size_t i = 0; i < count; ++i) queue(source(experts[i].*part), tensor, i * tensor->nb[2]);
     return tensor;
   };
-  return {stack_of(&StoredMlp::gate), stack_of(&StoredMlp::up), stack_of(&StoredMlp::down)};
+  return {stack_of(&MlpWeights::gate), stack_of(&MlpWeights::up), stack_of(&MlpWeights::down)};
 }
 
 void Weights::load(ggml_backend_t backend, ThreadPool& pool) {
@@ -87,13 +97,16 @@ void Weights::load(ggml_backend_t backend, ThreadPool& pool) {
   report_losses(std::exchange(converted_, {}));
 }
 
-void Weights::replace(const Stack& stack, size_t place, const StoredMlp& expert) {
-  for (const auto& [tensor, matrix] :
-       {std::pair(stack.gate, &expert.gate), {stack.up, &expert.up}, {stack.down, &expert.down}}) {
-    matrix->require_unchanged();
-    upload(tensor, read_for_gpu(*matrix, buffer_), place * tensor->nb[2]);
-    matrix->require_unchanged();
+uint64_t Weights::replace(const Stack& stack, size_t place, const MlpWeights& expert) {
+  uint64_t bytes = 0;
+  for (const auto& [tensor, id] :
+       {std::pair(stack.gate, expert.gate), {stack.up, expert.up}, {stack.down, expert.down}}) {
+    source(id).require_unchanged();
+    upload(tensor, read_for_gpu(source(id), buffer_), place * tensor->nb[2]);
+    source(id).require_unchanged();
+    bytes += gpu_bytes(source(id));
   }
+  return bytes;
 }
 
 }  // namespace quoll::ggml

@@ -3,8 +3,8 @@
 #include <optional>
 #include <vector>
 
-#include "backend/backend.h"
 #include "backend/ggml/tensors.h"
+#include "backend/weight_map.h"
 #include "base/thread_pool.h"
 
 namespace quoll::ggml {
@@ -18,14 +18,14 @@ struct Stack {
 class Weights {
  public:
   // These only note the values; load() reads them.
+  std::vector<uint64_t> add(const WeightMap& map);  // first, without routed experts; returns matrix_bytes
   MatrixId add(const StoredMatrix& matrix);
-  MatrixId add_unread(const StoredMatrix& matrix);  // stays in its file
   VectorId add(std::vector<float> values, Shape shape);
-  Stack add_stack(std::span<const StoredMlp> experts, size_t count);  // of the first `count`
+  Stack add_stack(std::span<const MlpWeights> experts, size_t count);  // of the first `count`
   void load(ggml_backend_t backend, ThreadPool& pool);
 
-  // Puts another expert in a place of a stack.
-  void replace(const Stack& stack, size_t place, const StoredMlp& expert);
+  // Puts another expert in a place of a stack. Returns its bytes.
+  uint64_t replace(const Stack& stack, size_t place, const MlpWeights& expert);
 
   const StoredMatrix& source(MatrixId id) const { return matrices_[static_cast<size_t>(id)].source; }
   Tensor operator[](MatrixId id) const { return matrices_[static_cast<size_t>(id)].tensor; }

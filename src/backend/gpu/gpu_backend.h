@@ -55,12 +55,12 @@ constexpr size_t gpu_max_rows(size_t context) {
 struct GpuRoom {
   size_t pages = 0;
   size_t sequences = 1;  // in one pass
-  size_t host_expert_layers =
-      0;                    // the first layers, whose routed experts the CPU holds; the MTP head's is last
+  // The first layers, whose routed experts the CPU holds. The MTP head's layer counts as the last.
+  size_t host_expert_layers = 0;
   size_t expert_slots = 0;  // for each of those layers: experts that the GPU caches
 };
 
-// `cpu` is for the experts that the CPU holds. Its memory is first taken by finish_loading().
+// `cpu` is for the experts that the CPU holds. Its memory is first taken by load().
 std::unique_ptr<Backend> make_gpu_backend(const Device& device, const GpuRoom& room, const CpuOptions& cpu);
 
 }  // namespace quoll

@@ -6,15 +6,13 @@
 #include <utility>
 
 #include "base/error.h"
-#include "model/weights.h"
 #include "text/tokenizer.h"
 
 namespace quoll {
 namespace {
 
 // Containers differ in which of the last ids they name, so an id that one of the two lacks does not count.
-void require_same_tokens(const Checkpoint& model, const Checkpoint& draft) {
-  const size_t rows = read_config(model).vocabulary, draft_rows = read_config(draft).vocabulary;
+void require_same_tokens(const Checkpoint& model, size_t rows, const Checkpoint& draft, size_t draft_rows) {
   if (rows != draft_rows)
     throw Error(Code::kUnsupported,
                 "It has {} tokens and the model {}. Use a smaller model of the same family.", draft_rows,
@@ -27,15 +25,12 @@ void require_same_tokens(const Checkpoint& model, const Checkpoint& draft) {
                   "Its token {} is not the model's. Use a smaller model of the same family.", token);
 }
 
-DraftSource open_apart(const Checkpoint& model, const std::filesystem::path& path, const CpuOptions& cpu) {
-  Checkpoint apart(path);
-  if (is_only_mtp_head(apart)) {
-    measure_model(model, *make_cpu_backend(cpu), {}, &apart);
-    return {DraftSource::Kind::kHeadApart, std::move(apart)};
-  }
-  require_same_tokens(model, apart);
-  measure_model(apart, *make_cpu_backend(cpu), {});
-  return {DraftSource::Kind::kModel, std::move(apart)};
+DraftSource open_apart(const Checkpoint& model, const BoundModel& bound, const SpeculationOptions& options) {
+  const Checkpoint apart(options.draft_path);
+  if (is_only_mtp_head(apart)) return {DraftSource::Kind::kHeadApart, apart, bound.with_mtp_head(apart)};
+  BoundModel draft(apart, options.draft_model.rope);
+  require_same_tokens(model, bound.config.vocabulary, apart, draft.config.vocabulary);
+  return {DraftSource::Kind::kModel, apart, std::move(draft)};
 }
 
 }  // namespace
@@ -53,22 +48,18 @@ std::string DraftSource::describe(const SpeculationOptions& options) const {
                      apart ? " in " + apart->path().string() : "", lookup.empty() ? "" : " and ", lookup);
 }
 
-DraftSource find_draft_source(const Checkpoint& model, const SpeculationOptions& options,
-                              const CpuOptions& cpu) {
+DraftSource find_draft_source(const Checkpoint& model, const BoundModel& bound,
+                              const SpeculationOptions& options) {
   if (options.drafts.most == 0) return {};
-  const bool has_own = has_mtp_head(model);
-  // A fault of the model itself is not the drafter's.
-  if (has_own || !options.draft_path.empty()) measure_model(model, *make_cpu_backend(cpu), {});
-
   if (!options.draft_path.empty()) {
     try {
-      return open_apart(model, options.draft_path, cpu);
+      return open_apart(model, bound, options);
     } catch (const Error& error) {
       spdlog::warn("Going on without the drafter {}. {}", options.draft_path.string(), error.what());
     }
   }
   if (options.mtp == false) return {};
-  if (!has_own) {
+  if (!has_mtp_head(model)) {
     if (options.mtp)
       spdlog::warn(
           "Going on without MTP: {} has no MTP head. Use a release that has one, or name the head with -md.",
@@ -76,8 +67,7 @@ DraftSource find_draft_source(const Checkpoint& model, const SpeculationOptions&
     return {};
   }
   try {
-    measure_model(model, *make_cpu_backend(cpu), {}, &model);
-    return {DraftSource::Kind::kOwnHead};
+    return {DraftSource::Kind::kOwnHead, std::nullopt, bound.with_mtp_head(model)};
   } catch (const Error& error) {
     spdlog::warn("Going on without the model's MTP head. {}", error.what());
     return {};

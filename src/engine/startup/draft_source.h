@@ -3,10 +3,9 @@
 #include <optional>
 #include <string>
 
-#include "backend/cpu/cpu_backend.h"
 #include "engine/speculation/options.h"
 #include "formats/checkpoint.h"
-#include "model/model.h"
+#include "model/weights.h"
 
 namespace quoll {
 
@@ -16,8 +15,9 @@ struct DraftSource {
 
   Kind kind = Kind::kNone;
   std::optional<Checkpoint> apart;  // for the last two
+  std::optional<BoundModel> bound;  // the draft model, or the model with its MTP head
 
-  // For Model's constructor.
+  // The files that hold the MTP head, or null.
   const Checkpoint* mtp_head(const Checkpoint& model) const;
 
   // For the log: "the MTP head and n-gram lookup". Empty if nothing drafts.
@@ -25,7 +25,7 @@ struct DraftSource {
 };
 
 // Reads only headers. A drafter never changes a reply, so one that is missing or unfit gets a warning.
-DraftSource find_draft_source(const Checkpoint& model, const SpeculationOptions& options,
-                              const CpuOptions& cpu);
+DraftSource find_draft_source(const Checkpoint& model, const BoundModel& bound,
+                              const SpeculationOptions& options);
 
 }  // namespace quoll

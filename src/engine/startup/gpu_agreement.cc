@@ -63,7 +63,8 @@ void add_rounding(std::span<float> rows, int bits, std::mt19937& random) {
 }
 
 std::vector<float> margins_at(const Model& model, Site site) {
-  return site.stage == PassStage::kFeedForward ? model.backend().routing_margins() : std::vector<float>();
+  return site.stage == PassStage::kFeedForward ? model.backend().back().routing_margins()
+                                               : std::vector<float>();
 }
 
 Reference record(Model& model) {
@@ -172,7 +173,9 @@ double tie_width(const std::vector<RowError>& rounding) {
   return kTieWidth * std::sqrt(squares / static_cast<double>(rounding.size()));
 }
 
-std::string name_of(Site site, const Config& config) {
+std::string name_of(Site site, const Model& model) {
+  const Config& config = model.config();
+  const std::vector<size_t>& kept = model.options().layers;
   if (!site.stage) return "the output head";
   const bool is_mtp = site.layer == config.recurrent.size();
   if (site.stage == PassStage::kInput) return is_mtp ? "the input of the MTP head" : "the embedding";
@@ -180,10 +183,10 @@ std::string name_of(Site site, const Config& config) {
                      : !is_mtp && config.recurrent[site.layer] ? "DeltaNet"
                                                                : "attention";
   return is_mtp ? fmt::format("{} of the MTP head", part)
-                : fmt::format("{} of layer {}", part, config.file_layer(site.layer));
+                : fmt::format("{} of layer {}", part, kept.empty() ? site.layer : kept[site.layer]);
 }
 
-Finding judge(Phase phase, const Runs& gpu, const Runs& rounding, const Config& config) {
+Finding judge(Phase phase, const Runs& gpu, const Runs& rounding, const Model& model) {
   Finding finding{.phase = phase, .logits_apart = median(errors_of(gpu.whole.at({}), phase))};
   const auto consider = [&](const std::string& site, double error, double rounding_error) {
     const double bound = kAllowance + kTimesRounding * rounding_error;
@@ -199,9 +202,9 @@ Finding judge(Phase phase, const Runs& gpu, const Runs& rounding, const Config& 
     const double tie = tie_width(noise);
     const std::vector<double> got = errors_of(rows, phase, tie), usual = errors_of(noise, {}, tie);
     if (got.empty()) continue;
-    consider(name_of(site, config), median(got),
+    consider(name_of(site, model), median(got),
              std::max(median(usual), median(errors_of(noise, phase, tie))));
-    consider("a row of " + name_of(site, config), maximum(got), maximum(usual));
+    consider("a row of " + name_of(site, model), maximum(got), maximum(usual));
   }
   // Here rows do go to other experts, so a typical one is held against the worst.
   consider("the whole pass", finding.logits_apart, maximum(errors_of(rounding.whole.at({}), {})) / 2);
@@ -266,7 +269,7 @@ Agreement compare_with_cpu(const Contestants& contestants) {
   const Runs gpu = {run(true), run(false)};
 
   Agreement agreement;
-  for (const Phase phase : phases) agreement.findings.push_back(judge(phase, gpu, rounding, model->config()));
+  for (const Phase phase : phases) agreement.findings.push_back(judge(phase, gpu, rounding, *model));
   agreement.findings.back().failure = failure;
   return agreement;
 }

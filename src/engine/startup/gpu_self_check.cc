@@ -78,8 +78,7 @@ Agreement compare(const Setup& setup, const ModelOptions& options, const GpuRoom
   if (setup.config.feed_forward.experts > 0) cpu.expert_share = 0;
   const Device& device = setup.plan.gpu->device;
   const auto load = [&](std::unique_ptr<Backend> backend, const ModelOptions& with) {
-    return std::make_unique<Model>(setup.checkpoint, std::move(backend), with,
-                                   setup.drafter.mtp_head(setup.checkpoint));
+    return std::make_unique<Model>(setup.bound_model(), std::move(backend), with);
   };
   const auto on_cpu = [&](KvTypes kv_type) {
     ModelOptions own = options;

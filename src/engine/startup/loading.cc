@@ -12,16 +12,16 @@ namespace {
 // Enough for a device to pick the kernels that it has for prompts.
 constexpr size_t kTrialRows = 40;
 
-std::unique_ptr<Backend> make_backend(const Setup& setup) {
+LayerSplit make_backend(const Setup& setup) {
   const MemoryPlan& plan = setup.plan;
   CpuOptions cpu = setup.cpu;
   if (plan.streamed_bytes > 0)
     cpu.expert_share =
         static_cast<double>(plan.expert_cache_bytes) / static_cast<double>(plan.streamed_bytes);
   if (!plan.gpu) return make_cpu_backend(cpu);
-  std::unique_ptr<Backend> gpu = make_gpu_backend(plan.gpu->device, plan.gpu->room, cpu);
-  if (plan.gpu->cpu_layers == 0) return gpu;
-  return split_layers(plan.gpu->cpu_layers, make_cpu_backend(cpu), std::move(gpu));
+  const size_t cpu_layers = plan.gpu->cpu_layers;
+  return {make_gpu_backend(plan.gpu->device, plan.gpu->room, cpu), cpu_layers,
+          cpu_layers > 0 ? make_cpu_backend(cpu) : nullptr};
 }
 
 // With all layers and the full context, which the self-check does not have.
@@ -41,8 +41,7 @@ void try_passes(Model& model) {
 
 std::unique_ptr<Model> load_model(const Setup& setup) {
   const auto load = [&] {
-    return std::make_unique<Model>(setup.checkpoint, make_backend(setup), setup.model_options(),
-                                   setup.drafter.mtp_head(setup.checkpoint));
+    return std::make_unique<Model>(setup.bound_model(), make_backend(setup), setup.model_options());
   };
   if (!setup.plan.gpu) return load();
   const std::string& device = setup.plan.gpu->device.name;
@@ -59,8 +58,7 @@ std::unique_ptr<Model> load_model(const Setup& setup) {
   }
   const std::string text = fmt::format(
       "{} differs from the CPU by more than rounding ({}). Update its driver and ggml; `quoll check-gpu` "
-      "tells "
-      "more, and --gpu-check off trusts it.",
+      "tells more, and --gpu-check off trusts it.",
       device, check.reason);
   if (check.verdict == Verdict::kDraftsDiffer) throw GpuDraftFailure(Code::kSystem, "{}", text);
   throw GpuFailure(Code::kSystem, "{}", text);

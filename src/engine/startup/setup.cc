@@ -45,9 +45,10 @@ Setup::Setup(const std::filesystem::path& path, EngineOptions asked, size_t leas
     : options(std::move(asked)),
       cpu(with_shared_threads(options.cpu)),
       checkpoint(path),
-      config(read_config(checkpoint, options.model.rope)),
+      bound(checkpoint, options.model.rope),
+      config(bound.config),
       context(allowed_context(config, options.context)),
-      drafter(find_draft_source(checkpoint, options.speculation, cpu)),
+      drafter(find_draft_source(checkpoint, bound, options.speculation)),
       vision(VisionSource::find(checkpoint, config, options)),
       least_output_rows_(least_output_rows),
       machine_(machine_of(options.memory)) {
@@ -94,6 +95,10 @@ DraftRoom Setup::draft_room(const Choices& choices) const {
   return {options.speculation, choices.has_drafter, options.parallel};
 }
 
+const BoundModel& Setup::bound_model(const Choices& choices) const {
+  return choices.has_drafter && drafter.mtp_head(checkpoint) != nullptr ? *drafter.bound : bound;
+}
+
 ModelOptions Setup::model_options(const Choices& choices) const {
   ModelOptions model = options.model;
   model.kv_type = choices.kv_type;
@@ -116,8 +121,7 @@ const ModelCosts& Setup::costs_of(const Choices& choices) const {
   CpuOptions with = cpu;
   with.resolve_codebooks = choices.fast_codebooks;
   if (choices.from_disk) with.expert_share = 0;
-  return costs_[key] = measure_model(checkpoint, *make_cpu_backend(with), model,
-                                     choices.has_drafter ? drafter.mtp_head(checkpoint) : nullptr);
+  return costs_[key] = measure_model(bound_model(choices), model, with);
 }
 
 MemoryNeeds Setup::needs_of(const Choices& choices) const {
@@ -134,15 +138,14 @@ MemoryNeeds Setup::needs_of(const Choices& choices) const {
                     .longest_draft = draft_room(choices).each};
   if (choices.has_vision) needs.vision_bytes = vision->bytes_in_ram(choices.vision_on_gpu);
   if (drafter.kind == DraftSource::Kind::kModel)
-    needs.draft = measure_model(*drafter.apart, *make_cpu_backend(with), draft_model_options());
+    needs.draft = measure_model(*drafter.bound, draft_model_options(), with);
   return needs;
 }
 
 GpuNeeds Setup::gpu_needs_of(const Choices& choices, const Device& device) const {
-  const bool mtp = choices.has_drafter && drafter.mtp_head(checkpoint) != nullptr;
   return {device,
           options.gpu,
-          quoll::make_plan(config, model_options(choices), mtp),
+          model_shape(bound_model(choices), model_options(choices)),
           needs_of(choices),
           choices.from_disk,
           choices.vision_on_gpu ? gpu_vision_bytes(vision->weights.layout) : 0};
@@ -274,8 +277,7 @@ void Setup::place_vision() {
   if (!choices_.has_vision && !adopt_if_harmless(choices))
     spdlog::warn(
         "Going on without vision, which needs {} beside the rest. Lower -c or --image-max-tokens, or insist "
-        "with "
-        "--mmproj.",
+        "with --mmproj.",
         format_bytes(vision->bytes_in_ram(false)));
 }
 
@@ -324,8 +326,7 @@ void Setup::report(std::vector<GpuNote> notes) {
   if (!options.memory.limit && plan.total() + options.memory.taken > machine_.idle)
     spdlog::warn(
         "Quoll may take {}, and other programs leave {}, so the system will swap. Close some, or use a "
-        "smaller "
-        "-c or quant.",
+        "smaller -c or quant.",
         format_bytes(plan.total() + options.memory.taken), format_bytes(machine_.idle));
   if (drafter.kind != DraftSource::Kind::kNone && !choices_.has_drafter)
     spdlog::warn("Going on without the model's MTP head, which does not fit in memory beside the rest.");

@@ -21,12 +21,14 @@ struct Setup {
                     size_t output_rows);
 
   DraftRoom draft_room() const { return draft_room(choices_); }
+  const BoundModel& bound_model() const { return bound_model(choices_); }  // with an MTP head that drafts
   ModelOptions model_options() const { return model_options(choices_); }
   ModelOptions draft_model_options() const;
 
   EngineOptions options;  // as planned
   CpuOptions cpu;
   const Checkpoint checkpoint;
+  const BoundModel bound;
   const Config config;
   const size_t context;  // as asked for
   DraftSource drafter;
@@ -46,6 +48,7 @@ struct Setup {
   };
 
   DraftRoom draft_room(const Choices& choices) const;
+  const BoundModel& bound_model(const Choices& choices) const;
   ModelOptions model_options(const Choices& choices) const;
   const ModelCosts& costs_of(const Choices& choices) const;
   MemoryNeeds needs_of(const Choices& choices) const;

@@ -99,8 +99,7 @@ INSTANTIATE_TEST_SUITE_P(, CheapHead, testing::Values(TinyKind::kMoe, TinyKind::
 
 TEST(CheapHeadCosts, TheCopyCountsAsWeightsAndOnlyWhereItPays) {
   const auto costs = [](TinyKind kind, size_t vocabulary, bool wanted) {
-    return measure_model(test::tiny_checkpoint(kind, vocabulary), *make_cpu_backend({.threads = 1}),
-                         {.cheap_head = wanted});
+    return measure_model(test::tiny_checkpoint(kind, vocabulary), {.cheap_head = wanted}, {.threads = 1});
   };
   const ModelCosts with = costs(TinyKind::kPlain, kVocabulary, true);
   const ModelCosts without = costs(TinyKind::kPlain, kVocabulary, false);

@@ -50,8 +50,8 @@ struct DraftSettings {
 class DraftRig {
  public:
   DraftRig(const Checkpoint& checkpoint, const DraftSettings& settings)
-      : model_(checkpoint, make_cpu_backend({.threads = 1}), {.max_rows = 96, .max_output_rows = 24},
-               settings.by == By::kMtp ? &checkpoint : nullptr),
+      : model_(settings.by == By::kMtp ? BoundModel(checkpoint).with_mtp_head(checkpoint) : checkpoint,
+               make_cpu_backend({.threads = 1}), {.max_rows = 96, .max_output_rows = 24}),
         disk_(settings.folder.empty()
                   ? nullptr
                   : new DiskCache(settings.folder, 1 << 30, model_key(checkpoint, model_))),

@@ -246,5 +246,47 @@ TEST_P(Forward, ATokenOutsideTheVocabularyChangesNothing) {
 
 INSTANTIATE_TEST_SUITE_P(In, Forward, testing::Values(TinyKind::kMoe, TinyKind::kDense, TinyKind::kPlain));
 
+TEST(Planning, ReadsNoTensorData) {
+  const test::TinyFile file(TinyKind::kMoe, test::kTinyVocabulary, /*mtp=*/true);
+  const Checkpoint checkpoint(file.path);
+  const ModelCosts loaded =
+      Model(BoundModel(checkpoint).with_mtp_head(checkpoint), make_cpu_backend()).costs();
+
+  std::filesystem::resize_file(file.path, 0);  // so that any read throws
+  const BoundModel bound = BoundModel(checkpoint).with_mtp_head(checkpoint);
+  const ModelCosts planned = measure_model(bound, {}, {.threads = 1});
+  EXPECT_EQ(planned.weight_bytes, loaded.weight_bytes);
+  EXPECT_EQ(planned.bytes_per_token, loaded.bytes_per_token);
+  EXPECT_EQ(planned.recurrent_bytes, loaded.recurrent_bytes);
+  const ModelCosts streamed = measure_model(bound, {}, {.threads = 1, .expert_share = 0});
+  EXPECT_GT(streamed.scratch_bytes, planned.scratch_bytes);
+  EXPECT_THROW(Model(bound, make_cpu_backend()), Error);
+}
+
+TEST(Planning, MapsNoScratch) {
+  const auto scratch = [](size_t rows) {
+    return measure_model(test::tiny_checkpoint(TinyKind::kMoe), {.max_rows = rows}, {.threads = 1})
+        .scratch_bytes;
+  };
+  EXPECT_GT(scratch(size_t{1} << 40), uint64_t{1} << 50);  // more than any machine can map
+}
+
+TEST(SomeLayers, ComputeWhatTheyDoInTheWholeModel) {
+  const BoundModel bound = test::tiny_model(TinyKind::kMoe, /*mtp=*/true);
+  const std::vector<Row> rows = asking_rows(random_tokens(3, 1), 0);
+  Logits stream;  // the embedding, and then two entries for each layer
+  Model whole(bound, make_cpu_backend({.threads = 1}));
+  whole.set_probe([&](PassStage, std::span<float> x) { stream.emplace_back(x.begin(), x.end()); });
+  Sequence first, second;
+  const Logits expected = forward(whole, {{&first, rows}});
+
+  Model last_two(bound, make_cpu_backend({.threads = 1}), {.layers = {2, 3}});
+  last_two.set_probe([&](PassStage stage, std::span<float> x) {
+    if (stage == PassStage::kInput) std::ranges::copy(stream.at(4), x.begin());
+  });
+  EXPECT_EQ(forward(last_two, {{&second, rows}}), expected);
+  EXPECT_LT(last_two.costs().weight_bytes, whole.costs().weight_bytes);
+}
+
 }  // namespace
 }  // namespace quoll

@@ -21,11 +21,9 @@ constexpr size_t kRows = 300;
 // Prompts, neighbours, copies, drafts, the MTP head, and a sequence that returns from its saved bytes.
 class Scenario {
  public:
-  Scenario(TinyKind kind, std::unique_ptr<Backend> backend, KvTypes kv_type = {})
-      : checkpoint_(test::tiny_checkpoint(kind, test::kTinyVocabulary, kind != TinyKind::kPlain)),
-        model_(checkpoint_, std::move(backend),
-               {.kv_type = kv_type, .max_rows = kRows, .max_output_rows = 16},
-               kind != TinyKind::kPlain ? &checkpoint_ : nullptr) {}
+  Scenario(TinyKind kind, LayerSplit backend, KvTypes kv_type = {})
+      : model_(test::tiny_model(kind, kind != TinyKind::kPlain), std::move(backend),
+               {.kv_type = kv_type, .max_rows = kRows, .max_output_rows = 16}) {}
 
   Results run(size_t rounds = 12) {
     Sequence first, second;
@@ -92,7 +90,6 @@ class Scenario {
     return {sequence.length(), std::move(pages), through_bytes(BufferKind::kState, sequence.recurrent())};
   }
 
-  Checkpoint checkpoint_;
   Model model_;
   std::mt19937 random_{1};
   Results results_;
@@ -117,7 +114,7 @@ TEST(LayersOnTwoBackEnds, GiveTheSameBits) {
   for (const TinyKind kind : {TinyKind::kMoe, TinyKind::kPlain}) {
     const Results expected = Scenario(kind, cpu()).run();
     for (size_t layers = 1; layers < (kind == TinyKind::kPlain ? 2 : 4); layers += 2)
-      EXPECT_TRUE(Scenario(kind, split_layers(layers, cpu(0, 1), cpu({}, 1))).run() == expected)
+      EXPECT_TRUE(Scenario(kind, LayerSplit(cpu({}, 1), layers, cpu(0, 1))).run() == expected)
           << kind << layers;
   }
 }
@@ -150,12 +147,12 @@ class WithGgml : public testing::Test {
 
 class OnGgml : public WithGgml, public testing::WithParamInterface<Placement> {
  protected:
-  std::unique_ptr<Backend> backend() {
+  LayerSplit backend() {
     const Placement& at = GetParam();
     if (device.kind == DeviceKind::kEmulated) device.kind = at.treated_as.value_or(device.kind);
     auto gpu = make_gpu_backend(device, {4, 2, at.host_expert_layers, at.expert_slots},
                                 {.threads = 1, .expert_share = at.expert_share});
-    return at.cpu_layers == 0 ? std::move(gpu) : split_layers(at.cpu_layers, cpu({}, 1), std::move(gpu));
+    return {std::move(gpu), at.cpu_layers, at.cpu_layers > 0 ? cpu({}, 1) : nullptr};
   }
 };
 

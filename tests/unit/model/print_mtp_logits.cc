@@ -46,7 +46,7 @@ int main(int argc, char** argv) try {
   const std::vector<std::string> words(argv + 1, argv + argc);
   const std::vector<Token> tokens(std::istream_iterator<Token>(std::cin), {});
   const Checkpoint checkpoint(words.at(0)), head(words.at(1));
-  Model model(checkpoint, make_cpu_backend({.threads = 1}), {}, &head);
+  Model model(BoundModel(checkpoint).with_mtp_head(head), make_cpu_backend({.threads = 1}));
   Sequence sequence;
   for (size_t i = 2; i < words.size(); ++i) {
     extend(model, sequence, tokens, std::stoul(words[i]));

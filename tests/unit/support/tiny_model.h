@@ -2,7 +2,7 @@
 
 #include <ostream>
 
-#include "formats/checkpoint.h"
+#include "model/weights.h"
 
 namespace quoll::test {
 
@@ -34,5 +34,10 @@ struct TinyFile {
 
 // Its file is already deleted, but stays open.
 Checkpoint tiny_checkpoint(TinyKind kind, size_t vocabulary = kTinyVocabulary, bool mtp = false);
+
+inline BoundModel tiny_model(TinyKind kind, bool mtp) {
+  const Checkpoint checkpoint = tiny_checkpoint(kind, kTinyVocabulary, mtp);
+  return mtp ? BoundModel(checkpoint).with_mtp_head(checkpoint) : BoundModel(checkpoint);
+}
 
 }  // namespace quoll::test

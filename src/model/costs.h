@@ -1,0 +1,39 @@
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+#include "backend/weight_map.h"
+
+namespace quoll {
+
+struct LayerBytes {
+  uint64_t dense = 0;
+  uint64_t routed = 0;
+};
+
+// Of one layer's weights: as the back end holds them, and as a GPU would.
+struct LayerCosts {
+  LayerBytes held, on_gpu;
+};
+
+// The size of a model, and what a token costs.
+struct ModelCosts {
+  uint64_t parameters = 0;
+  uint64_t weight_bytes = 0;             // as held in memory
+  uint64_t cheap_head_bytes = 0;         // part of weight_bytes
+  uint64_t bytes_per_token = 0;          // of weights read to decode one token
+  uint64_t multiply_adds_per_token = 0;  // in prefill: without the head and attention's scores
+  uint64_t kv_bytes_per_token = 0;
+  uint64_t recurrent_bytes = 0;  // DeltaNet's state, for each sequence and each saved copy
+  uint64_t replay_bytes = 0;     // for each sequence with up to kReplayRows unverified tokens
+  uint64_t scratch_bytes = 0;    // of a forward pass, logits included; only in a plan
+
+  // Parts of weight_bytes, for placing them.
+  std::vector<LayerCosts> layers;  // and then one for the LM head with the MTP head
+  uint64_t embedding_bytes = 0;    // in that last one too, if the table is also the head
+};
+
+ModelCosts count_costs(const ModelShape& shape, const WeightMap& weights, const Footprint& held);
+
+}  // namespace quoll
