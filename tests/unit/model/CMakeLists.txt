@@ -1,4 +1,6 @@
 quoll_test(model SOURCES model_test.cc LIBRARIES quoll_model quoll_test_support)
+quoll_test(arithmetic SOURCES arithmetic_test.cc rounded_libm.cc LIBRARIES quoll_model quoll_test_support)
+set_target_properties(arithmetic_test PROPERTIES UNITY_BUILD OFF)
 quoll_test(placement SOURCES placement_test.cc LIBRARIES quoll_model quoll_test_support)
 quoll_loads_ggml(placement_test)
 
