@@ -21,17 +21,6 @@ constexpr std::array<uint8_t, 256> kSextets = [] {
 
 }  // namespace
 
-std::string to_base64(std::string_view bytes) {
-  std::string text;
-  for (size_t i = 0; i < bytes.size(); i += 3) {
-    const std::string_view three = bytes.substr(i, 3);
-    uint32_t bits = 0;
-    for (size_t k = 0; k < 3; ++k) bits = bits << 8 | (k < three.size() ? static_cast<uint8_t>(three[k]) : 0);
-    for (size_t k = 0; k < 4; ++k) text += k <= three.size() ? kAlphabet[bits >> (18 - 6 * k) & 63] : '=';
-  }
-  return text;
-}
-
 std::optional<std::string> from_base64(std::string_view text) {
   std::string bytes;
   bytes.reserve(text.size() / 4 * 3 + 3);

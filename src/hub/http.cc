@@ -1,17 +1,15 @@
 #include "hub/http.h"
 
-#include <curl/curl.h>
 #include <spdlog/spdlog.h>
 
 #include <algorithm>
-#include <cctype>
 #include <ctime>
-#include <exception>
 #include <memory>
 #include <mutex>
 #include <set>
 #include <sstream>
 
+#include "base/curl.h"
 #include "base/error.h"
 #include "base/strings.h"
 
@@ -65,8 +63,7 @@ class BadTokens {
     if (texts_.insert(token.text).second)
       spdlog::warn(
           "{} refused the token in {} (HTTP 401), so Quoll goes on without it. Replace it, or remove it: "
-          "public "
-          "models need none.",
+          "public models need none.",
           host, token.source);
   }
 
@@ -76,89 +73,37 @@ class BadTokens {
 };
 
 // One request and its answer, with no redirect followed.
-class Exchange {
- public:
-  Exchange(const HubSettings& settings, const std::string& url, uint64_t offset, const BodySink& sink)
-      : sink_(sink) {
-    static const CURLcode started = curl_global_init(CURL_GLOBAL_DEFAULT);
-    if (started == CURLE_OK) curl_.reset(curl_easy_init());
-    if (!curl_) throw Error(Code::kSystem, "libcurl did not start. Check its installation.");
-    set(CURLOPT_URL, url.c_str());
-    set(CURLOPT_USERAGENT, "quoll/" QUOLL_VERSION);
-    set(CURLOPT_NOSIGNAL, 1L);
-    set(CURLOPT_BUFFERSIZE, kBufferBytes);
-    set(CURLOPT_CONNECTTIMEOUT, kConnectSeconds);
-    set(CURLOPT_LOW_SPEED_LIMIT, 1L);
-    set(CURLOPT_LOW_SPEED_TIME, static_cast<long>(settings.stall_timeout.count()));
-    set(CURLOPT_SUPPRESS_CONNECT_HEADERS, 1L);
-    set(CURLOPT_HEADERFUNCTION, &Exchange::on_header);
-    set(CURLOPT_HEADERDATA, this);
-    set(CURLOPT_WRITEFUNCTION, &Exchange::on_body);
-    set(CURLOPT_WRITEDATA, this);
-    if (!settings.certificates.empty()) set(CURLOPT_CAINFO, settings.certificates.c_str());
-    // Not CURLOPT_RANGE or a resume offset: we also want the answer of a server that ignores it.
-    if (offset > 0) add_header(fmt::format("Range: bytes={}-", offset));
-  }
+HttpResponse perform(CurlRequest& request, const HubSettings& settings, uint64_t offset,
+                     const BodySink& sink) {
+  constexpr size_t kMaxIgnoredBody = 1 << 20;
+  request.set(CURLOPT_BUFFERSIZE, kBufferBytes);
+  request.set(CURLOPT_CONNECTTIMEOUT, kConnectSeconds);
+  request.set(CURLOPT_LOW_SPEED_LIMIT, 1L);
+  request.set(CURLOPT_LOW_SPEED_TIME, static_cast<long>(settings.stall_timeout.count()));
+  request.set(CURLOPT_SUPPRESS_CONNECT_HEADERS, 1L);
+  if (!settings.certificates.empty()) request.set(CURLOPT_CAINFO, settings.certificates.c_str());
+  // Not CURLOPT_RANGE or a resume offset: we also want the answer of a server that ignores it.
+  if (offset > 0) request.add_header(fmt::format("Range: bytes={}-", offset));
 
-  void add_header(const std::string& line) {
-    headers_.reset(curl_slist_append(headers_.release(), line.c_str()));
-  }
-
-  HttpResponse perform() {
-    set(CURLOPT_HTTPHEADER, headers_.get());
-    const CURLcode result = curl_easy_perform(curl_.get());
-    if (thrown_) std::rethrow_exception(thrown_);
-    if (result != CURLE_OK && (response_.status == 0 || response_.succeeded()))
-      response_.failure = curl_easy_strerror(result);
-    return response_;
-  }
-
-  // Absolute, or empty.
-  std::string redirect() const {
-    const char* url = nullptr;
-    curl_easy_getinfo(curl_.get(), CURLINFO_REDIRECT_URL, &url);
-    return url != nullptr ? url : "";
-  }
-
- private:
-  template <class Value>
-  void set(CURLoption option, Value value) {
-    curl_easy_setopt(curl_.get(), option, value);
-  }
-
-  static size_t on_header(char* data, size_t /*one*/, size_t size, void* context) {
-    auto& self = *static_cast<Exchange*>(context);
-    long status = 0;
-    curl_easy_getinfo(self.curl_.get(), CURLINFO_RESPONSE_CODE, &status);
-    self.response_.status = static_cast<int>(status);
-    const std::string_view line(data, size);
+  HttpResponse response;
+  size_t ignored = 0;
+  request.on_header = [&](std::string_view line) {
+    response.status = static_cast<int>(request.get<long>(CURLINFO_RESPONSE_CODE));
     if (const size_t colon = line.find(':'); colon != std::string_view::npos) {
-      std::string& value = self.response_.headers[ascii_lowercase(line.substr(0, colon))];
+      std::string& value = response.headers[ascii_lowercase(line.substr(0, colon))];
       value.append(value.empty() ? "" : ", ").append(trimmed(line.substr(colon + 1)));
     }
-    return size;
-  }
-
-  static size_t on_body(char* data, size_t /*one*/, size_t size, void* context) {
-    constexpr size_t kLongestIgnoredBody = 1 << 20;
-    auto& self = *static_cast<Exchange*>(context);
-    if (!self.response_.succeeded()) return (self.ignored_ += size) <= kLongestIgnoredBody ? size : 0;
-    try {
-      self.sink_(self.response_, {data, size});
-      return size;
-    } catch (...) {  // an exception must not pass through C
-      self.thrown_ = std::current_exception();
-      return 0;
-    }
-  }
-
-  const BodySink& sink_;
-  std::unique_ptr<curl_slist, void (*)(curl_slist*)> headers_{nullptr, curl_slist_free_all};
-  std::unique_ptr<CURL, void (*)(CURL*)> curl_{nullptr, curl_easy_cleanup};
-  HttpResponse response_;
-  size_t ignored_ = 0;
-  std::exception_ptr thrown_;
-};
+  };
+  request.on_body = [&](std::string_view bytes) {
+    if (!response.succeeded()) return (ignored += bytes.size()) <= kMaxIgnoredBody;
+    sink(response, bytes);
+    return true;
+  };
+  if (const CURLcode result = request.perform();
+      result != CURLE_OK && (response.status == 0 || response.succeeded()))
+    response.failure = curl_easy_strerror(result);
+  return response;
+}
 
 HttpResponse follow_redirects(const HubSettings& settings, bool with_token, std::string url, uint64_t offset,
                               const BodySink& sink) {
@@ -176,14 +121,15 @@ HttpResponse follow_redirects(const HubSettings& settings, bool with_token, std:
           Code::kUnavailable,
           "{} redirected to an address that is not {}, which Quoll does not follow. Check HF_ENDPOINT.",
           hub->host, hub->scheme == "https" ? "https" : "http or https");
-    Exchange exchange(settings, url, offset, sink);
+    CurlRequest request(url);
     const bool sends_token = with_token && origin == hub;
-    if (sends_token) exchange.add_header(authorization(settings.token));
-    HttpResponse response = exchange.perform();
+    if (sends_token) request.add_header(authorization(settings.token));
+    HttpResponse response = perform(request, settings, offset, sink);
     response.host = origin->host;
     response.token_refused = sends_token && response.status == 401;
-    url = exchange.redirect();
-    if (url.empty()) return response;
+    const char* redirect = request.get<char*>(CURLINFO_REDIRECT_URL);
+    if (redirect == nullptr) return response;
+    url = redirect;
   }
   throw Error(Code::kUnavailable, "{} redirected more than {} times. Check HF_ENDPOINT and any proxy.",
               hub->host, kMaxRedirects);
@@ -248,13 +194,11 @@ std::optional<std::chrono::seconds> wait_asked_by(const HttpResponse& response) 
 
 std::string escape_url_path(std::string_view path) {
   std::string escaped;
-  for (const char c : path) {
-    const auto byte = static_cast<unsigned char>(c);
-    if ((byte < 0x80 && std::isalnum(byte) != 0) ||
-        std::string_view("-._~/").find(c) != std::string_view::npos)
-      escaped += c;
-    else
-      escaped += fmt::format("%{:02X}", byte);
+  std::istringstream names{std::string(path)};
+  for (std::string name; std::getline(names, name, '/');) {
+    const std::unique_ptr<char, void (*)(void*)> text(
+        curl_escape(name.c_str(), static_cast<int>(name.size())), curl_free);
+    escaped.append(text.get()).append(names.eof() ? "" : "/");
   }
   return escaped;
 }

@@ -1,13 +1,11 @@
 #include <arpa/inet.h>
-#include <curl/curl.h>
 #include <netinet/in.h>
 #include <sys/socket.h>
 
 #include <algorithm>
-#include <exception>
-#include <memory>
 
 #include "base/bytes.h"
+#include "base/curl.h"
 #include "base/error.h"
 #include "base/strings.h"
 #include "base/units.h"
@@ -45,113 +43,12 @@ bool is_public_ipv6(const in6_addr& address) {
   return word(0) >> 29 == 1 && !tunnels && word(0) != 0x20010DB8;
 }
 
-class Fetch {
- public:
-  Fetch(bool private_hosts, size_t max_bytes, const CancellationCheck& check)
-      : private_hosts_(private_hosts), max_bytes_(max_bytes), check_(check) {
-    static const CURLcode started = curl_global_init(CURL_GLOBAL_DEFAULT);
-    if (started == CURLE_OK) curl_.reset(curl_easy_init());
-    if (!curl_)
-      throw Error(Code::kSystem, "cannot be fetched, as libcurl did not start. Check its installation.");
-  }
-
-  std::string get(const std::string& url) {
-    configure(url);
-    const CURLcode result = curl_easy_perform(curl_.get());
-    if (thrown_) std::rethrow_exception(thrown_);
-    if (result == CURLE_OK) return std::move(body_);
-    if (refused_ && result == CURLE_COULDNT_CONNECT)
-      throw Error(Code::kInvalidInput,
-                  "is on this machine or a private network. Send it as a data: address, or restart with "
-                  "--media-private-hosts.");
-    long status = 0;
-    curl_easy_getinfo(curl_.get(), CURLINFO_RESPONSE_CODE, &status);
-    throw Error(Code::kInvalidInput,
-                "cannot be fetched: {}. Check its address, or send it as a data: address.",
-                result == CURLE_HTTP_RETURNED_ERROR ? fmt::format("the host answered {}", status)
-                                                    : curl_easy_strerror(result));
-  }
-
- private:
-  template <class Value>
-  void set(CURLoption option, Value value) {
-    curl_easy_setopt(curl_.get(), option, value);
-  }
-
-  void configure(const std::string& url) {
-    set(CURLOPT_URL, url.c_str());
-    set(CURLOPT_USERAGENT, "quoll/" QUOLL_VERSION);
-    set(CURLOPT_NOSIGNAL, 1L);
-    set(CURLOPT_FAILONERROR, 1L);
-    set(CURLOPT_FOLLOWLOCATION, 1L);
-    set(CURLOPT_MAXREDIRS, kMaxMediaRedirects);
-    set(CURLOPT_TIMEOUT, kFetchSeconds);
-#if LIBCURL_VERSION_NUM >= 0x075500
-    set(CURLOPT_PROTOCOLS_STR, "http,https");
-#else
-    set(CURLOPT_PROTOCOLS, long{CURLPROTO_HTTP | CURLPROTO_HTTPS});
-#endif
-    if (!private_hosts_) set(CURLOPT_PROXY, "");  // a proxy would connect to an address that we never see
-    set(CURLOPT_OPENSOCKETFUNCTION, &Fetch::on_connect);
-    set(CURLOPT_OPENSOCKETDATA, this);
-    set(CURLOPT_WRITEFUNCTION, &Fetch::on_body);
-    set(CURLOPT_WRITEDATA, this);
-    set(CURLOPT_NOPROGRESS, 0L);
-    set(CURLOPT_XFERINFOFUNCTION, &Fetch::on_progress);
-    set(CURLOPT_XFERINFODATA, this);
-  }
-
-  // An exception must not pass through C.
-  template <class Step>
-  bool succeeds(const Step& step) {
-    try {
-      step();
-    } catch (...) {
-      thrown_ = std::current_exception();
-    }
-    return !thrown_;
-  }
-
-  void require_room(size_t bytes) const {
-    if (bytes > max_bytes_)
-      throw Error(Code::kInvalidInput, "is larger than {}, which is the limit. Send a smaller one.",
-                  format_bytes(max_bytes_));
-  }
-
-  static curl_socket_t on_connect(void* context, curlsocktype /*purpose*/, curl_sockaddr* to) {
-    auto& self = *static_cast<Fetch*>(context);
-    if (self.private_hosts_ || is_public_address(to->addr))
-      return ::socket(to->family, to->socktype, to->protocol);
-    self.refused_ = true;
-    return CURL_SOCKET_BAD;
-  }
-
-  static size_t on_body(char* data, size_t /*one*/, size_t size, void* context) {
-    auto& self = *static_cast<Fetch*>(context);
-    const bool is_taken = self.succeeds([&] {
-      self.require_room(self.body_.size() + size);
-      self.body_.append(data, size);
-    });
-    return is_taken ? size : 0;
-  }
-
-  static int on_progress(void* context, curl_off_t announced, curl_off_t, curl_off_t, curl_off_t) {
-    auto& self = *static_cast<Fetch*>(context);
-    const bool goes_on = self.succeeds([&] {
-      self.require_room(static_cast<size_t>(announced));
-      if (self.check_) self.check_();
-    });
-    return goes_on ? 0 : 1;
-  }
-
-  const bool private_hosts_;
-  const size_t max_bytes_;
-  const CancellationCheck& check_;
-  std::unique_ptr<CURL, void (*)(CURL*)> curl_{nullptr, curl_easy_cleanup};
-  std::string body_;
-  bool refused_ = false;
-  std::exception_ptr thrown_;
-};
+// libcurl asks for each connection, so the rule also holds after a redirect or a second DNS answer.
+curl_socket_t open_public_socket(void* refused, curlsocktype /*purpose*/, curl_sockaddr* to) {
+  if (is_public_address(to->addr)) return ::socket(to->family, to->socktype, to->protocol);
+  *static_cast<bool*>(refused) = true;
+  return CURL_SOCKET_BAD;
+}
 
 }  // namespace
 
@@ -163,7 +60,48 @@ bool is_public_address(const sockaddr& address) {
 
 std::string fetch_from_web(const std::string& url, bool private_hosts, size_t max_bytes,
                            const CancellationCheck& check) {
-  return Fetch(private_hosts, max_bytes, check).get(url);
+  bool refused = false;
+  CurlRequest request(url);
+  request.set(CURLOPT_FAILONERROR, 1L);
+  request.set(CURLOPT_FOLLOWLOCATION, 1L);
+  request.set(CURLOPT_MAXREDIRS, kMaxMediaRedirects);
+  request.set(CURLOPT_TIMEOUT, kFetchSeconds);
+#if LIBCURL_VERSION_NUM >= 0x075500
+  request.set(CURLOPT_PROTOCOLS_STR, "http,https");
+#else
+  request.set(CURLOPT_PROTOCOLS, long{CURLPROTO_HTTP | CURLPROTO_HTTPS});
+#endif
+  if (!private_hosts) {
+    request.set(CURLOPT_PROXY, "");  // a proxy would connect to an address that we never see
+    request.set(CURLOPT_OPENSOCKETFUNCTION, &open_public_socket);
+    request.set(CURLOPT_OPENSOCKETDATA, &refused);
+  }
+
+  const auto require_fits = [&](size_t bytes) {
+    if (bytes > max_bytes)
+      throw Error(Code::kInvalidInput, "is larger than {}, which is the limit. Send a smaller one.",
+                  format_bytes(max_bytes));
+  };
+  std::string body;
+  request.on_body = [&](std::string_view bytes) {
+    require_fits(body.size() + bytes.size());
+    body += bytes;
+    return true;
+  };
+  request.on_progress = [&](size_t announced) {
+    require_fits(announced);
+    if (check) check();
+  };
+  const CURLcode result = request.perform();
+  if (result == CURLE_OK) return body;
+  if (refused && result == CURLE_COULDNT_CONNECT)
+    throw Error(Code::kInvalidInput,
+                "is on this machine or a private network. Send it as a data: address, or restart with "
+                "--media-private-hosts.");
+  throw Error(Code::kInvalidInput, "cannot be fetched: {}. Check its address, or send it as a data: address.",
+              result == CURLE_HTTP_RETURNED_ERROR
+                  ? fmt::format("the host answered {}", request.get<long>(CURLINFO_RESPONSE_CODE))
+                  : curl_easy_strerror(result));
 }
 
 }  // namespace quoll

@@ -1,5 +1,7 @@
 #include "text/utf8.h"
 
+#include <utf8proc.h>
+
 #include <cstdint>
 
 namespace quoll {
@@ -35,10 +37,8 @@ Utf8Character first_character(std::string_view text) {
 }
 
 void append_utf8(std::string& text, char32_t code) {
-  constexpr uint8_t kLeadBits[] = {0x00, 0xC0, 0xE0, 0xF0};
-  const int followers = code < 0x80 ? 0 : code < 0x800 ? 1 : code < 0x10000 ? 2 : 3;
-  text += static_cast<char>(kLeadBits[followers] | code >> (6 * followers));
-  for (int i = followers - 1; i >= 0; --i) text += static_cast<char>(0x80 | (code >> (6 * i) & 0x3F));
+  uint8_t bytes[4];
+  text.append(bytes, bytes + utf8proc_encode_char(static_cast<int32_t>(code), bytes));
 }
 
 std::optional<size_t> find_invalid_utf8(std::string_view text) {

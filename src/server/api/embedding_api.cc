@@ -1,12 +1,13 @@
 // Embeddings: the model's last hidden states, after its final norm, pooled.
 
+#include <openssl/evp.h>
+
 #include <algorithm>
 #include <bit>
 #include <cmath>
 #include <deque>
 #include <nlohmann/json.hpp>
 
-#include "base/base64.h"
 #include "base/error.h"
 #include "server/api/api.h"
 #include "server/api/replies.h"
@@ -77,8 +78,12 @@ std::string vector_text(std::span<float> values, const EmbeddingRequest& request
     throw Error(Code::kSystem,
                 "The embedding is not finite. The model's file may be damaged; download it again.");
   normalise(values, request.norm);
-  if (request.base64)
-    return '"' + to_base64({reinterpret_cast<const char*>(values.data()), values.size_bytes()}) + '"';
+  if (request.base64) {
+    std::vector<uint8_t> text(values.size_bytes() / 3 * 4 + 5);
+    const int length = EVP_EncodeBlock(text.data(), reinterpret_cast<const uint8_t*>(values.data()),
+                                       static_cast<int>(values.size_bytes()));
+    return '"' + std::string(text.begin(), text.begin() + length) + '"';
+  }
   std::string text;
   for (const float value : values) text += fmt::format("{}{}", text.empty() ? '[' : ',', value);
   return text + ']';
