@@ -28,45 +28,26 @@ struct VisionShape {
   size_t head_dim() const { return width / heads; }
 };
 
-template <class Matrix, class Vector>
-struct VisionParts {
-  struct Linear {
-    Matrix weights;
-    Vector biases;
-  };
+// Where the tower's weights lie in their files, as in WeightMap.
+struct VisionMap {
   struct Norm {
-    Vector weights, biases;
+    VectorId weights, biases;
+  };
+  struct Linear {
+    MatrixId weights;
+    VectorId biases;
   };
   struct Block {
     Norm attention_norm, mlp_norm;
     Linear query, key, value, output, up, down;
   };
 
-  std::vector<Matrix> patch;  // floats; each takes the next columns of a patch
+  std::vector<StoredMatrix> matrices, vectors;  // by their ids
+  std::vector<MatrixId> patch;                  // floats; each takes the next columns of a patch
   std::vector<Block> blocks;
-  Norm merger_norm;
-  Linear merger_up, merger_down;
-
-  // The same parts as a back end holds them.
-  template <class Held, class AddMatrix, class AddVector>
-  Held held_as(const AddMatrix& matrix, const AddVector& vector) const {
-    const auto linear = [&](const Linear& one) {
-      return typename Held::Linear{matrix(one.weights), vector(one.biases)};
-    };
-    const auto norm = [&](const Norm& one) {
-      return typename Held::Norm{vector(one.weights), vector(one.biases)};
-    };
-    Held held{{}, {}, norm(merger_norm), linear(merger_up), linear(merger_down)};
-    for (const Matrix& part : patch) held.patch.push_back(matrix(part));
-    for (const Block& b : blocks)
-      held.blocks.push_back({norm(b.attention_norm), norm(b.mlp_norm), linear(b.query), linear(b.key),
-                             linear(b.value), linear(b.output), linear(b.up), linear(b.down)});
-    return held;
-  }
+  Norm merger_norm{};
+  Linear merger_up{}, merger_down{};
 };
-
-using StoredVision = VisionParts<StoredMatrix, StoredMatrix>;
-using HeldVision = VisionParts<MatrixId, VectorId>;
 
 struct Patches {
   size_t first = 0, count = 0;  // multiples of kMergedPatches; at most kPatchRows
@@ -98,7 +79,7 @@ class VisionBackend {
 // What a back end is made from.
 struct VisionLayout {
   VisionShape shape;
-  StoredVision weights;
+  VisionMap weights;
   size_t max_patches = 0;
 };
 

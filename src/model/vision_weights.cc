@@ -26,21 +26,20 @@ class TowerReader {
     read_shape(hidden);
     read_patches();
     const size_t width = shape().width, inner = shape().feed_forward, joined = kMergedPatches * width;
-    StoredVision& parts = result_.layout.weights;
     for (size_t i = 0; i < count("block_count", "depth", 1, 256); ++i) {
       const auto in_block = [&](const char* gguf, const char* other) {
         return name(fmt::format("v.blk.{}.{}", i, gguf), fmt::format("blocks.{}.{}", i, other));
       };
-      const StoredVision::Linear qkv = linear(in_block("attn_qkv", "attn.qkv"), 3 * width, width);
-      parts.blocks.push_back({norm(in_block("ln1", "norm1")), norm(in_block("ln2", "norm2")), third(qkv, 0),
-                              third(qkv, 1), third(qkv, 2),
-                              linear(in_block("attn_out", "attn.proj"), width, width),
-                              linear(in_block("ffn_up", "mlp.linear_fc1"), inner, width),
-                              linear(in_block("ffn_down", "mlp.linear_fc2"), width, inner)});
+      const std::string qkv = in_block("attn_qkv", "attn.qkv");
+      map_.blocks.push_back({norm(in_block("ln1", "norm1")), norm(in_block("ln2", "norm2")), third(qkv, 0),
+                             third(qkv, 1), third(qkv, 2),
+                             linear(in_block("attn_out", "attn.proj"), width, width),
+                             linear(in_block("ffn_up", "mlp.linear_fc1"), inner, width),
+                             linear(in_block("ffn_down", "mlp.linear_fc2"), width, inner)});
     }
-    parts.merger_norm = norm(name("v.post_ln", "merger.norm"));
-    parts.merger_up = linear(name("mm.0", "merger.linear_fc1"), joined, joined);
-    parts.merger_down = linear(name("mm.2", "merger.linear_fc2"), hidden, joined);
+    map_.merger_norm = norm(name("v.post_ln", "merger.norm"));
+    map_.merger_up = linear(name("mm.0", "merger.linear_fc1"), joined, joined);
+    map_.merger_down = linear(name("mm.2", "merger.linear_fc2"), hidden, joined);
     return std::move(result_);
   }
 
@@ -108,7 +107,7 @@ class TowerReader {
                   tensor);
     matrix.cols *= matrix.rows / shape().width;
     matrix.rows = shape().width;
-    result_.layout.weights.patch.push_back(std::move(matrix));
+    map_.patch.push_back(add_matrix(matrix));
   }
 
   void read_patches() {
@@ -133,28 +132,42 @@ class TowerReader {
         files_.matrix(name("v.position_embd", "pos_embed") + ".weight", {result_.grid * result_.grid, width});
   }
 
-  StoredVision::Linear linear(const std::string& module, size_t rows, size_t cols) const {
-    return {files_.matrix(module + ".weight", {rows, cols}), files_.matrix(module + ".bias", {rows})};
+  MatrixId add_matrix(const StoredMatrix& matrix) {
+    map_.matrices.push_back(matrix);
+    return static_cast<MatrixId>(map_.matrices.size() - 1);
   }
 
-  StoredVision::Norm norm(const std::string& module) {
-    return {files_.matrix(module + ".weight", {shape().width}),
-            files_.matrix(module + ".bias", {shape().width})};
+  VectorId add_vector(const StoredMatrix& vector) {
+    map_.vectors.push_back(vector);
+    return static_cast<VectorId>(map_.vectors.size() - 1);
   }
 
-  StoredVision::Linear third(const StoredVision::Linear& qkv, size_t index) {
-    StoredMatrix biases = qkv.biases;
-    biases.cols = shape().width;
+  VisionMap::Linear linear(const std::string& module, size_t rows, size_t cols) {
+    return {add_matrix(files_.matrix(module + ".weight", {rows, cols})),
+            add_vector(files_.matrix(module + ".bias", {rows}))};
+  }
+
+  VisionMap::Norm norm(const std::string& module) {
+    return {add_vector(files_.matrix(module + ".weight", {shape().width})),
+            add_vector(files_.matrix(module + ".bias", {shape().width}))};
+  }
+
+  VisionMap::Linear third(const std::string& qkv, size_t index) {
+    const size_t width = shape().width;
+    const StoredMatrix weights = files_.matrix(qkv + ".weight", {3 * width, width});
+    StoredMatrix biases = files_.matrix(qkv + ".bias", {3 * width});
+    biases.cols = width;
     if (biases.cols % biases.encoding.block_weights != 0)
       throw Error(Code::kUnsupported, "{} has quantised biases. Use an F16 or BF16 file.",
                   files_.path().string());
-    return {qkv.weights.slice(index * shape().width, shape().width), biases.slice(index, 1)};
+    return {add_matrix(weights.slice(index * width, width)), add_vector(biases.slice(index, 1))};
   }
 
   const Checkpoint& files_;
   const Metadata& keys_;
   const bool gguf_;
   VisionWeights result_;
+  VisionMap& map_ = result_.layout.weights;
 };
 
 }  // namespace

@@ -27,52 +27,35 @@ void round_row(const Kernels& kernels, const float* values, const ShortMatrix& m
     kernels.round_run(values + col, 1, matrix, row, col);
 }
 
-// Matrices of floats, rounded to 16-bit integers, in one block of memory.
+// The tower's float matrices, rounded to 16-bit integers, in one block of memory. Quantised ones keep their
+// size, are multiplied as the language model's are, and have no rows here.
 class ShortStore {
  public:
-  // Only notes the matrix; load() reads all of them.
-  size_t add(const StoredMatrix& matrix) {
-    sources_.push_back(matrix);
-    matrices_.push_back({matrix.rows, matrix.cols});
-    return matrices_.size() - 1;
-  }
-
-  size_t bytes() const {
-    size_t total = 0;
-    for (const ShortMatrix& matrix : matrices_) total += matrix.bytes();
-    return total;
-  }
-
-  void load(const Kernels& kernels, ThreadPool& pool) {
-    memory_ = Memory(bytes(), Memory::Pages::kHuge);
+  ShortStore(std::span<const StoredMatrix> sources, Cpu& cpu) {
+    size_t bytes = 0;
+    for (const StoredMatrix& source : sources) {
+      matrices_.push_back({source.encoding.is_float() ? source.rows : 0, source.cols});
+      bytes += matrices_.back().bytes();
+    }
+    memory_ = Memory(bytes, Memory::Pages::kHuge);
     uint8_t* next = memory_.data();
     for (ShortMatrix& matrix : matrices_) matrix.data = std::exchange(next, next + matrix.bytes());
-    pool.run(matrices_.size(), [&](size_t index, size_t /*thread*/) {
+    cpu.pool.run(matrices_.size(), [&](size_t index, size_t /*thread*/) {
       const ShortMatrix& matrix = matrices_[index];
       for (size_t first = 0; first < matrix.rows; first += kTileRows) {
-        const std::vector<float> tile = sources_[index].slice(first, kTileRows).values();
+        const std::vector<float> tile = sources[index].slice(first, kTileRows).values();
         for (size_t row = 0; row < kTileRows; ++row)
-          round_row(kernels, &tile[row * matrix.cols], matrix, first + row);
+          round_row(cpu.kernels, &tile[row * matrix.cols], matrix, first + row);
       }
     });
-    sources_ = std::vector<StoredMatrix>();
   }
 
-  const ShortMatrix& operator[](size_t index) const { return matrices_[index]; }
+  const ShortMatrix& operator[](MatrixId id) const { return matrices_[static_cast<size_t>(id)]; }
 
  private:
-  std::vector<StoredMatrix> sources_;
   std::vector<ShortMatrix> matrices_;
   Memory memory_;
 };
-
-// Quantised weights keep their size, and are multiplied as the language model's are.
-struct TowerMatrix {
-  std::optional<MatrixId> quantised;
-  size_t rounded = 0;  // or else its place in the ShortStore
-};
-
-using CpuTower = VisionParts<TowerMatrix, VectorId>;
 
 // What one image needs. Pages that it does not touch cost nothing.
 struct VisionScratch {
@@ -109,14 +92,13 @@ class CpuVision final : public VisionBackend {
   CpuVision(const VisionLayout& layout, const CpuOptions& options)
       : cpu_(options),
         shape_(layout.shape),
-        weights_(layout.weights.held_as<CpuTower>(
-            [&](const StoredMatrix& matrix) {
-              return matrix.encoding.is_float() ? TowerMatrix{.rounded = shorts_.add(matrix)}
-                                                : TowerMatrix{.quantised = cpu_.weights.add(matrix)};
-            },
-            [&](const StoredMatrix& vector) { return cpu_.weights.add(vector.values()); })) {
+        shorts_(layout.weights.matrices, cpu_),
+        weights_(layout.weights) {
+    using enum WeightStore::Residence;
+    for (const StoredMatrix& matrix : std::exchange(weights_.matrices, {}))
+      cpu_.weights.add(matrix, matrix.encoding.is_float() ? kFile : kMemory);
+    for (const StoredMatrix& vector : std::exchange(weights_.vectors, {})) cpu_.weights.add(vector.values());
     cpu_.weights.load(cpu_.kernels, cpu_.pool);
-    shorts_.load(cpu_.kernels, cpu_.pool);
   }
 
   std::string arithmetic() const override { return fmt::format("cpu {}", cpu_.kernels.name); }
@@ -129,15 +111,15 @@ class CpuVision final : public VisionBackend {
   void embed(const Patches& patches, std::span<const float> pixels, std::span<const float> offsets) override {
     s_->rows.copy_from(offsets);
     const float* first = pixels.data();
-    for (const TowerMatrix& part : weights_.patch) {
-      add_product(shorts_[part.rounded], first, shape_.patch_values, patches.count, s_->rows);
-      first += shorts_[part.rounded].cols;
+    for (const MatrixId part : weights_.patch) {
+      add_product(shorts_[part], first, shape_.patch_values, patches.count, s_->rows);
+      first += shorts_[part].cols;
     }
     s_->rows.copy_to(x_of(patches));
   }
 
   void store_keys(size_t index, const Patches& patches) override {
-    const CpuTower::Block& block = weights_.blocks[index];
+    const VisionMap::Block& block = weights_.blocks[index];
     normalise(block.attention_norm, x_of(patches), patches.count);
     apply(block.key, s_->normed, patches.count, s_->heads);
     apply(block.value, s_->normed, patches.count, s_->rows);
@@ -156,7 +138,7 @@ class CpuVision final : public VisionBackend {
   }
 
   void run_block(size_t index, const Patches& patches) override {
-    const CpuTower::Block& block = weights_.blocks[index];
+    const VisionMap::Block& block = weights_.blocks[index];
     const size_t count = patches.count;
     normalise(block.attention_norm, x_of(patches), count);
     apply(block.query, s_->normed, count, s_->heads);
@@ -192,7 +174,7 @@ class CpuVision final : public VisionBackend {
     return {s_->x.data<float>() + patches.first * shape_.width, patches.count * shape_.width};
   }
 
-  void normalise(const CpuTower::Norm& norm, std::span<const float> x, size_t count) {
+  void normalise(const VisionMap::Norm& norm, std::span<const float> x, size_t count) {
     cpu_.for_each_row(count, [&](size_t row) {
       cpu_.kernels.layer_norm(&x[row * shape_.width], cpu_.weights[norm.weights], cpu_.weights[norm.biases],
                               shape_.norm_epsilon, shape_.width, s_->normed.row(row));
@@ -226,14 +208,13 @@ class CpuVision final : public VisionBackend {
     });
   }
 
-  void apply(const CpuTower::Linear& linear, const Activations& in, size_t count, const Activations& out) {
+  void apply(const VisionMap::Linear& linear, const Activations& in, size_t count, const Activations& out) {
     cpu_.for_each_row(
         count, [&](size_t row) { std::copy_n(cpu_.weights[linear.biases], out.cols(), out.row(row)); });
-    const TowerMatrix& matrix = linear.weights;
-    if (!matrix.quantised)
-      return add_product(shorts_[matrix.rounded], in.row(0), rows_from(in, 0).stride, count, out);
+    if (shorts_[linear.weights].rows > 0)
+      return add_product(shorts_[linear.weights], in.row(0), rows_from(in, 0).stride, count, out);
     cpu_.quantize(in, count);
-    cpu_.project(in, count, {{*matrix.quantised}}, out, Sink::kAdd);
+    cpu_.project(in, count, {{linear.weights}}, out, Sink::kAdd);
   }
 
   void rotate(const Patches& patches) {
@@ -264,7 +245,7 @@ class CpuVision final : public VisionBackend {
   Cpu cpu_;
   const VisionShape shape_;
   ShortStore shorts_;
-  const CpuTower weights_;
+  VisionMap weights_;
   std::optional<VisionScratch> s_;
 };
 
@@ -276,16 +257,10 @@ std::unique_ptr<VisionBackend> make_cpu_vision(const VisionLayout& layout, const
 
 uint64_t cpu_vision_bytes(const VisionLayout& layout) {
   uint64_t bytes = 0;
-  layout.weights.held_as<HeldVision>(
-      [&](const StoredMatrix& matrix) {
-        bytes += matrix.encoding.is_float() ? ShortMatrix{matrix.rows, matrix.cols}.bytes()
-                                            : footprint({matrix.encoding, matrix.rows, matrix.cols});
-        return MatrixId();
-      },
-      [&](const StoredMatrix& vector) {
-        bytes += vector.cols * sizeof(float);
-        return VectorId();
-      });
+  for (const StoredMatrix& matrix : layout.weights.matrices)
+    bytes += matrix.encoding.is_float() ? ShortMatrix{matrix.rows, matrix.cols}.bytes()
+                                        : footprint({matrix.encoding, matrix.rows, matrix.cols});
+  for (const StoredMatrix& vector : layout.weights.vectors) bytes += vector.cols * sizeof(float);
   return bytes + Memory::dry_run([&] { const VisionScratch scratch(layout.shape, layout.max_patches); });
 }
 

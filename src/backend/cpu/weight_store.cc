@@ -90,8 +90,7 @@ void WeightStore::load(const Kernels& kernels, ThreadPool& pool) {
     for (size_t i = task * per_task; i < std::min((task + 1) * per_task, pieces.size()); ++i)
       load_piece(pieces[i], buffers[thread]);
   });
-  if (std::ranges::all_of(residences_, [](Residence one) { return one == Residence::kMemory; }))
-    sources_ = std::vector<StoredMatrix>();
+  if (std::ranges::count(residences_, Residence::kStreamed) == 0) sources_ = std::vector<StoredMatrix>();
 }
 
 }  // namespace quoll

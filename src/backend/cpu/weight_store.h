@@ -35,7 +35,7 @@ class WeightStore {
   bool stays_in_file(MatrixId id) const { return residences_[static_cast<size_t>(id)] == Residence::kFile; }
   std::vector<uint64_t> matrix_bytes() const;  // as in Footprint
 
-  // Until load(), or for good if any matrix is not in memory.
+  // Until load(), or for good if any matrix is streamed.
   const StoredMatrix& source(MatrixId id) const { return sources_[static_cast<size_t>(id)]; }
   const PackedMatrix& operator[](MatrixId id) const { return matrices_[static_cast<size_t>(id)]; }
   const float* operator[](VectorId id) const { return vectors_[static_cast<size_t>(id)].data(); }

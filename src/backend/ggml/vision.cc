@@ -18,9 +18,7 @@ class GgmlVision final : public VisionBackend {
       : shape_(layout.shape),
         device_(device),
         runner_(describe(find_device(device)), cpu.pool->size(), std::make_shared<std::mutex>()),
-        parts_(layout.weights.held_as<HeldVision>(
-            [&](const StoredMatrix& matrix) { return weights_.add(matrix); },
-            [&](const StoredMatrix& vector) { return weights_.add(vector.values(), {vector.cols}); })),
+        parts_(layout.weights),
         x_(memory_.floats({shape_.width, layout.max_patches})),
         keys_(memory_.add(GGML_TYPE_F16, {shape_.width, layout.max_patches})),
         values_(memory_.add(GGML_TYPE_F16, {shape_.width, layout.max_patches})),
@@ -29,7 +27,9 @@ class GgmlVision final : public VisionBackend {
         cosines_(memory_.floats({shape_.head_dim(), kPatchRows})),
         sines_(memory_.floats({shape_.head_dim(), kPatchRows})),
         tokens_(memory_.floats({shape_.output, kPatchRows / kMergedPatches})) {
-    memory_.allocate(runner_.backend(), GGML_BACKEND_BUFFER_USAGE_ANY, "a picture");
+    for (const StoredMatrix& matrix : parts_.matrices) weights_.add(matrix);
+    for (const StoredMatrix& vector : parts_.vectors) weights_.add(vector.values(), {vector.cols});
+    memory_.allocate(runner_.backend(), GGML_BACKEND_BUFFER_USAGE_ANY, "an image");
     const uint64_t graph = gpu_vision_graph_bytes(layout);
     runner_.reserve(graph, graph / 4, {});
     weights_.load(runner_.backend(), *cpu.pool);
@@ -57,7 +57,7 @@ class GgmlVision final : public VisionBackend {
   }
 
   void store_keys(size_t index, const Patches& patches) override {
-    const HeldVision::Block& block = parts_.blocks[index];
+    const VisionMap::Block& block = parts_.blocks[index];
     set_rope_factors(patches);
     run("store keys", index, patches, [&](Graph& graph) {
       Tensor normed = normalise(graph, block.attention_norm, rows_of(graph, x_, patches));
@@ -69,7 +69,7 @@ class GgmlVision final : public VisionBackend {
   }
 
   void run_block(size_t index, const Patches& patches) override {
-    const HeldVision::Block& block = parts_.blocks[index];
+    const VisionMap::Block& block = parts_.blocks[index];
     set_rope_factors(patches);
     run("block", index, patches, [&](Graph& graph) {
       Tensor x = rows_of(graph, x_, patches);
@@ -104,12 +104,12 @@ class GgmlVision final : public VisionBackend {
     return graph.view(all, patches.first * all->nb[1], {shape_.width, patches.count});
   }
 
-  Tensor normalise(const Graph& graph, const HeldVision::Norm& norm, Tensor x) const {
+  Tensor normalise(const Graph& graph, const VisionMap::Norm& norm, Tensor x) const {
     return ggml_add(graph, ggml_mul(graph, ggml_norm(graph, x, shape_.norm_epsilon), weights_[norm.weights]),
                     weights_[norm.biases]);
   }
 
-  Tensor apply(const Graph& graph, const HeldVision::Linear& linear, Tensor in) const {
+  Tensor apply(const Graph& graph, const VisionMap::Linear& linear, Tensor in) const {
     return ggml_add(graph, ggml_mul_mat(graph, weights_[linear.weights], in), weights_[linear.biases]);
   }
 
@@ -156,7 +156,7 @@ class GgmlVision final : public VisionBackend {
   Runner runner_;
   Weights weights_;
   TensorSet memory_;
-  const HeldVision parts_;
+  const VisionMap parts_;
   Tensor x_, keys_, values_, pixels_, offsets_, cosines_, sines_, tokens_;
   size_t patches_ = 0;
 };

@@ -17,15 +17,8 @@ uint64_t gpu_vision_graph_bytes(const VisionLayout& layout) {
 uint64_t gpu_vision_bytes(const VisionLayout& layout) {
   const VisionShape& shape = layout.shape;
   uint64_t bytes = kMiB;
-  layout.weights.held_as<HeldVision>(
-      [&](const StoredMatrix& matrix) {
-        bytes += gpu_bytes(matrix);
-        return MatrixId();
-      },
-      [&](const StoredMatrix& vector) {
-        bytes += vector.cols * sizeof(float);
-        return VectorId();
-      });
+  for (const StoredMatrix& matrix : layout.weights.matrices) bytes += gpu_bytes(matrix);
+  for (const StoredMatrix& vector : layout.weights.vectors) bytes += vector.cols * sizeof(float);
   const uint64_t image = layout.max_patches * shape.width * (sizeof(float) + 2 * sizeof(uint16_t));
   const uint64_t inputs =
       kPatchRows * (shape.patch_values + shape.width + 2 * shape.head_dim() + shape.output);
