@@ -34,26 +34,26 @@ KvLayout layout_of(KvType type, size_t dims) {
 
 }  // namespace
 
-Attention::Attention(Cpu& cpu, const ModelShape& plan)
+Attention::Attention(Cpu& cpu, const ModelShape& model)
     : cpu_(cpu),
-      shape_(plan.attention),
-      keys_(layout_of(plan.kv_type.keys, shape_.head_dim)),
-      values_(layout_of(plan.kv_type.values, shape_.head_dim)),
+      shape_(model.attention),
+      keys_(layout_of(model.kv_type.keys, shape_.head_dim)),
+      values_(layout_of(model.kv_type.values, shape_.head_dim)),
       group_(shape_.heads / shape_.kv_heads),
       block_rows_(ceil_div(kBlockQueries, group_)),
       part_floats_(shape_.head_dim + kTileRows),
-      projected_(plan.max_rows, shape_.query_rows() + 2 * shape_.kv_heads * shape_.head_dim),
-      rope_factors_(plan.max_rows, 2 * shape_.rope.frequencies.size()),
-      mixed_(plan.max_rows, shape_.heads * shape_.head_dim) {
+      projected_(model.max_rows, shape_.query_rows() + 2 * shape_.kv_heads * shape_.head_dim),
+      rope_factors_(model.max_rows, 2 * shape_.rope.frequencies.size()),
+      mixed_(model.max_rows, shape_.heads * shape_.head_dim) {
   const size_t bytes_for_each_thread = cpu.pool.size() * block_rows_ * group_ * part_floats_ * sizeof(float);
   parts_ = Memory(kPartsPerThread * bytes_for_each_thread);
   totals_ = Memory(kBlocksPerThread * bytes_for_each_thread);
 }
 
-size_t Attention::page_bytes(const ModelShape& plan) {
-  const size_t dims = plan.attention.head_dim;
-  return plan.attention_layers() * plan.attention.kv_heads *
-         (layout_of(plan.kv_type.keys, dims).bytes() + layout_of(plan.kv_type.values, dims).bytes());
+size_t Attention::page_bytes(const ModelShape& model) {
+  const size_t dims = model.attention.head_dim;
+  return model.attention_layers() * model.attention.kv_heads *
+         (layout_of(model.kv_type.keys, dims).bytes() + layout_of(model.kv_type.values, dims).bytes());
 }
 
 uint8_t* Attention::keys_of(const Run& run, size_t page, size_t slot, size_t kv_head) const {

@@ -14,9 +14,9 @@ namespace quoll {
 // the result is the same whether one thread walks all pages or they are shared out.
 class Attention {
  public:
-  Attention(Cpu& cpu, const ModelShape& plan);
+  Attention(Cpu& cpu, const ModelShape& model);
 
-  static size_t page_bytes(const ModelShape& plan);
+  static size_t page_bytes(const ModelShape& model);
 
   void begin(const Batch& batch);
   void add(const AttentionWeights& weights, const Activations& in, const Activations& sum);

@@ -94,7 +94,7 @@ class CpuBackend final : public Backend {
       results.logits.push_back(head_->logits(i));
       results.has_estimates.push_back(head_->has_estimates(i));
     }
-    for (const size_t row : batch_->hidden_rows) results.hidden.emplace_back(at(in).row(row), plan_.hidden);
+    for (const size_t row : batch_->hidden_rows) results.hidden.emplace_back(at(in).row(row), model_.hidden);
     return results;
   }
 
@@ -130,16 +130,16 @@ class CpuBackend final : public Backend {
 
  private:
   Footprint make_operations(const ModelShape& shape, const WeightMap& weights) {
-    plan_ = shape;
+    model_ = shape;
     embedding_ = weights.embedding;
-    while (rows_.size() < 2) rows_.emplace_back(plan_.max_rows, plan_.hidden);
-    if (plan_.attention_layers() > 0) attention_.emplace(cpu_, plan_);
-    if (plan_.delta_net_layers() > 0) delta_net_.emplace(cpu_, plan_);
-    if (plan_.mtp) mtp_input_.emplace(cpu_, plan_);
-    feed_forward_.emplace(cpu_, plan_);
-    if (weights.head) head_.emplace(cpu_, plan_, *weights.head);
-    if (cpu_.experts) early_.emplace(FeedForward::kFewRows, plan_.hidden);
-    return {cpu_state_sizes(plan_), cpu_.weights.matrix_bytes(), head_ ? head_->copy_bytes() : 0};
+    while (rows_.size() < 2) rows_.emplace_back(model_.max_rows, model_.hidden);
+    if (model_.attention_layers() > 0) attention_.emplace(cpu_, model_);
+    if (model_.delta_net_layers() > 0) delta_net_.emplace(cpu_, model_);
+    if (model_.mtp) mtp_input_.emplace(cpu_, model_);
+    feed_forward_.emplace(cpu_, model_);
+    if (weights.head) head_.emplace(cpu_, model_, *weights.head);
+    if (cpu_.experts) early_.emplace(FeedForward::kFewRows, model_.hidden);
+    return {cpu_state_sizes(model_), cpu_.weights.matrix_bytes(), head_ ? head_->copy_bytes() : 0};
   }
 
   const Activations& at(RowsId id) const { return rows_[static_cast<size_t>(id)]; }
@@ -148,13 +148,13 @@ class CpuBackend final : public Backend {
   // Only what a norm wrote is ever multiplied, so this is where the 8-bit copy is made.
   void normalise(const Activations& in, VectorId weight, const Activations& out) {
     cpu_.for_each_row(row_count(), [&](size_t row) {
-      cpu_.rms_norm(in.row(row), cpu_.weights[weight], plan_.hidden, out.row(row));
-      out.quantize(cpu_.kernels, row, 0, plan_.hidden);
+      cpu_.rms_norm(in.row(row), cpu_.weights[weight], model_.hidden, out.row(row));
+      out.quantize(cpu_.kernels, row, 0, model_.hidden);
     });
   }
 
   Cpu cpu_;
-  ModelShape plan_;
+  ModelShape model_;
   MatrixId embedding_{};
   std::vector<Activations> rows_;     // by RowsId
   std::optional<Activations> early_;  // for expect_experts()
@@ -177,11 +177,11 @@ Footprint cpu_footprint(const ModelShape& shape, const WeightMap& weights, const
   return CpuBackend(options).measure(shape, weights);
 }
 
-StateSizes cpu_state_sizes(const ModelShape& plan) {
-  const size_t hidden = plan.mtp ? MtpInput::state_bytes(plan) : 0;
-  if (plan.delta_net_layers() == 0) return {Attention::page_bytes(plan), hidden, hidden};
-  return {Attention::page_bytes(plan), DeltaNet::recurrent_bytes(plan) + hidden,
-          DeltaNet::replay_bytes_per_row(plan) + hidden};
+StateSizes cpu_state_sizes(const ModelShape& model) {
+  const size_t hidden = model.mtp ? MtpInput::state_bytes(model) : 0;
+  if (model.delta_net_layers() == 0) return {Attention::page_bytes(model), hidden, hidden};
+  return {Attention::page_bytes(model), DeltaNet::recurrent_bytes(model) + hidden,
+          DeltaNet::replay_bytes_per_row(model) + hidden};
 }
 
 std::unique_ptr<Backend> make_cpu_backend(const CpuOptions& options) {

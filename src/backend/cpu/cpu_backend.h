@@ -31,7 +31,7 @@ std::unique_ptr<Backend> make_cpu_backend(const CpuOptions& options = {});
 // What load() would take, at most, without reading a weight or mapping memory.
 Footprint cpu_footprint(const ModelShape& shape, const WeightMap& weights, const CpuOptions& options);
 
-StateSizes cpu_state_sizes(const ModelShape& plan);
+StateSizes cpu_state_sizes(const ModelShape& model);
 
 // What this machine can do at best, with those threads and kernels.
 struct CpuLimits {

@@ -25,26 +25,26 @@ float softplus(float x) { return x > 20 ? x : std::log1p(std::exp(x)); }
 
 }  // namespace
 
-DeltaNet::DeltaNet(Cpu& cpu, const ModelShape& plan)
+DeltaNet::DeltaNet(Cpu& cpu, const ModelShape& model)
     : cpu_(cpu),
-      shape_(plan.delta_net),
-      layers_(plan.delta_net_layers()),
+      shape_(model.delta_net),
+      layers_(model.delta_net_layers()),
       alpha_col_(shape_.channels()),
       beta_col_(alpha_col_ + round_up(shape_.value_heads, kTileRows)),
       gate_col_(input_floats(shape_)),
-      projected_(plan.max_rows, gate_col_ + shape_.value_width()),
-      mixed_(plan.max_rows, shape_.value_width()),
+      projected_(model.max_rows, gate_col_ + shape_.value_width()),
+      mixed_(model.max_rows, shape_.value_width()),
       queries_(cpu.pool.size() * kChunkRows, shape_.key_dim),
       keys_(cpu.pool.size() * kChunkRows, shape_.key_dim),
       values_(cpu.pool.size() * kChunkRows, shape_.value_dim),
       drafts_(cpu.pool.size(), unit_floats(shape_)) {}
 
-size_t DeltaNet::recurrent_bytes(const ModelShape& plan) {
-  return plan.delta_net_layers() * plan.delta_net.key_heads * unit_floats(plan.delta_net) * sizeof(float);
+size_t DeltaNet::recurrent_bytes(const ModelShape& model) {
+  return model.delta_net_layers() * model.delta_net.key_heads * unit_floats(model.delta_net) * sizeof(float);
 }
 
-size_t DeltaNet::replay_bytes_per_row(const ModelShape& plan) {
-  return plan.delta_net_layers() * input_floats(plan.delta_net) * sizeof(float);
+size_t DeltaNet::replay_bytes_per_row(const ModelShape& model) {
+  return model.delta_net_layers() * input_floats(model.delta_net) * sizeof(float);
 }
 
 float* DeltaNet::state_of(Buffer& recurrent, size_t slot, size_t key_head) const {

@@ -14,10 +14,10 @@ namespace quoll {
 // value head's matrix. The replay buffer is [row][layer] projected inputs: qkv, alpha, beta.
 class DeltaNet {
  public:
-  DeltaNet(Cpu& cpu, const ModelShape& plan);
+  DeltaNet(Cpu& cpu, const ModelShape& model);
 
-  static size_t recurrent_bytes(const ModelShape& plan);
-  static size_t replay_bytes_per_row(const ModelShape& plan);
+  static size_t recurrent_bytes(const ModelShape& model);
+  static size_t replay_bytes_per_row(const ModelShape& model);
 
   void add(const DeltaNetWeights& weights, const Batch& batch, const Activations& in, const Activations& sum);
   void replay(const DeltaNetWeights& weights, const Buffer& replay_buffer, size_t rows, Buffer& recurrent);

@@ -11,13 +11,13 @@ constexpr size_t kMaxTaskTiles = 32;
 
 }  // namespace
 
-FeedForward::FeedForward(Cpu& cpu, const ModelShape& plan)
+FeedForward::FeedForward(Cpu& cpu, const ModelShape& model)
     : cpu_(cpu),
-      shape_(plan.feed_forward),
+      shape_(model.feed_forward),
       shared_gate_col_(round_up(shape_.experts, kTileRows)),
-      scores_(plan.max_rows, shared_gate_col_ + kTileRows),
-      common_inner_(plan.max_rows, shape_.width),
-      routed_inner_(plan.max_rows * shape_.experts_used, shape_.expert_width),
+      scores_(model.max_rows, shared_gate_col_ + kTileRows),
+      common_inner_(model.max_rows, shape_.width),
+      routed_inner_(model.max_rows * shape_.experts_used, shape_.expert_width),
       ups_(cpu.pool.size() * kMaxOperands, kMaxTaskTiles * kTileRows) {}
 
 std::span<const FeedForward::Use> FeedForward::uses_of(size_t expert) const {

@@ -13,7 +13,7 @@ namespace quoll {
 // chose it, and a row's results are added in the order of the experts, the shared one last.
 class FeedForward {
  public:
-  FeedForward(Cpu& cpu, const ModelShape& plan);
+  FeedForward(Cpu& cpu, const ModelShape& model);
 
   void add_dense(const MlpWeights& weights, size_t rows, const Activations& in, const Activations& sum);
   void route(const RouterWeights& weights, size_t rows, const Activations& in);
@@ -29,7 +29,7 @@ class FeedForward {
   void expect(const RouterWeights& weights, std::span<const MlpWeights> routed, size_t rows,
               const Activations& in);
 
-  // More rows than this choose so many experts that guessing or keeping them gains nothing.
+  // More rows than this choose so many experts that predicting or keeping them gains nothing.
   static constexpr size_t kFewRows = 8;
 
  private:

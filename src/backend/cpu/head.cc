@@ -39,15 +39,15 @@ float best_in(const float* tile, uint32_t lanes) {
 
 }  // namespace
 
-Head::Head(Cpu& cpu, const ModelShape& plan, MatrixId head)
+Head::Head(Cpu& cpu, const ModelShape& model, MatrixId head)
     : cpu_(cpu),
-      plan_(plan),
+      model_(model),
       head_(head),
-      in_(plan.max_output_rows, plan.hidden),
-      logits_(plan.max_output_rows, plan.vocabulary),
-      mean_logits_(plan.max_output_rows),
-      scorings_(plan.max_output_rows) {
-  if (plan.cheap_head && ApproximateHead::pays(cpu.weights[head])) copy_.emplace(cpu.weights[head]);
+      in_(model.max_output_rows, model.hidden),
+      logits_(model.max_output_rows, model.vocabulary),
+      mean_logits_(model.max_output_rows),
+      scorings_(model.max_output_rows) {
+  if (model.cheap_head && ApproximateHead::pays(cpu.weights[head])) copy_.emplace(cpu.weights[head]);
 }
 
 void Head::fill_copy(const StoredMatrix& source) {
@@ -61,11 +61,11 @@ void Head::compute(const Batch& batch, const Activations& in) {
   size_t last = rows;
   for (size_t i = 0; i < rows; ++i) {
     const float* row = in.row(batch.logit_rows[i]);
-    const bool wants_few = copy_ && batch.exact_logits[i] < plan_.vocabulary;
-    const float mean_logit = wants_few ? cpu_.kernels.dot(copy_->mean(), row, plan_.hidden) : 0;
+    const bool wants_few = copy_ && batch.exact_logits[i] < model_.vocabulary;
+    const float mean_logit = wants_few ? cpu_.kernels.dot(copy_->mean(), row, model_.hidden) : 0;
     slots_[i] = wants_few && std::isfinite(mean_logit) ? --last : full_rows_++;
     mean_logits_[slots_[i]] = mean_logit;
-    std::copy_n(row, plan_.hidden, in_.row(slots_[i]));
+    std::copy_n(row, model_.hidden, in_.row(slots_[i]));
   }
   cpu_.quantize(in_, rows);
   if (full_rows_ > 0) cpu_.project(in_, full_rows_, {{head_}}, logits_);
@@ -131,7 +131,7 @@ void Head::make_exact(size_t index, size_t count, std::span<const uint64_t> amon
 
 uint32_t Head::wanted_lanes(std::span<const uint64_t> among, size_t tile) const {
   const size_t first = tile * kTileRows;
-  const uint32_t present = kAllLanes >> (kTileRows - std::min(kTileRows, plan_.vocabulary - first));
+  const uint32_t present = kAllLanes >> (kTileRows - std::min(kTileRows, model_.vocabulary - first));
   return among.empty() ? present : present & static_cast<uint32_t>(among[first / 64] >> first % 64);
 }
 
@@ -180,7 +180,7 @@ void Head::score_chosen(size_t slot) {
   unscored_.clear();
   for (const uint32_t tile : chosen_)
     if (!scoring.is_scored[tile]) unscored_.push_back(tile);
-  const auto rows_of = [&](size_t tile) { return std::min(kTileRows, plan_.vocabulary - tile * kTileRows); };
+  const auto rows_of = [&](size_t tile) { return std::min(kTileRows, model_.vocabulary - tile * kTileRows); };
 
   tile_squares_.resize(unscored_.size());
   cpu_.pool.run(unscored_.size(), [&](size_t task, size_t /*thread*/) {

@@ -15,7 +15,7 @@ namespace quoll {
 // scored logit has the full head's bits.
 class Head {
  public:
-  Head(Cpu& cpu, const ModelShape& plan, MatrixId head);
+  Head(Cpu& cpu, const ModelShape& model, MatrixId head);
 
   // The low-bit copy takes no memory before it is filled.
   uint64_t copy_bytes() const { return copy_ ? copy_->bytes() : 0; }
@@ -23,7 +23,9 @@ class Head {
 
   void compute(const Batch& batch, const Activations& in);
 
-  std::span<const float> logits(size_t index) const { return {logits_.row(slots_[index]), plan_.vocabulary}; }
+  std::span<const float> logits(size_t index) const {
+    return {logits_.row(slots_[index]), model_.vocabulary};
+  }
   bool has_estimates(size_t index) const { return slots_[index] >= full_rows_; }
   void make_exact(size_t index, size_t count, std::span<const uint64_t> among);
 
@@ -51,7 +53,7 @@ class Head {
   uint32_t wanted_lanes(std::span<const uint64_t> among, size_t tile) const;
 
   Cpu& cpu_;
-  const ModelShape& plan_;
+  const ModelShape& model_;
   std::optional<ApproximateHead> copy_;
   MatrixId head_;
 

@@ -8,7 +8,7 @@
 
 namespace quoll {
 
-// The output head in 3 bits a weight, and how far each of its rows lies from the true one.
+// The LM head in 3 bits a weight, and how far each of its rows lies from the true one.
 //
 // Trained rows share a large part, their mean. The copy holds only what is left, since the mean adds the
 // same to every logit.

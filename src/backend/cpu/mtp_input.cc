@@ -4,8 +4,8 @@
 
 namespace quoll {
 
-MtpInput::MtpInput(Cpu& cpu, const ModelShape& plan)
-    : cpu_(cpu), width_(plan.hidden), joined_(plan.max_rows, 2 * plan.hidden) {}
+MtpInput::MtpInput(Cpu& cpu, const ModelShape& model)
+    : cpu_(cpu), width_(model.hidden), joined_(model.max_rows, 2 * model.hidden) {}
 
 float* MtpInput::from_end(const Buffer& buffer, size_t index) const {
   return HostBuffer::data<float>(buffer) + buffer.size() / sizeof(float) - (index + 1) * width_;

@@ -11,10 +11,10 @@ namespace quoll {
 // at the end of its replay buffer, the first one last.
 class MtpInput {
  public:
-  MtpInput(Cpu& cpu, const ModelShape& plan);
+  MtpInput(Cpu& cpu, const ModelShape& model);
 
   // What it adds to a recurrent buffer, and to each row of a replay buffer.
-  static size_t state_bytes(const ModelShape& plan) { return plan.hidden * sizeof(float); }
+  static size_t state_bytes(const ModelShape& model) { return model.hidden * sizeof(float); }
 
   void join(const MtpInputWeights& weights, const Batch& batch, const Activations& embedded,
             const Activations& hidden, const Activations& out);

@@ -35,12 +35,12 @@ std::vector<Gpu::Extent> Attention::extents_of(size_t slot) const {
 
 Attention::Attention(Gpu& gpu)
     : gpu_(gpu),
-      shape_(gpu.plan.attention),
-      rope_factors_(gpu.memory.floats({shape_.head_dim, 2 * gpu.plan.max_rows})),
-      places_(gpu.memory.add(GGML_TYPE_I64, {gpu.plan.max_rows})),
-      mask_(gpu.memory.add(GGML_TYPE_F16, {gpu.room.pages * kPageTokens, gpu.plan.max_rows})),
+      shape_(gpu.model.attention),
+      rope_factors_(gpu.memory.floats({shape_.head_dim, 2 * gpu.model.max_rows})),
+      places_(gpu.memory.add(GGML_TYPE_I64, {gpu.model.max_rows})),
+      mask_(gpu.memory.add(GGML_TYPE_F16, {gpu.room.pages * kPageTokens, gpu.model.max_rows})),
       pages_(gpu.make_slots(gpu.room.pages, [this](size_t slot) { return extents_of(slot); })) {
-  const KvTypes types = gpu.plan.kv_type;
+  const KvTypes types = gpu.model.kv_type;
   if (is_quantised(types.keys) || is_quantised(types.values)) {
     if (shape_.head_dim % 32 != 0)
       throw Error(Code::kUnsupported,
@@ -50,7 +50,7 @@ Attention::Attention(Gpu& gpu)
     hadamard_ = gpu.weights.add(hadamard_matrix(size), {size, size});
   }
   const Shape shape = {shape_.kv_heads * shape_.head_dim, gpu.room.pages * kPageTokens};
-  for (size_t layer = 0; layer < gpu.plan.attention_layers(); ++layer) {
+  for (size_t layer = 0; layer < gpu.model.attention_layers(); ++layer) {
     keys_.push_back(gpu.memory.add(type_of(types.keys), shape));
     values_.push_back(gpu.memory.add(type_of(types.values), shape));
   }
@@ -160,8 +160,8 @@ void Attention::build_store(const Graph& graph, const AttentionWeights& weights,
   };
   Tensor keys = heads(weights.key);
   if (shape_.gated) keys = gpu_.norm(graph, keys, weights.key_norm);
-  put(keys_[weights.slot], gpu_.plan.kv_type.keys, rotate(graph, keys));
-  put(values_[weights.slot], gpu_.plan.kv_type.values, heads(weights.value));
+  put(keys_[weights.slot], gpu_.model.kv_type.keys, rotate(graph, keys));
+  put(values_[weights.slot], gpu_.model.kv_type.values, heads(weights.value));
 }
 
 Tensor Attention::attend(const Graph& graph, size_t layer, Tensor queries, size_t run) const {
@@ -192,11 +192,11 @@ void Attention::add(const AttentionWeights& weights, RowsId in, RowsId sum) {
                         {projected->nb[1] / shape_.heads, projected->nb[1]});
     };
     Tensor queries = shape_.gated ? gpu_.norm(graph, part(0), weights.query_norm) : part(0);
-    queries = spread(graph, gpu_.plan.kv_type.keys, rotate(graph, queries));
+    queries = spread(graph, gpu_.model.kv_type.keys, rotate(graph, queries));
     Tensor mixed = nullptr;
     for (size_t run = 0; run < windows_.size(); ++run)
       mixed = graph.join(mixed, attend(graph, weights.slot, queries, run), 2);
-    mixed = spread(graph, gpu_.plan.kv_type.values, mixed);
+    mixed = spread(graph, gpu_.model.kv_type.values, mixed);
     if (shape_.gated) mixed = ggml_mul(graph, mixed, ggml_sigmoid(graph, ggml_cont(graph, part(1))));
     graph.add_to(sum, gpu_.times(graph, weights.output, graph.reshape(mixed, {dim * shape_.heads, rows})));
   };

@@ -6,7 +6,7 @@
 
 namespace quoll::ggml {
 
-DeltaNet::DeltaNet(Gpu& gpu, States& states) : gpu_(gpu), states_(states), shape_(gpu.plan.delta_net) {
+DeltaNet::DeltaNet(Gpu& gpu, States& states) : gpu_(gpu), states_(states), shape_(gpu.model.delta_net) {
   if (shape_.key_dim != shape_.value_dim || shape_.taps < 2)
     throw Error(Code::kUnsupported, "ggml cannot compute a DeltaNet of this shape. Use --device none.");
 }

@@ -39,7 +39,7 @@ Tensor weighted_sum(const Graph& graph, Tensor parts, Tensor weights) {
 // CUDA, Metal and Vulkan fuse the router into one kernel if it has exactly these nodes.
 Tensor routed_experts(const Graph& graph, const Gpu& gpu, const Stack& stack, const RouterWeights& router,
                       Tensor in) {
-  const FeedForwardShape& shape = gpu.plan.feed_forward;
+  const FeedForwardShape& shape = gpu.model.feed_forward;
   const size_t rows = extent(in, 1);
   Tensor all = ggml_soft_max(graph, gpu.times(graph, router.experts, in));
   Tensor ids = ggml_argsort_top_k(graph, all, static_cast<int>(shape.experts_used));

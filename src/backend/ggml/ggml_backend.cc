@@ -30,9 +30,9 @@ class GgmlBackend final : public Backend {
 
   ExpertTraffic traffic() const override { return split_ ? split_->traffic() : ExpertTraffic(); }
 
-  Footprint load(const ModelShape& plan, const WeightMap& weights) override {
-    gpu_ = std::make_unique<Gpu>(device_, room_, plan, cpu_.pool->size());
-    Footprint footprint{gpu_state_sizes(plan), gpu_->weights.add(weights)};
+  Footprint load(const ModelShape& model, const WeightMap& weights) override {
+    gpu_ = std::make_unique<Gpu>(device_, room_, model, cpu_.pool->size());
+    Footprint footprint{gpu_state_sizes(model), gpu_->weights.add(weights)};
     StateSizes& sizes = footprint.states;
     if (device_.is_in_ram()) {
       sizes.reserved_pages = room_.pages;
@@ -40,24 +40,24 @@ class GgmlBackend final : public Backend {
     }
     embedding_ = weights.embedding;
     head_ = weights.head.value_or(MatrixId());
-    if (plan.attention_layers() > 0) attention_ = std::make_unique<Attention>(*gpu_);
+    if (model.attention_layers() > 0) attention_ = std::make_unique<Attention>(*gpu_);
     if (sizes.recurrent_bytes > 0) states_ = std::make_unique<States>(*gpu_);
-    if (plan.delta_net_layers() > 0) delta_net_ = std::make_unique<DeltaNet>(*gpu_, *states_);
-    if (plan.mtp) mtp_input_ = std::make_unique<MtpInput>(*gpu_, *states_);
-    if (plan.feed_forward.experts > 0 && room_.host_expert_layers > 0)
+    if (model.delta_net_layers() > 0) delta_net_ = std::make_unique<DeltaNet>(*gpu_, *states_);
+    if (model.mtp) mtp_input_ = std::make_unique<MtpInput>(*gpu_, *states_);
+    if (model.feed_forward.experts > 0 && room_.host_expert_layers > 0)
       split_ = std::make_unique<SplitExperts>(*gpu_, weights);
     for (size_t index = room_.host_expert_layers; index < weights.layers.size(); ++index)
       if (const Layer& layer = weights.layers[index]; !layer.experts.empty())
         stacks_[layer.router.experts] = gpu_->weights.add_stack(layer.experts, layer.experts.size());
-    embedded_ = gpu_->memory.floats({plan.hidden, plan.max_rows});
-    logits_ = {gpu_->memory.add(GGML_TYPE_I32, {plan.max_output_rows}),
-               gpu_->memory.floats({plan.vocabulary, plan.max_output_rows})};
-    hidden_ = {gpu_->memory.add(GGML_TYPE_I32, {plan.max_rows}),
-               gpu_->memory.floats({plan.hidden, plan.max_rows})};
-    while (homes_.size() < 2) homes_.push_back(gpu_->memory.floats({plan.hidden, plan.max_rows}));
+    embedded_ = gpu_->memory.floats({model.hidden, model.max_rows});
+    logits_ = {gpu_->memory.add(GGML_TYPE_I32, {model.max_output_rows}),
+               gpu_->memory.floats({model.vocabulary, model.max_output_rows})};
+    hidden_ = {gpu_->memory.add(GGML_TYPE_I32, {model.max_rows}),
+               gpu_->memory.floats({model.hidden, model.max_rows})};
+    while (homes_.size() < 2) homes_.push_back(gpu_->memory.floats({model.hidden, model.max_rows}));
 
     gpu_->memory.allocate(runner().backend(), GGML_BACKEND_BUFFER_USAGE_ANY, "the context");
-    const GpuScratch scratch(plan, room_, device_);
+    const GpuScratch scratch(model, room_, device_);
     runner().reserve(scratch.graph, scratch.driver, homes_);
     gpu_->weights.load(runner().backend(), *cpu_.pool);
     if (split_) split_->load(weights, cpu_);
@@ -87,20 +87,20 @@ class GgmlBackend final : public Backend {
   void embed(RowsId out) override {
     const Batch& batch = *gpu_->batch;
     if (!std::exchange(has_embedded_, true)) {
-      std::vector<float> rows(gpu_->rows() * plan().hidden);
+      std::vector<float> rows(gpu_->rows() * model().hidden);
       cpu_.pool->run(gpu_->rows(), [&](size_t row, size_t /*thread*/) {
         if (batch.embeddings[row].empty())
           gpu_->weights.source(embedding_)
-              .read_row(static_cast<size_t>(batch.tokens[row]), &rows[row * plan().hidden]);
+              .read_row(static_cast<size_t>(batch.tokens[row]), &rows[row * model().hidden]);
         else
-          std::ranges::copy(batch.embeddings[row], &rows[row * plan().hidden]);
+          std::ranges::copy(batch.embeddings[row], &rows[row * model().hidden]);
       });
       upload(embedded_, std::span(rows));
     }
     runner().record(
         "embed",
         [=, this](Graph& graph) {
-          graph.set(out, graph.first(embedded_, {plan().hidden, gpu_->rows()}));
+          graph.set(out, graph.first(embedded_, {model().hidden, gpu_->rows()}));
         },
         out);
   }
@@ -145,9 +145,9 @@ class GgmlBackend final : public Backend {
       };
       if (logits > 0)
         graph.store(gpu_->times(graph, head_, rows(logits_, logits)),
-                    graph.first(logits_.tensor, {plan().vocabulary, logits}));
+                    graph.first(logits_.tensor, {model().vocabulary, logits}));
       if (hidden > 0)
-        graph.store(rows(hidden_, hidden), graph.first(hidden_.tensor, {plan().hidden, hidden}));
+        graph.store(rows(hidden_, hidden), graph.first(hidden_.tensor, {model().hidden, hidden}));
     };
     runner().record("head", build, in, logits, hidden);
     finish();
@@ -210,7 +210,7 @@ class GgmlBackend final : public Backend {
     }
   };
 
-  const ModelShape& plan() const { return gpu_->plan; }
+  const ModelShape& model() const { return gpu_->model; }
   Runner& runner() { return gpu_->runner; }
 
   const Device device_;

@@ -13,9 +13,12 @@ namespace quoll::ggml {
 // What the GPU's operations share.
 struct Gpu {
   Gpu(const Device& device, const GpuRoom& given, ModelShape shapes, size_t threads)
-      : plan(std::move(shapes)), room(given), is_in_ram(device.is_in_ram()), runner(device, threads, mutex) {}
+      : model(std::move(shapes)),
+        room(given),
+        is_in_ram(device.is_in_ram()),
+        runner(device, threads, mutex) {}
 
-  const ModelShape plan;
+  const ModelShape model;
   const GpuRoom room;
   const bool is_in_ram;
   const std::shared_ptr<std::mutex> mutex = std::make_shared<std::mutex>();
@@ -39,7 +42,7 @@ struct Gpu {
     return ggml_mul_mat(graph, weights[matrix], in);
   }
   Tensor norm(const Graph& graph, Tensor in, VectorId by) const {
-    return graph.norm(in, weights[by], plan.norm_epsilon);
+    return graph.norm(in, weights[by], model.norm_epsilon);
   }
 };
 

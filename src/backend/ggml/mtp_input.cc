@@ -2,7 +2,7 @@
 
 namespace quoll::ggml {
 
-MtpInput::MtpInput(Gpu& gpu, States& states) : gpu_(gpu), states_(states), width_(gpu.plan.hidden) {
+MtpInput::MtpInput(Gpu& gpu, States& states) : gpu_(gpu), states_(states), width_(gpu.model.hidden) {
   for (size_t run = 0; run < gpu.room.sequences; ++run) given_.push_back(gpu.memory.floats({width_}));
 }
 

@@ -15,11 +15,11 @@ size_t rounded_uses(size_t uses) { return round_up(uses, std::max<size_t>(1, std
 
 SplitExperts::SplitExperts(Gpu& gpu, const WeightMap& weights)
     : gpu_(gpu),
-      shape_(gpu.plan.feed_forward),
-      in_(gpu.memory.floats({gpu.plan.hidden, gpu.plan.max_rows})),
-      scores_(gpu.memory.floats({shape_.experts, gpu.plan.max_rows})) {
-  const Shape choices = {shape_.experts_used * gpu.plan.max_rows};
-  host_sum_ = gpu.memory.floats({gpu.plan.hidden, gpu.plan.max_rows});
+      shape_(gpu.model.feed_forward),
+      in_(gpu.memory.floats({gpu.model.hidden, gpu.model.max_rows})),
+      scores_(gpu.memory.floats({shape_.experts, gpu.model.max_rows})) {
+  const Shape choices = {shape_.experts_used * gpu.model.max_rows};
+  host_sum_ = gpu.memory.floats({gpu.model.hidden, gpu.model.max_rows});
   for (Tensor* indices : {&use_rows_, &use_slots_, &choice_uses_})
     *indices = gpu.memory.add(GGML_TYPE_I32, choices);
   choice_weights_ = gpu.memory.floats(choices);
@@ -38,14 +38,14 @@ SplitExperts::SplitExperts(Gpu& gpu, const WeightMap& weights)
 void SplitExperts::choose(const RouterWeights& router, RowsId in) {
   const size_t rows = gpu_.rows();
   const auto build = [=, this](Graph& graph) {
-    graph.store(graph.get(in), graph.first(in_, {gpu_.plan.hidden, rows}));
+    graph.store(graph.get(in), graph.first(in_, {gpu_.model.hidden, rows}));
     graph.store(gpu_.times(graph, router.experts, graph.get(in)),
                 graph.first(scores_, {shape_.experts, rows}));
   };
   gpu_.runner.record("route", build, router.experts, in);
   gpu_.runner.start(Runner::Then::kMore);
   gpu_.runner.wait();
-  rows_.resize(rows * gpu_.plan.hidden);
+  rows_.resize(rows * gpu_.model.hidden);
   host_scores_.resize(rows * shape_.experts);
   choices_.resize(rows * shape_.experts_used);
   download(in_, std::span(rows_));
@@ -95,7 +95,7 @@ size_t SplitExperts::record_cached(const Cache& cache, RowsId in, RowsId sum) {
   upload(choice_uses_, std::span(uses));
   upload(choice_weights_, std::span(weights));
   const auto build = [=, this, &cache](Graph& graph) {
-    const size_t hidden = gpu_.plan.hidden, used = shape_.experts_used, all = gpu_.rows();
+    const size_t hidden = gpu_.model.hidden, used = shape_.experts_used, all = gpu_.rows();
     Tensor inputs = ggml_get_rows(graph, graph.get(in), graph.first(use_rows_, {count}));
     Tensor results = through_experts(graph, cache.stack, inputs, graph.first(use_slots_, {1, count}));
     Tensor parts = ggml_get_rows(graph, graph.reshape(results, {hidden, count}),
@@ -142,7 +142,7 @@ void SplitExperts::add(const Layer& layer, RowsId in, RowsId sum) {
   runner.record(
       "host experts",
       [=, this](Graph& graph) {
-        graph.add_to(sum, graph.first(host_sum_, {gpu_.plan.hidden, gpu_.rows()}));
+        graph.add_to(sum, graph.first(host_sum_, {gpu_.model.hidden, gpu_.rows()}));
       },
       sum);
 }

@@ -14,9 +14,9 @@ std::span<uint8_t> bytes_of(const Buffer& replay_buffer, size_t rows, Tensor lik
 }  // namespace
 
 States::States(Gpu& gpu)
-    : layout(gpu.plan),
+    : layout(gpu.model),
       gpu_(gpu),
-      replay_buffer_(gpu.memory.floats({layout.replay_row, gpu_replay_rows(gpu.plan, gpu.room)})),
+      replay_buffer_(gpu.memory.floats({layout.replay_row, gpu_replay_rows(gpu.model, gpu.room)})),
       slots_(gpu.make_slots(gpu.room.sequences, [this](size_t slot) {
         return std::vector<Gpu::Extent>{{tensors_[slot], 0, tensors_[slot]->nb[1]}};
       })) {

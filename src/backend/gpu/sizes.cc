@@ -12,14 +12,14 @@ namespace {
 constexpr size_t kAlignment = 64;
 
 // The most floats for each row that one half of a layer keeps alive at once.
-uint64_t floats_per_row(const ModelShape& plan) {
-  const DeltaNetShape& delta = plan.delta_net;
-  const FeedForwardShape& ffn = plan.feed_forward;
-  const size_t queries = plan.attention.heads * plan.attention.head_dim;
+uint64_t floats_per_row(const ModelShape& model) {
+  const DeltaNetShape& delta = model.delta_net;
+  const FeedForwardShape& ffn = model.feed_forward;
+  const size_t queries = model.attention.heads * model.attention.head_dim;
   return std::max({4 * delta.channels() + 6 * delta.value_width(), 9 * queries,
                    3 * ffn.width + 3 * ffn.experts +
-                       ffn.experts_used * (3 * ffn.expert_width + 3 * plan.hidden)}) +
-         8 * plan.hidden;
+                       ffn.experts_used * (3 * ffn.expert_width + 3 * model.hidden)}) +
+         8 * model.hidden;
 }
 
 }  // namespace
@@ -34,28 +34,28 @@ size_t gpu_row_bytes(KvType type, size_t values) {
   return ceil_div(values, encoding.block_weights) * encoding.block_bytes;
 }
 
-GpuStateLayout::GpuStateLayout(const ModelShape& plan) {
-  const DeltaNetShape& shape = plan.delta_net;
-  const size_t hidden = plan.mtp ? plan.hidden : 0;
-  history = plan.delta_net_layers() == 0 ? 0 : round_up((shape.taps - 1) * shape.channels(), kAlignment);
+GpuStateLayout::GpuStateLayout(const ModelShape& model) {
+  const DeltaNetShape& shape = model.delta_net;
+  const size_t hidden = model.mtp ? model.hidden : 0;
+  history = model.delta_net_layers() == 0 ? 0 : round_up((shape.taps - 1) * shape.channels(), kAlignment);
   matrices = round_up(shape.value_width() * shape.key_dim, kAlignment);
-  hidden_at = history_at(plan.delta_net_layers());
+  hidden_at = history_at(model.delta_net_layers());
   state = hidden_at + hidden;
   inputs = shape.channels() + 2 * shape.value_heads;
-  replay_hidden_at = plan.delta_net_layers() * inputs;
+  replay_hidden_at = model.delta_net_layers() * inputs;
   replay_row = replay_hidden_at + hidden;
 }
 
-StateSizes gpu_state_sizes(const ModelShape& plan) {
-  const size_t width = plan.attention.kv_heads * plan.attention.head_dim;
-  const size_t token = gpu_row_bytes(plan.kv_type.keys, width) + gpu_row_bytes(plan.kv_type.values, width);
-  const GpuStateLayout layout(plan);
-  return {plan.attention_layers() * kPageTokens * token, layout.state * sizeof(float),
+StateSizes gpu_state_sizes(const ModelShape& model) {
+  const size_t width = model.attention.kv_heads * model.attention.head_dim;
+  const size_t token = gpu_row_bytes(model.kv_type.keys, width) + gpu_row_bytes(model.kv_type.values, width);
+  const GpuStateLayout layout(model);
+  return {model.attention_layers() * kPageTokens * token, layout.state * sizeof(float),
           layout.replay_row * sizeof(float)};
 }
 
-size_t gpu_replay_rows(const ModelShape& plan, const GpuRoom& room) {
-  return std::min(plan.max_rows, plan.max_output_rows + room.sequences * kReplayRows);
+size_t gpu_replay_rows(const ModelShape& model, const GpuRoom& room) {
+  return std::min(model.max_rows, model.max_output_rows + room.sequences * kReplayRows);
 }
 
 uint64_t attention_copy_bytes(size_t tokens, size_t kv_width) {
@@ -67,29 +67,29 @@ uint64_t attention_sums_bytes(size_t heads, size_t head_dim) {
   return 2 * (uint64_t{32} * 32 * heads * (head_dim + 2) * sizeof(float) + 2 * kMiB);
 }
 
-GpuScratch::GpuScratch(const ModelShape& plan, const GpuRoom& room, const Device& device) {
-  const GpuStateLayout layout(plan);
+GpuScratch::GpuScratch(const ModelShape& model, const GpuRoom& room, const Device& device) {
+  const GpuStateLayout layout(model);
   const uint64_t tokens = room.pages * kPageTokens;
-  const uint64_t outputs = plan.max_output_rows * plan.vocabulary + plan.max_rows * plan.hidden;
-  const uint64_t row = 5 * plan.hidden + 2 * plan.attention.head_dim + plan.feed_forward.experts +
-                       8 * plan.feed_forward.experts_used + 4;
-  const uint64_t mask = plan.max_rows * tokens * sizeof(uint16_t);
+  const uint64_t outputs = model.max_output_rows * model.vocabulary + model.max_rows * model.hidden;
+  const uint64_t row = 5 * model.hidden + 2 * model.attention.head_dim + model.feed_forward.experts +
+                       8 * model.feed_forward.experts_used + 4;
+  const uint64_t mask = model.max_rows * tokens * sizeof(uint16_t);
   fixed = kMiB + mask +
-          sizeof(float) * (plan.max_rows * row + outputs + gpu_replay_rows(plan, room) * layout.replay_row +
-                           room.sequences * plan.hidden);
-  graph = kMiB + sizeof(float) *
-                     (plan.max_rows * floats_per_row(plan) + outputs + 3 * room.sequences * layout.matrices);
+          sizeof(float) * (model.max_rows * row + outputs + gpu_replay_rows(model, room) * layout.replay_row +
+                           room.sequences * model.hidden);
+  graph = kMiB + sizeof(float) * (model.max_rows * floats_per_row(model) + outputs +
+                                  3 * room.sequences * layout.matrices);
 
   driver = graph / 4;  // products round their rows
 
-  const AttentionShape& attention = plan.attention;
+  const AttentionShape& attention = model.attention;
   const AttentionCopy copy = device.attention_copy;
-  if (copy.of_f16_too || plan.kv_type != KvType::kF16)
+  if (copy.of_f16_too || model.kv_type != KvType::kF16)
     (copy.in_graph ? graph : driver) += attention_copy_bytes(tokens, attention.kv_heads * attention.head_dim);
   if (device.kind == DeviceKind::kMetal) graph += attention_sums_bytes(attention.heads, attention.head_dim);
 
   constexpr uint64_t kGraphsAndBuffers = 96 * kMiB;
-  on_host = kGraphsAndBuffers + sizeof(float) * (plan.max_rows * row + outputs);
+  on_host = kGraphsAndBuffers + sizeof(float) * (model.max_rows * row + outputs);
 }
 
 }  // namespace quoll
