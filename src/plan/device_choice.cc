@@ -30,9 +30,10 @@ bool is_listed_twice(const Device& device, const std::vector<Device>& devices) {
          });
 }
 
-// Another GPU in RAM reads it no faster than the CPU does, so it is used only when it is named.
+// Another GPU in RAM reads it no faster than the CPU does, so it is used only when it is named. NVIDIA's
+// are far faster than their CPUs in prefill.
 bool is_worth_using(const Device& device) {
-  return device.kind == DeviceKind::kDiscrete || device.kind == DeviceKind::kMetal;
+  return device.kind == DeviceKind::kDiscrete || device.kind == DeviceKind::kMetal || device.api == "CUDA";
 }
 
 DeviceChoice best_device(const std::vector<Device>& devices) {

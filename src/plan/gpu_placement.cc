@@ -179,14 +179,13 @@ std::optional<MemoryPlan> try_to_plan(const GpuNeeds& needs, const MachineMemory
   }
 }
 
-// The longest, in whole pages and below that of `plan`, whose placement is `good`; 0 if there is none.
+// The longest, in whole pages and below `limit`, whose placement is `good`; 0 if there is none.
 template <class Good>
-size_t longest_context(GpuNeeds needs, const MemoryPlan& plan, const MachineMemory& machine,
-                       const Good& good) {
+size_t longest_context(GpuNeeds needs, size_t limit, const MachineMemory& machine, const Good& good) {
   size_t pages = 0;
-  for (size_t step = std::bit_floor(ceil_div(plan.context, kPageTokens)); step > 0; step /= 2) {
+  for (size_t step = std::bit_floor(ceil_div(limit, kPageTokens)); step > 0; step /= 2) {
     needs.on_cpu.context = (pages + step) * kPageTokens;
-    if (needs.on_cpu.context >= plan.context) continue;
+    if (needs.on_cpu.context >= limit) continue;
     if (const auto other = try_to_plan(needs, machine); other && good(*other->gpu)) pages += step;
   }
   return pages * kPageTokens;
@@ -221,14 +220,23 @@ std::string shortage_of(const GpuNeeds& needs, const MemoryPlan& plan, const Mac
 }
 
 std::string remedy_for(const GpuNeeds& needs, const MemoryPlan& plan, const MachineMemory& machine) {
-  if (const size_t context = longest_context(needs, plan, machine, std::mem_fn(&GpuPlan::is_whole));
+  if (const size_t context = longest_context(needs, plan.context, machine, std::mem_fn(&GpuPlan::is_whole));
       context >= kUsefulContext)
     return fmt::format("With -c {} it holds the whole model.", context);
   if (plan.gpu->cpu_layers > 0)
-    if (const size_t context =
-            longest_context(needs, plan, machine, [](const GpuPlan& gpu) { return gpu.cpu_layers == 0; });
+    if (const size_t context = longest_context(needs, plan.context, machine,
+                                               [](const GpuPlan& gpu) { return gpu.cpu_layers == 0; });
         context >= kUsefulContext)
       return fmt::format("With -c {} it holds all layers.", context);
+  const auto weights_at = [&](size_t context) {
+    GpuNeeds other = needs;
+    other.from_disk = plan.streamed_bytes > 0;
+    other.on_cpu.context = context;
+    const std::optional<MemoryPlan> tried = try_to_plan(other, machine);
+    return tried ? tried->gpu->weight_bytes : 0;
+  };
+  if (weights_at(std::min(plan.context, kUsefulContext)) <= weights_at(plan.context))
+    return "It may hold more of a smaller quant.";
   return fmt::format("It holds more with a smaller quant{}, or a smaller -c.",
                      is_quantised(plan.kv_type.keys) ? "" : ", with -ctk q8_0 -ctv q8_0");
 }
@@ -280,6 +288,10 @@ std::pair<size_t, MemoryPlan> plan_best_variant(std::span<const GpuNeeds> varian
     if (auto plan = try_to_plan(variants[i], machine); plan && (!best || rank(*plan) < rank(best->second)))
       best = {i, std::move(*plan)};
   return best ? *best : std::pair(variants.size() - 1, plan_with_gpu(variants.back(), machine));
+}
+
+size_t longest_gpu_context(const GpuNeeds& needs, size_t limit, const MachineMemory& machine) {
+  return longest_context(needs, limit, machine, [](const GpuPlan& /*any*/) { return true; });
 }
 
 std::vector<GpuNote> explain_placement(const GpuNeeds& needs, const MemoryPlan& plan,

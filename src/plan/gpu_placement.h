@@ -25,6 +25,9 @@ MemoryPlan plan_with_gpu(const GpuNeeds& needs, const MachineMemory& machine);
 std::pair<size_t, MemoryPlan> plan_best_variant(std::span<const GpuNeeds> variants,
                                                 const MachineMemory& machine);
 
+// Below `limit`, with any placement; 0 if there is none.
+size_t longest_gpu_context(const GpuNeeds& needs, size_t limit, const MachineMemory& machine);
+
 // What keeps the GPU of `plan` from holding more, and which settings change that. `needs` are those of the
 // whole model in RAM.
 std::vector<GpuNote> explain_placement(const GpuNeeds& needs, const MemoryPlan& plan,

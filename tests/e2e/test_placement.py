@@ -122,6 +122,18 @@ def test_a_32_gb_mac_keeps_most_of_the_model_on_the_gpu_at_a_long_context(q4):
     assert size_after("weights", gpu) > 12e9 and "from disk" in ram
 
 
+def test_a_context_that_leaves_no_room_for_the_gpu_is_told_one_that_does(iq3):
+    flags = ["-m", iq3, "--device", "auto", "--assume-mac", "8G", "-c"]
+    longest = int(re.search(r"CPU alone.* With -c (\d+) it can", run_quoll("plan", *flags, 131072).stderr)[1])
+    assert [len(tables(*flags, context)) for context in (longest, longest + 256)] == [2, 1]
+
+
+def test_a_setting_that_would_not_help_the_gpu_is_not_advised(q4):
+    flags = ["plan", "-m", q4, "--device", "auto", "--assume-mac"]
+    assert "smaller -c" not in run_quoll(*flags, "16G", "-c", 8192).stderr
+    assert "smaller -c" in run_quoll(*flags, "32G", "-c", 131072).stderr
+
+
 def test_a_mac_is_told_the_wired_limit_that_would_help(q4):
     flags = ["plan", "-m", q4, "--device", "auto", "-np", 1, "-c", 65536, "--assume-mac"]
     tight = run_quoll(*flags, "32G")

@@ -18,6 +18,7 @@ constexpr size_t kTensorsPerStep = 64, kTensorsPerNumber = 8;
 constexpr size_t kKeptBytes = size_t{48} << 20;
 
 Owned<ggml_backend> start_device(const std::string& name, size_t threads) {
+  if (is_broken()) throw Error(Code::kSystem, "ggml has failed before. Restart Quoll to use a GPU again.");
   ggml_backend_dev_t device = find_device(name);
   Owned<ggml_backend> backend(ggml_backend_dev_init(device, nullptr));
   if (backend == nullptr) throw Error(Code::kSystem, "ggml cannot start {}. Check its driver.", name);

@@ -140,7 +140,8 @@ SelfCheck check_gpu_once(const Setup& setup) {
   if (check.verdict == Verdict::kAgrees)
     spdlog::info("{} agrees with the CPU. That took {:.1f} s.", plan.device.name,
                  std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count());
-  if (remembers && !write_record(path, check))
+  const bool is_settled = agreement.findings.back().failure.empty();  // memory may have been short
+  if (remembers && is_settled && !write_record(path, check))
     spdlog::info("The GPU is checked at each start, as {} cannot be written.", path.string());
   return check;
 }

@@ -61,11 +61,21 @@ Setup::Setup(const std::filesystem::path& path, EngineOptions asked, size_t leas
     fit_on(device);
   } catch (const Error& error) {
     if (!device || !options.gpu.fit) throw;
+    const Choices leanest = {.device = device,
+                             .kv_type = kv_types_on(*device, options.model.kv_type),
+                             .from_disk = config.feed_forward.experts > 0};
+    const size_t longest = longest_gpu_context(gpu_needs_of(leanest, *device), context, machine_);
+    const std::string reason =
+        longest < kUsefulContext
+            ? error.what()
+            : fmt::format(
+                  "{} cannot be used with a context of {} tokens, for lack of memory. With -c {} it can.",
+                  device->name, context, longest);
     // A dense model would leave the GPU all at once, for the little RAM that the GPU itself needs.
-    if (device->is_in_ram() && config.feed_forward.experts == 0 && context > kAgentContext)
-      throw Error(error.code(), "{} With --device none, a longer one may fit.", error.what());
+    if (device->is_in_ram() && !leanest.from_disk && longest >= kUsefulContext)
+      throw Error(Code::kInvalidInput, "{} With --device none, a longer context may fit.", reason);
     fit_on(std::nullopt);
-    notes.push_back(GpuNote::cpu_alone(error.what()));
+    notes.push_back(GpuNote::cpu_alone(reason));
   }
   place_vision();
   prefer_f16();
@@ -234,13 +244,16 @@ void Setup::fit(const std::optional<Device>& device) {
   adopt_with_or_without_head(choices);
 }
 
-// macOS makes room by compressing and swapping other programs. They give up only as much as they must.
+// macOS makes room by compressing and swapping other programs. They give up only as much as a useful plan
+// needs: a context for an agent, and a cache for any experts on disk.
 void Setup::fit_on(const std::optional<Device>& device) {
   const uint64_t most = machine_.available;
   for (machine_.available = machine_.idle; machine_.available < most; machine_.available += 512 * kMiB) {
     try {
       fit(device);
-      if (context > 0 || plan.context >= std::min(kUsefulContext, config.max_context)) return;
+      if ((context > 0 || plan.context >= std::min(kAgentContext, config.max_context)) &&
+          plan.expert_cache_bytes >= plan.streamed_bytes / 16)
+        return;
     } catch (const Error& error) {
       spdlog::debug("{}", error.what());
     }

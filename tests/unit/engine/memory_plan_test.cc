@@ -113,7 +113,7 @@ TEST(MemoryPlan, OtherProgramsGiveUpOnlyWhatTheyMust) {
   EXPECT_LE(plan(5 * kGiB).total(), 5 * kGiB);
   EXPECT_LE(plan(5 * kGiB, 8192).total(), 5 * kGiB);
   EXPECT_LT(plan(kGiB / 64).total(), 3 * kGiB / 2);
-  EXPECT_GE(plan(kGiB / 64).context, kUsefulContext);
+  EXPECT_EQ(plan(kGiB / 64).context, plan(UINT64_MAX).context);
 }
 
 TEST(BufferPool, MemoryThatIsSetAsideForPagesIsNotLentToStates) {

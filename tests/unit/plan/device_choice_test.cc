@@ -48,6 +48,15 @@ TEST(DeviceChoice, OfTwoCardsTheEmptierIsTakenAndTheOtherNamed) {
               AllOf(testing::StartsWith("CUDA1. CUDA0"), testing::EndsWith("--device CUDA0 chooses it.")));
 }
 
+TEST(DeviceChoice, AnIntegratedGpuIsTakenOnlyOnCuda) {
+  for (const std::string api : {"CUDA", "Vulkan"}) {
+    Device device = card(api, 0, 12, "a");
+    device.kind = DeviceKind::kIntegrated;
+    EXPECT_THAT(choice_among({device}), HasSubstr(api == "CUDA" ? "CUDA0" : "--device Vulkan0 chooses it"));
+    EXPECT_EQ(choice_among({device}).starts_with("CPU"), api != "CUDA");
+  }
+}
+
 TEST(DeviceChoice, AnNvidiaCardOnVulkanIsToldOfCuda) {
   EXPECT_THAT(choice_among({card("Vulkan", 0, 12, "a")}),
               AllOf(HasSubstr("Vulkan0. "), HasSubstr("no CUDA")));
