@@ -79,9 +79,7 @@ std::vector<ReplyEvent> ReplyParser::finish(bool cut_off) {
   // The model may have ended inside a value by writing an end token into it. Half a file must not be
   // written, so such a call is shown as text, and one that a limit cut is dropped.
   const bool unfinished = state_ != State::kStart && state_ != State::kText && state_ != State::kAfterCall;
-  if (unfinished && !thinking_)
-    warn(cut_off ? "A limit cut a tool call off, so it is not delivered."
-                 : "The model ended its turn inside a tool call, so that is returned as text.");
+  if (unfinished && !thinking_ && cut_off) warn("A limit cut a tool call off, so it is not delivered.");
   if (thinking_ ? unfinished || (cut_off && !closed_after_calls_) : unfinished && !cut_off) keep_as_text();
   accept_calls_in_thinking();
   if (state_ == State::kText) pass_text(std::exchange(space_, {}));
@@ -209,9 +207,10 @@ std::optional<bool> ReplyParser::take_if_quoted(bool ends_thinking) {
   return verdict->is_quoted;
 }
 
-// `text` ends where the rest of the input starts.
-void ReplyParser::follow_code(std::string_view text) {
-  for (size_t i = 0; i < text.size(); ++i) note_change(code_.push(text[i]), text.size() - i + rest().size());
+// `text` ends `gap` bytes before the rest of the input.
+void ReplyParser::follow_code(std::string_view text, size_t gap) {
+  for (size_t i = 0; i < text.size(); ++i)
+    note_change(code_.push(text[i]), text.size() - i + gap + rest().size());
 }
 
 void ReplyParser::note_change(MarkdownCode::Change change, size_t bytes_after) {
@@ -242,7 +241,7 @@ bool ReplyParser::read_parameters() {
   bool starved = false;
   Lookahead ahead(rest(), ended_, starved);
   std::optional<std::string> key = ahead.take_named(kParameter);
-  if (!key && ahead.take_nameless_parameter()) key = "";
+  if (!key) key = take_misspelt_parameter(ahead);
   const bool stray = !key && (ahead.take(kParameterEnd) || ahead.take_other_closing());
   const bool ends =
       !key && !stray &&
@@ -324,13 +323,25 @@ bool ReplyParser::call_follows(Lookahead ahead, bool closed) const {
     ahead.skip();
   if (const std::optional<std::string> key = ahead.take_named(kParameter))
     return !quoting && (closed || is_missing_key(*key));
-  if (ahead.take_nameless_parameter()) return !quoting && closed;
+  if (closed && value_.open_parameters == 0 && take_misspelt_parameter(ahead)) return !quoting;
   const bool function_closed = ahead.take(kFunctionEnd);
   if (closed && function_closed && !quoting && (ahead.sees("\n") || ahead.sees(kCallEnd))) return true;
   const bool call_closed = ahead.skip().take(kCallEnd);
   if (!closed && !function_closed && !call_closed) return false;
   if (quoting) return ahead.skip().at_end();
   return (call_closed && (closed || function_closed)) || ahead.skip().sees_end_of_call();
+}
+
+// The key of <key>, if the function lists it and the call lacks it. An empty one for a parameter without a
+// name.
+std::optional<std::string> ReplyParser::take_misspelt_parameter(Lookahead& ahead) const {
+  if (ahead.take_nameless_parameter()) return "";
+  Lookahead element = ahead;
+  const std::optional<std::string_view> name = element.take_tag("<");
+  const bool lists_parameters = !format_.tools->may_have(call_.call.name, "");
+  if (!name || !lists_parameters || !is_missing_key(std::string(*name))) return std::nullopt;
+  ahead = element;
+  return std::string(*name);
 }
 
 bool ReplyParser::is_missing_key(const std::string& key) const {
@@ -410,8 +421,17 @@ std::string_view ReplyParser::consume(size_t size) {
 }
 
 std::string_view ReplyParser::consume_in_call(size_t size) {
-  call_text_ += rest().substr(0, size);
-  return consume(size);
+  const std::string_view text = consume(size);
+  call_text_ += text;
+  // A span may quote the start of a call. Backticks past a value's first line are the value's own.
+  if (!is_scout_ || !code_.is_span() || state_ == State::kJson) return text;
+  if (state_ != State::kValue) {
+    follow_code(text);
+  } else if (value_.text.find('\n') == std::string::npos) {
+    const size_t line = std::min(text.find('\n'), text.size() - 1) + 1;
+    follow_code(text.substr(0, line), text.size() - line);
+  }
+  return text;
 }
 
 // Only line breaks frame a thinking tag. Spaces may be the indentation of an answer.
@@ -518,6 +538,7 @@ void ReplyParser::accept_calls_in_thinking() {
 
 // What looked like a call, and any calls before it in the thinking block, were only text.
 void ReplyParser::keep_as_text() {
+  if (!thinking_) warn("The model broke off inside a tool call, so that is returned as text.");
   calls_in_thinking_.clear();
   state_ = State::kText;
   add_text(std::exchange(call_text_, {}));

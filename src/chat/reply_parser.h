@@ -125,6 +125,7 @@ class ReplyParser {
   bool is_opening_call() const;
   bool ends_value(Lookahead ahead) const;
   bool call_follows(Lookahead ahead, bool closed) const;
+  std::optional<std::string> take_misspelt_parameter(Lookahead& ahead) const;
   bool is_missing_key(const std::string& key) const;
 
   std::string_view rest() const { return std::string_view(input_).substr(position_); }
@@ -132,7 +133,7 @@ class ReplyParser {
   std::string_view consume_in_call(size_t size);
 
   std::optional<bool> take_if_quoted(bool ends_thinking);
-  void follow_code(std::string_view text);
+  void follow_code(std::string_view text, size_t gap = 0);
   void note_change(MarkdownCode::Change change, size_t bytes_after);
   const ReplyParser& assumed() const { return scout_.empty() ? *this : scout_.front(); }
 

@@ -73,26 +73,33 @@ class Lookahead {
 
   bool sees_named(std::string_view tag) const { return Lookahead(*this).take_named(tag).has_value(); }
 
-  // <parameter=> or <parameter= at the end of a line.
+  // <parameter>, <parameter=>, or <parameter= at the end of a line.
   bool take_nameless_parameter() {
     Lookahead ahead = *this;
-    if (!ahead.take(kParameter) || !ahead.take("=") || !(ahead.skip(" ").take(">") || ahead.sees("\n")))
-      return false;
+    if (!ahead.take(kParameter)) return false;
+    const bool has_equals = ahead.take("=");
+    if (!ahead.skip(" ").take(">") && !(has_equals && ahead.sees("\n"))) return false;
     taken_ = ahead.taken_;
     return true;
   }
 
+  // What stands between `opening` and the bracket. A closing tag may lack that before its line ends.
+  std::optional<std::string_view> take_tag(std::string_view opening) {
+    if (!sees(opening)) return std::nullopt;
+    const std::string_view line = rest().substr(opening.size(), kMaxName);
+    const size_t end = line.find_first_of("<>\n");
+    if (end == std::string_view::npos && line.size() < kMaxName) ran_out();
+    if (end == std::string_view::npos || line[end] == '<' || (line[end] == '\n' && opening != "</"))
+      return std::nullopt;
+    taken_ += opening.size() + end + (line[end] == '>' ? 1 : 0);
+    return line.substr(0, end);
+  }
+
   // The name in a closing tag that is none of a reply's own.
   std::optional<std::string_view> take_other_closing() {
-    if (!sees("</")) return std::nullopt;
-    const std::string_view line = rest().substr(0, kMaxName);
-    const size_t end = line.find_first_of("<>\n", 1);
-    if (end == std::string_view::npos && line.size() < kMaxName) ran_out();
-    if (end == std::string_view::npos || line[end] != '>') return std::nullopt;
     for (const std::string_view own : {kThinkEnd, kCallEnd, kFunctionEnd, kParameterEnd})
-      if (line.starts_with(own)) return std::nullopt;
-    taken_ += end + 1;
-    return line.substr(2, end - 2);
+      if (sees(own)) return std::nullopt;
+    return take_tag("</");
   }
 
   // What can follow a complete call.

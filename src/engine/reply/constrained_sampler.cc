@@ -11,6 +11,8 @@ namespace quoll {
 namespace {
 
 constexpr std::string_view kAfterThinking = "\n\n";
+constexpr const char* kMadeToAnswer =
+    "The model would have ended its turn with thinking alone, and was made to answer.";
 constexpr size_t kLongestCharacter = 4;  // in tokens
 
 constexpr size_t kMaxBlankTokens = 32;  // a model that may not end and will not answer has to stop somewhere
@@ -123,6 +125,10 @@ Token ConstrainedSampler::sample(const Logits& logits, std::span<const Token> hi
   TokenMatcher* grammar = is_constrained() && !parser.is_thinking() ? &*grammar_ : nullptr;
   const bool must_go_on =
       ignore_eos_ || (reasoning_.require_answer && parser.awaits_answer() && blank_ < kMaxBlankTokens);
+  if (must_go_on && !ignore_eos_ && warning_.empty() &&
+      rules_.tokenizer.is_end(
+          static_cast<Token>(std::max_element(logits.begin(), logits.end()) - logits.begin())))
+    warning_ = kMadeToAnswer;
   std::optional<Token> token;
   if (must_go_on) token = sampler_.sample(logits, history, rules_.usable_but_end, grammar);
   // A grammar that has reached its end leaves nothing else, whatever was asked.
@@ -139,7 +145,7 @@ bool ConstrainedSampler::overrule(Token token, ReplyParser& parser) {
   const std::string_view text = rules_.text_of(token);
   if (rules_.tokenizer.is_end(token) &&
       (is_constrained() || (reasoning_.require_answer && !parser.would_end_with_call()))) {
-    close_thinking(parser, "", "The model would have ended its turn while thinking, and was made to answer.");
+    close_thinking(parser, "", kMadeToAnswer);
     return true;
   }
   // A call made here would escape the grammar.

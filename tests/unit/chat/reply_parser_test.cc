@@ -179,7 +179,8 @@ TEST(ReplyParser, MisspeltMarkupReachesNoArgumentAndNoText) {
   const std::string start = "<tool_call>\n<function=read>\n<parameter=path>\na.c";
   for (const char* rest :
        {"\n</path>\n</function>\n</tool_call>", "</path>\n</function>", "\n</param>\n</func>\n</tool_call>",
-        "\n</parameter=path>\n</function>\n</tool_call>",
+        "\n</parameter=path>\n</function>\n</tool_call>", "\n</parameter\n</function>\n</tool_call>",
+        "\n</parameter>\n<parameter>\n5\n</parameter>\n</function>",
         "\n</parameter>\n</function_invocation>\n</function>\n</tool_call>",
         "\n</parameter>\n</function>\n</function_invocation>\n</tool_call>",
         "\n</parameter>\n</read>\n</tool_call>\n</tool_calls>",
@@ -187,8 +188,11 @@ TEST(ReplyParser, MisspeltMarkupReachesNoArgumentAndNoText) {
         "\n</parameter>\n<parameter=>\n</function>\n</tool_call>",
         "\n</parameter>\n<parameter=path>\n\n</parameter>\n</function>\n</tool_call>"})
     expect_parts(parse(start + rest), {"", "", kReadResult});
-  expect_parts(parse(start + "\n</path>\n<parameter=limit>\n5\n</limit>\n</function>"),
-               {"", "", R"(read{"path":"a.c","limit":5})"});
+  for (const std::string& text :
+       {start + "\n</path>\n<parameter=limit>\n5\n</limit>\n</function>",
+        start + "\n</parameter>\n<limit>5</limit>\n</function>",
+        std::string("<function=read>\n<path>a.c</path>\n<limit>5</limit>\n</function>")})
+    expect_parts(parse(text), {"", "", R"(read{"path":"a.c","limit":5})"});
 }
 
 TEST(ReplyParser, AFileThatEndsInAClosingTagKeepsIt) {
@@ -209,6 +213,8 @@ TEST(ReplyParser, ACallInMarkdownCodeIsText) {
        Strings{"Like this:\n\n```xml\n" + kRead + "\n```\nThat is the form.", "```\n" + kRead + "\n```",
                "So `" + kRead + "` it is.", "``" + kRead + "``", "~~~\n" + kRead + "\n\n" + kRead + "\n~~~\n",
                "- One:\n  ```\n" + fenced + "\n" + kRead + "\n  ```", "`<tool_call><function=read>` opens it",
+               "`<tool_call><function=write><parameter=path>` too.",
+               "`<tool_call>\n<function=write>\n<parameter=path>` too.",
                "```\n<tool_call>\n<function=read>\n<parameter=path>\n...\n```\nand so on."}) {
     expect_parts(parse(text), {"", text});
     if (!text.ends_with("on.") && !text.ends_with("\n"))

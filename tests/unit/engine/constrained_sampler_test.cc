@@ -62,6 +62,7 @@ class Choosing : public testing::Test {
 TEST_F(Choosing, AnEndInsideTheBlockBecomesItsClosing) {
   EXPECT_EQ(reply("That settles it."), "That settles it.\n</think>\n\nYes.");
   EXPECT_EQ(reply("Done.\n</think>\n\n", ""), "Done.\n</think>\n\n?");
+  EXPECT_NE(warning.find("made to answer"), std::string::npos);
   request.reasoning.require_answer = false;
   EXPECT_EQ(reply("That settles it."), "That settles it.");
 }
