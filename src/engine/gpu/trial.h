@@ -21,7 +21,10 @@ struct Site {
   size_t layer = 0;
   std::optional<PassStage> stage;  // none: logits
 
-  auto operator<=>(const Site&) const = default;
+  bool operator==(const Site&) const = default;
+  bool operator<(const Site& other) const {
+    return layer != other.layer ? layer < other.layer : stage < other.stage;
+  }
 };
 
 class Trial {
