@@ -36,42 +36,96 @@ def stop(*strings):
 
 # What the model says, the fields of the request, the answer, and a part of the warning if there must be one.
 CASES = {
-    "call on one line while thinking": (f"<think>{NEED}\n" + READ.replace("\n", ""), THINK, called(reasoning=NEED), ""),
+    "call on one line while thinking": (
+        f"<think>{NEED}\n" + READ.replace("\n", ""),
+        THINK,
+        called(reasoning=NEED),
+        "",
+    ),
     "JSON call while thinking": (
         f'<think>{NEED}\n<tool_call>{{"name": "read", "arguments": {{"path": "a.c"}}}}</tool_call>',
-        THINK, called(reasoning=NEED), "",
+        THINK,
+        called(reasoning=NEED),
+        "",
     ),
-    "call that is only thought of": (f"{READ}\nNo, wait.{END}Done.", THINK, Answer(f"{READ}\nNo, wait.", "Done."), ""),
+    "call that is only thought of": (
+        f"{READ}\nNo, wait.{END}Done.",
+        THINK,
+        Answer(f"{READ}\nNo, wait.", "Done."),
+        "",
+    ),
     "thought that ends like a call": (
-        f"So\n<function=x> and ends in </function>{END}Done.", THINK,
-        Answer("So\n<function=x> and ends in </function>", "Done."), "",
+        f"So\n<function=x> and ends in </function>{END}Done.",
+        THINK,
+        Answer("So\n<function=x> and ends in </function>", "Done."),
+        "",
     ),
     "budget spent inside a call": (
-        f"<think>{NEED}\n{write(LONG)}", THINK | {"thinking_budget_tokens": 22}, written(LONG, reasoning=NEED), "",
+        f"<think>{NEED}\n{write(LONG)}",
+        THINK | {"thinking_budget_tokens": 22},
+        written(LONG, reasoning=NEED),
+        "",
     ),
-    "budget spent": (f"{LONG}{END}Done.", THINK | {"thinking_budget_tokens": 0}, Answer("", "Done."), "budget of 0"),
+    "budget spent": (
+        f"{LONG}{END}Done.",
+        THINK | {"thinking_budget_tokens": 0},
+        Answer("", "Done."),
+        "budget of 0",
+    ),
     "stop string in thinking": (
-        f"I will write Observation: later.{END}It is 42. Observation: none", THINK | stop("Observation:"),
-        Answer("I will write Observation: later.", "It is 42. "), "",
+        f"I will write Observation: later.{END}It is 42. Observation: none",
+        THINK | stop("Observation:"),
+        Answer("I will write Observation: later.", "It is 42. "),
+        "",
     ),
     "stop string in a value": (write("Observation: x"), stop("Observation:"), written("Observation: x"), ""),
     "key as closing tag": (READ.replace("</parameter>", "</path>"), {}, called(), ""),
-    "extra closing tag": (READ.replace("</function>", "</function_invocation>\n</function>"), {}, called(), ""),
-    "late closing tag": (READ.replace("</function>", "</function>\n</function_invocation>"), {}, called(), ""),
+    "extra closing tag": (
+        READ.replace("</function>", "</function_invocation>\n</function>"),
+        {},
+        called(),
+        "",
+    ),
+    "late closing tag": (
+        READ.replace("</function>", "</function>\n</function_invocation>"),
+        {},
+        called(),
+        "",
+    ),
     "doubled closing tag": (READ.replace("</parameter>", "</parameter>\n</parameter>"), {}, called(), ""),
     "no last tag": (READ.removesuffix("</tool_call>"), {}, called(), ""),
-    "nameless parameter": (call_text("read", path="a.c", x=5).replace("=x>", "="), {}, called(), "without a name"),
-    "parameter twice": (call_text("read", path="a.c", x="").replace("=x>", "=path>"), {}, called(), "gave twice"),
+    "nameless parameter": (
+        call_text("read", path="a.c", x=5).replace("=x>", "="),
+        {},
+        called(),
+        "without a name",
+    ),
+    "parameter twice": (
+        call_text("read", path="a.c", x="").replace("=x>", "=path>"),
+        {},
+        called(),
+        "gave twice",
+    ),
     "file that ends in a tag": (write("<p>\n</html>"), {}, written("<p>\n</html>"), ""),
     "blank file": (write("\n\n"), {}, written("\n\n"), ""),
     "empty file": (write(""), {}, written(""), ""),
     "call in a fence": (QUOTED, {}, Answer("", QUOTED), ""),
     "call in a span": (f"Say `{READ}` for it.", {}, Answer("", f"Say `{READ}` for it."), ""),
     "call after a stray backtick": (f"A ` tick.\n{READ}", {}, called(content="A ` tick."), ""),
-    "quoted end of thinking": (f"It ends in `</think>` here.{END}Done.", THINK, Answer("It ends in `</think>` here.", "Done."), ""),
-    "turn that ends in a value": (READ[: READ.index("\n</")], {}, Answer("", READ[: READ.index("\n</")]), "inside a tool call"),
+    "quoted end of thinking": (
+        f"It ends in `</think>` here.{END}Done.",
+        THINK,
+        Answer("It ends in `</think>` here.", "Done."),
+        "",
+    ),
+    "turn that ends in a value": (
+        READ[: READ.index("\n</")],
+        {},
+        Answer("", READ[: READ.index("\n</")]),
+        "inside a tool call",
+    ),
     "second call": (f"{READ}\n{write('x')}", {"parallel_tool_calls": False}, called(), "only the first"),
-}  # fmt: skip
+}
 CUES = {name: f"Cue{chr(97 + i // 26)}{chr(97 + i % 26)}" for i, name in enumerate(CASES)}
 SCRIPT = {"": "Hello."} | {CUES[name]: case[0] for name, case in CASES.items()}
 FLAGS = ["-c", 4096, "--temp", 0, "--reasoning", "off"]
@@ -111,7 +165,7 @@ def test_a_call_that_a_limit_cuts_off_is_told_of(server):
 
 @pytest.mark.parametrize(("cutting", "drafts"), [(1, 1), (2, 3), (3, 7)])
 def test_any_cutting_into_tokens_and_drafts_gives_the_same_reply(serve, make_puppet, cutting, drafts):
-    """The puppet drafts for itself, so most drafts are accepted, and some pass the end of a tag or a reply."""
+    """The puppet drafts for itself, so accepted drafts pass the ends of tags and replies."""
     model = make_puppet(SCRIPT, cutting=cutting)
     server = serve("-m", model, "-md", model, "--spec-draft-n-max", drafts, "--no-spec-adaptive", *FLAGS)
     for name, (_, fields, answer, _) in CASES.items():
