@@ -86,8 +86,8 @@ class Benchmark {
  public:
   Benchmark(const Checkpoint& checkpoint, Settings settings)
       : settings_(std::move(settings)),
-        model_(checkpoint, make_cpu_backend({.threads = settings_.threads}),
-               {.max_output_rows = 1 + kReplayRows}, &checkpoint),
+        model_(BoundModel(checkpoint).with_mtp_head(checkpoint),
+               make_cpu_backend({.threads = settings_.threads}), {.max_output_rows = 1 + kReplayRows}),
         rules_(Tokenizer(checkpoint), model_.config().vocabulary, model_.config().max_context),
         sampling_(published_sampling(checkpoint, model_.config(), {}).general),
         cache_(model_, {.snapshots = 4}, nullptr),
@@ -178,7 +178,7 @@ class Benchmark {
 
   void time_checks() {
     CheckpointPositions checkpoints;
-    Sequence sequence = cache_.resume(prompt_, checkpoints);
+    Sequence sequence = cache_.resume({{}, prompt_}, checkpoints);
     time_step(sequence, 0);  // copies the state
     for (size_t used = 1; used + kDrafts + 2 <= std::min<size_t>(reply_.size(), 32); used += kDrafts + 2) {
       const double single = time_step(sequence, 0);
