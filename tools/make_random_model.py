@@ -31,13 +31,14 @@ def main() -> None:
     parser.add_argument("--tokenizer", type=Path, help="a tokenizer.json in place of the small built-in one")
     parser.add_argument("--template", type=Path, help="a chat template to go with --tokenizer")
     parser.add_argument("--seed", type=int, help="default: the preset's own")
+    parser.add_argument("--mtp", action="store_true", help="add the MTP head; an MLX folder holds none")
     parser.add_argument(
         "--vision", action="store_true", help="add a tower: in the folder, or as mmproj-NAME beside NAME.gguf"
     )
     args = parser.parse_args()
     seed = {} if args.seed is None else {"seed": args.seed}
     if args.preset in RETRIEVAL_PRESETS:
-        if args.mlx_bits or args.tokenizer or args.template or args.vision:
+        if args.mlx_bits or args.tokenizer or args.template or args.vision or args.mtp:
             parser.error("an embedder or a reranker takes only --type and --seed")
         try:
             write_retriever(replace(RETRIEVAL_PRESETS[args.preset], **seed), args.output, args.type)
@@ -47,12 +48,17 @@ def main() -> None:
     if args.template and not args.tokenizer:
         parser.error("--template needs --tokenizer")
     if args.vision and PRESETS[args.preset].plain:
-        parser.error("--vision needs a preset of Qwen3.5's kind")
+        parser.error("--vision needs a preset of Qwen3.5's or Qwen4's kind")
+    if args.mtp and (PRESETS[args.preset].plain or args.mlx_bits):
+        parser.error("--mtp needs a preset of Qwen3.5's or Qwen4's kind, and does not go with --mlx-bits")
 
-    spec = replace(PRESETS[args.preset], **seed)
+    spec = replace(PRESETS[args.preset], mtp=args.mtp, **seed)
     model = random_model(spec, Vocabulary.read(args.tokenizer, args.template) if args.tokenizer else None)
     if args.output.suffix == ".gguf":
-        to_gguf(model, args.type).write(args.output)
+        try:
+            to_gguf(model, args.type).write(args.output)
+        except ValueError as error:
+            parser.error(str(error))
         if args.vision:
             to_mmproj(random_tower(spec.hidden)).write(args.output.with_name("mmproj-" + args.output.name))
         return

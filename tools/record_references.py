@@ -8,6 +8,7 @@ retrieval_cases.py. It needs `tools/setup-references transformers llama.cpp`, an
 import argparse
 import json
 import tempfile
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -23,7 +24,15 @@ from random_models import PRESETS, random_model, to_hugging_face, with_tower
 def record_random_models(work: Path) -> None:
     for name, spec in PRESETS.items():
         folder = to_hugging_face(random_model(spec)).write(work / name)
-        recorded.save(name, recorded.FLOAT_PROBE, references.transformers(folder, recorded.FLOAT_PROBE))
+        probe = recorded.QWEN4_PROBE if spec.streams else recorded.FLOAT_PROBE
+        recorded.save(name, probe, references.transformers(folder, probe))
+
+
+def record_qwen4_mtp_head(work: Path) -> None:
+    folder = to_hugging_face(random_model(replace(PRESETS["qwen4"], mtp=True))).write(work / "mtp")
+    recorded.save(
+        "qwen4-mtp", recorded.QWEN4_PROBE, references.transformers_mtp(folder, recorded.QWEN4_PROBE)
+    )
 
 
 def record_pictures(work: Path) -> None:
@@ -32,6 +41,12 @@ def record_pictures(work: Path) -> None:
     for name, chat in pictures.recorded_chats().items():
         pictures.save(name, pictures.transformers(folder, chat))
     pictures.save_positions(pictures.load("both"))
+
+
+def record_qwen4_pictures(work: Path) -> None:
+    model, tower = pictures.seeing_model("qwen4")
+    folder = with_tower(to_hugging_face(model), tower).write(work / "seeing-qwen4")
+    pictures.save("qwen4-both", pictures.transformers(folder, pictures.recorded_chats()["both"]))
 
 
 def record_smollm2() -> None:
@@ -70,7 +85,9 @@ def main() -> None:
     argparse.ArgumentParser(description=__doc__).parse_args()
     with tempfile.TemporaryDirectory() as work:
         record_random_models(Path(work))
+        record_qwen4_mtp_head(Path(work))
         record_pictures(Path(work))
+        record_qwen4_pictures(Path(work))
         record_smollm2()
         record_retrieval_models()
         record_llama_cpp_distances(Path(work))

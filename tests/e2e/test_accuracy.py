@@ -17,7 +17,7 @@ CONTAINERS = {
 
 
 @pytest.mark.parametrize("container", CONTAINERS)
-@pytest.mark.parametrize("name", PRESETS)
+@pytest.mark.parametrize("name", [name for name, spec in PRESETS.items() if not spec.streams])
 def test_every_kind_of_model_matches_transformers_in_every_container(name, container, tmp_path):
     assert_matches_transformers(CONTAINERS[container](preset(name), "BF16", tmp_path), name)
 

@@ -31,8 +31,8 @@ def expected(preset):
     for length in LENGTHS:
         hidden = trunk[:length]
         for _ in range(DEPTH):
-            hidden = np.vstack([hidden, forward.mtp_hidden(hidden, TOKENS[1 : len(hidden) + 1])[-1]])
-            rows.append(forward.logits(hidden[-1]))
+            hidden = np.vstack([hidden, forward.mtp_hidden(hidden, TOKENS[1 : len(hidden) + 1])[-1:]])
+            rows.append(forward.logits(hidden[-1:], mtp=True)[0])
     return np.array(rows)
 
 

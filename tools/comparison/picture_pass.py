@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from transformers_model import loaded
 
 
 def processed(folder: str, messages: list[Any]) -> Any:
@@ -44,11 +45,7 @@ def main() -> None:
     grids = {key: inputs[key] for key in ("image_grid_thw", "video_grid_thw") if key in inputs}
     pixels = {key: inputs[key] for key in ("pixel_values", "pixel_values_videos") if key in inputs}
 
-    model, report = AutoModelForImageTextToText.from_pretrained(
-        folder, dtype=torch.float32, output_loading_info=True
-    )
-    if report["missing_keys"]:  # it would fill them at random
-        sys.exit(f"transformers misses these tensors: {sorted(report['missing_keys'])}")
+    model = loaded(AutoModelForImageTextToText, folder)
     with torch.no_grad():
         logits = model(input_ids=tokens, mm_token_type_ids=kinds, **grids, **pixels).logits[0]
         positions, _ = model.model.get_rope_index(tokens, kinds, **grids)

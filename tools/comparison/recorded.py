@@ -21,6 +21,18 @@ def random_probe(lengths: list[int]) -> Probe:
 
 # One long prompt from cold; then lengths around the convolution's reach, tiles of rows and pages of KV.
 FLOAT_PROBE = random_probe([640, 1, 2, 3, 4, 5, 16, 17, 64, 65, 255, 256, 257, 258, 512, 513, 638, 639])
+
+
+def _qwen4_probe() -> Probe:
+    """Also asks where an n-gram's taps and the sparse budget run out, and after the ends of texts."""
+    lengths = [*FLOAT_PROBE.lengths, 9, 10, 11, 51, 52, 53, 56, 101, 102, 103, 104, 202, 203, 204]
+    tokens = random_probe([641]).tokens  # the MTP head reads one more
+    for at in (100, 200, 201):
+        tokens[at] = small_vocabulary().ids()["<|endoftext|>"]
+    return Probe(tokens, lengths, FLOAT_PROBE.top)
+
+
+QWEN4_PROBE = _qwen4_probe()
 QUANTISED_PROBE = random_probe(list(range(33, 161)))
 
 # The type of most matrices, and the exceptions. The mixes follow published files.

@@ -28,6 +28,11 @@ def transformers(folder: Path, probe: Probe) -> Predictions:
     return _forward_pass(programs.transformers_python(), "transformers", folder, probe)
 
 
+def transformers_mtp(folder: Path, probe: Probe) -> Predictions:
+    """What Qwen4's MTP head expects after `tokens[: n + 1]`, given the trunk's state for `tokens[:n]`."""
+    return _forward_pass(programs.transformers_python(), "transformers-mtp", folder, probe)
+
+
 def mlx_lm(folder: Path, probe: Probe) -> Predictions:
     return _forward_pass(programs.mlx_python(), "mlx-lm", folder, probe)
 

@@ -16,7 +16,8 @@ from .folder import Folder, Stored, read_llama_folder, to_hugging_face
 from .gguf_blocks import QUANTISED_TYPES
 from .gguf_file import GgufFile, GgufTensor, to_gguf
 from .mlx_folder import MlxMode, to_mlx
-from .model import PRESETS, Model, Spec, random_model
+from .model import PRESETS, Indexer, Model, Spec, Streams, random_model
+from .ngrams import Ngrams
 from .tower import TOWER_OF_35B, Tower, TowerSpec, random_tower, to_mmproj, with_bundled_tower, with_tower
 from .vocabulary import Vocabulary, small_vocabulary
 
@@ -27,10 +28,13 @@ __all__ = [
     "Folder",
     "GgufFile",
     "GgufTensor",
+    "Indexer",
     "MlxMode",
     "Model",
+    "Ngrams",
     "Spec",
     "Stored",
+    "Streams",
     "Tower",
     "TowerSpec",
     "Vocabulary",

@@ -11,7 +11,7 @@ import gguf
 import numpy as np
 from numpy.typing import NDArray
 
-from .model import Floats, Model, Spec
+from .model import NGRAM_TABLE, Floats, Model, Spec
 from .vocabulary import Vocabulary
 
 # numpy has no BF16, which is also why the safetensors package cannot read or write these files for us.
@@ -138,6 +138,37 @@ def _hybrid_config(s: Spec) -> dict[str, Any]:
     }
 
 
+def _qwen4_config(s: Spec) -> dict[str, Any]:
+    if not (s.streams and s.indexer):
+        return {}
+    config: dict[str, Any] = {
+        "hc_count": s.streams.count,
+        "hc_lowrank": s.streams.rank,
+        "indexer_n_heads": s.indexer.heads,
+        "indexer_kv_heads": 1,
+        "indexer_head_dim": s.indexer.head_dim,
+        "indexer_budget": s.indexer.budget,
+        "indexer_compress_ratio": s.indexer.block,
+    }
+    if s.sigmoid_gate:
+        config["output_gate_type"] = "sigmoid"
+    if not s.renormalised:
+        config["norm_topk_prob"] = False
+    if ngrams := s.ngrams:
+        config |= {
+            "ple_layer_ids": [layer + 1 for layer in ngrams.layers],
+            "ple_embed_dim": ngrams.heads * ngrams.row,
+            "ple_conv_kernel_size": ngrams.taps,
+            "ngram_size": ngrams.longest,
+            "heads_per_ngram": ngrams.heads_each,
+            "ngram_vocab_size_base": ngrams.least_rows,
+            "make_ngram_vocab_size_divisible_by": ngrams.rows_multiple,
+            "split_ngram_parts": ngrams.shards,
+            "seed": ngrams.seed,
+        }
+    return config
+
+
 def _feed_forward_config(s: Spec) -> dict[str, Any]:
     if not s.experts:
         return {"intermediate_size": s.ffn}
@@ -163,14 +194,15 @@ def model_config(model: Model, dtype: str, nested: bool) -> dict[str, Any]:
         "rms_norm_eps": s.epsilon,
         "max_position_embeddings": s.context,
         "tie_word_embeddings": s.tied,
-        "eos_token_id": model.vocabulary.ids()["<|im_end|>" if s.plain else "<|endoftext|>"],
+        "eos_token_id": model.end_of_text,
         **_rope_config(s),
         **_feed_forward_config(s),
     }
     if s.plain:
         return {"architectures": ["LlamaForCausalLM"], "model_type": "llama", **text}
-    kind, name = ("qwen3_5_moe", "Qwen3_5Moe") if s.experts else ("qwen3_5", "Qwen3_5")
-    text = {"model_type": kind + "_text", **text, **_hybrid_config(s)}
+    family = "Qwen4" if s.streams else "Qwen3_5"
+    kind, name = (family.lower() + "_moe", family + "Moe") if s.experts else (family.lower(), family)
+    text = {"model_type": kind + "_text", **text, **_hybrid_config(s), **_qwen4_config(s)}
     if not nested:
         return {"architectures": [name + "ForCausalLM"], **text}
     return {
@@ -189,12 +221,40 @@ def unfused(name: str, values: Floats) -> dict[str, Floats]:
     return {name.replace("gate_up", "gate"): gate, name.replace("gate_up", "up"): up}
 
 
+def table_shards(s: Spec, name: str, values: Floats, label: str) -> dict[str, Floats]:
+    """Cuts an n-gram table into shards, each named by `label` and its number. Other tensors stay whole."""
+    if not s.ngrams or NGRAM_TABLE not in name:
+        return {name: values}
+    shards = np.array_split(values, s.ngrams.shards)
+    return {name.replace(".weight", f".{label}{i}.weight"): shard for i, shard in enumerate(shards)}
+
+
+def hash_tensors(model: Model, prefix: str) -> dict[str, Stored]:
+    return {
+        f"{prefix}layers.{layer}.ple.ple_embedding.{name}": Stored("I64", values)
+        for layer, constants in model.ngram_hashes().items()
+        for name, values in (
+            ("layer_multipliers", constants.multipliers),
+            ("ngram_heads_vocab_sizes", constants.sizes),
+            ("ngram_heads_offsets", constants.offsets),
+        )
+    }
+
+
 def to_hugging_face(
-    model: Model, dtype: str = "BF16", *, nested: bool = True, fused_experts: bool = True
+    model: Model,
+    dtype: str = "BF16",
+    *,
+    nested: bool = True,
+    fused_experts: bool = True,
+    whole_table: bool = False,
 ) -> Folder:
-    """`nested` is the published layout, with text_config; without it, a text-only export."""
+    """`nested` is the published layout, with text_config; without it, a text-only export.
+
+    With `whole_table`, an n-gram table is one tensor, as from `save_original_format=False`.
+    """
     prefix = "model.language_model." if nested and not model.spec.plain else "model."
-    tensors = {}
+    tensors = hash_tensors(model, prefix)
     for name, values in model.weights.items():
         full_name = name if name.startswith(("lm_head.", "mtp.")) else prefix + name
         if ".experts." in name and not fused_experts:
@@ -204,7 +264,10 @@ def to_hugging_face(
                     tensors[expert_name] = Stored.rounded(expert, dtype)
         else:
             stays_wide = name.endswith(("A_log", "linear_attn.norm.weight"))
-            tensors[full_name] = Stored.rounded(values, "F32" if stays_wide else dtype)
+            parts = (
+                {full_name: values} if whole_table else table_shards(model.spec, full_name, values, "shard_")
+            )
+            tensors |= {n: Stored.rounded(part, "F32" if stays_wide else dtype) for n, part in parts.items()}
     return Folder(model_config(model, dtype, nested), tensors, model.vocabulary)
 
 

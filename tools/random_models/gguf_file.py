@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 
 from .folder import unfused
 from .gguf_blocks import encode
-from .model import Floats, Model, Spec, is_offset_norm, seeded
+from .model import NGRAM_TABLE, Floats, Model, Spec, is_offset_norm, seeded
 from .vocabulary import Vocabulary
 
 MODULES = {
@@ -35,7 +35,22 @@ MODULES = {
     "mlp.shared_expert.down_proj": "ffn_down_shexp",
     "mtp.fc": "nextn.eh_proj", "mtp.norm": "nextn.shared_head_norm",
     "mtp.pre_fc_norm_embedding": "nextn.enorm", "mtp.pre_fc_norm_hidden": "nextn.hnorm",
+    "self_attn.indexer.q_proj": "indexer.q_proj", "self_attn.indexer.k_proj": "indexer.k_proj",
+    "self_attn.indexer.q_layernorm": "indexer.q_norm", "self_attn.indexer.k_layernorm": "indexer.k_norm",
+    "ple.key_proj": "ple_key", "ple.value_proj": "ple_value", "ple.conv1d": "ple_conv1d",
+    "ple.norm_key": "ple_norm_key", "ple.norm_query": "ple_norm_query", "ple.norm_conv": "ple_norm_conv",
+} | {
+    f"{mixer}.{part}": f"{own_mixer}_{own_part}"
+    for mixer, own_mixer in {
+        "attn_hyper_connection": "hc_attn", "mlp_hyper_connection": "hc_ffn",
+        "hyper_connection_mixer": "output_hc", "mtp.hyper_connection_mixer": "nextn.hc_head",
+    }.items()
+    for part, own_part in {
+        "hc_norm": "norm", "input_mix_weight_down": "down", "input_mix_weight_up": "up",
+        "block_inject_weight": "inject",
+    }.items()
 }  # fmt: skip
+TABLE = "per_layer_token_embd.weight"  # of n-grams
 STACKS = {
     "attn_qkv": ("attn_q", "attn_k", "attn_v"),
     "attn_qkv_gate": ("attn_qkv", "attn_gate"),
@@ -43,6 +58,8 @@ STACKS = {
     "ffn_gate_up": ("ffn_gate", "ffn_up"),
     "ffn_gate_up_exps": ("ffn_gate_exps", "ffn_up_exps"),
     "ffn_gate_up_shexp": ("ffn_gate_shexp", "ffn_up_shexp"),
+    "hc_attn_down_inject": ("hc_attn_down", "hc_attn_inject"),
+    "hc_ffn_down_inject": ("hc_ffn_down", "hc_ffn_inject"),
 }
 VALUE_TYPES = {
     bool: GGUFValueType.BOOL, int: GGUFValueType.UINT32, float: GGUFValueType.FLOAT32,
@@ -88,7 +105,10 @@ class GgufFile:
         writer.kv_data[0].clear()  # later parts of a split file name no architecture
         writer.data_alignment = self.keys.get("general.alignment", writer.data_alignment)
         for key, value in self.keys.items():
-            writer.add_key_value(key, value, VALUE_TYPES[type(value)])
+            is_wide = isinstance(value, list) and value and isinstance(value[0], np.uint64)
+            writer.add_key_value(
+                key, value, VALUE_TYPES[type(value)], GGUFValueType.UINT64 if is_wide else None
+            )
         for name, tensor in self.tensors.items():
             writer.add_tensor(name, np.ascontiguousarray(tensor.data), raw_dtype=Type[tensor.type])
         writer.write_header_to_file()
@@ -117,6 +137,8 @@ class GgufFile:
 
 
 def _gguf_name(spec: Spec, name: str) -> str:
+    if NGRAM_TABLE in name:
+        return TABLE
     name = name.replace("mtp.layers.0.", f"layers.{spec.layers}.").removesuffix(".weight")
     block = f"blk.{spec.layers}." if name.startswith("mtp.") else ""
     if match := re.fullmatch(r"layers\.(\d+)\.(.*)", name):
@@ -152,13 +174,67 @@ def _convert(s: Spec, name: str, values: Floats) -> Floats:
         return _convert_delta_net(s, name, values)
     if s.plain and ("q_proj" in name or "k_proj" in name):  # makes each rotary pair adjacent
         return _regroup(values, len(values) // s.head_dim, 2, s.head_dim // 2)
+    if "ple.conv1d" in name:
+        return values[:, 0]
     return values[0] if "shared_expert_gate" in name else values
+
+
+def _recut(model: Model, name: str, values: Floats) -> dict[str, Floats]:
+    """The converter splits some matrices, and joins the two that lead into Qwen4's MTP head."""
+    if model.spec.indexer and "index_qk_proj" in name:
+        q, k = np.split(values, [-model.spec.indexer.head_dim])
+        return {name.replace("index_qk", "q"): q, name.replace("index_qk", "k"): k}
+    if name == "mtp.fc_embedding.weight":
+        return {"mtp.fc.weight": np.hstack([values, model.weights["mtp.fc_hidden.weight"]])}
+    return {} if name == "mtp.fc_hidden.weight" else unfused(name, values)
 
 
 def _converted(model: Model) -> Iterator[tuple[str, Floats]]:
     for stack_name, stack in model.weights.items():
-        for name, values in unfused(stack_name, stack).items():
+        for name, values in _recut(model, stack_name, stack).items():
             yield _gguf_name(model.spec, name), _convert(model.spec, name, values)
+
+
+def architecture_of(s: Spec) -> str:
+    if not s.streams:
+        return "llama" if s.plain else "qwen35moe" if s.experts else "qwen35"
+    if not (s.experts and s.sigmoid_gate and s.renormalised) or (s.ngrams and len(s.ngrams.layers) > 1):
+        raise ValueError(
+            "GGUF describes only a Qwen4 with renormalised experts, a sigmoid gate and at most one n-gram "
+            "table; write this one as a folder"
+        )
+    return "qwen4exp"
+
+
+def qwen4_keys(s: Spec, rows: int, ids: Mapping[str, int]) -> dict[str, Any]:
+    """Without the architecture in front. `rows` counts the embedding's, and `ids` has the special tokens."""
+    if not (s.streams and s.indexer):
+        return {}
+    ratios = [0 if s.is_recurrent(layer) else s.indexer.block for layer in range(s.layers)]
+    keys: dict[str, Any] = {
+        "hyper_connection.count": s.streams.count,
+        "hyper_connection.low_rank": s.streams.rank,
+        "attention.indexer.head_count": s.indexer.heads,
+        "attention.indexer.key_length": s.indexer.head_dim,
+        "attention.indexer.top_k": s.indexer.budget,
+        "attention.compress_ratios": ratios + [s.indexer.block] * s.mtp,
+    }
+    if ngrams := s.ngrams:
+        constants = ngrams.hash(ngrams.layers[0], rows)
+        keys |= {
+            "embedding_length_per_layer_input": ngrams.row,
+            "ple.layers": list(ngrams.layers),
+            "ple.ngram_size": ngrams.longest,
+            "ple.heads_per_ngram": ngrams.heads_each,
+            "ple.conv_kernel": ngrams.taps,
+            "ple.eos_token_id": ids["<|endoftext|>"],
+            "ple.layer_multipliers": list(constants.multipliers.astype(np.uint64)),
+            "ple.head_offsets": list(constants.offsets.astype(np.uint64)),
+            "ple.head_vocab_sizes": list(constants.sizes.astype(np.uint64)),
+        }
+        if "<|image_pad|>" in ids:
+            keys["ple.image_token_id"] = ids["<|image_pad|>"]
+    return keys
 
 
 def _shape_keys(s: Spec) -> dict[str, Any]:
@@ -246,6 +322,7 @@ def to_gguf(
     and IQ types get random blocks in place of the model's weights: compare with `dequantised()`.
     """
     spec = model.spec
+    architecture = architecture_of(spec)
     tensors = {}
     for name, values in _converted(model):
         usual = "F32" if values.ndim == 1 or "conv1d" in name or "gate_inp" in name else matrices
@@ -256,6 +333,6 @@ def to_gguf(
             )
         tensors[name] = GgufTensor(kind, encode(values, kind, seeded(spec.seed, name)))
 
-    architecture = "llama" if spec.plain else "qwen35moe" if spec.experts else "qwen35"
-    shape = {f"{architecture}.{key}": value for key, value in _shape_keys(spec).items()}
+    added = qwen4_keys(spec, len(model.weights["embed_tokens.weight"]), model.vocabulary.ids())
+    shape = {f"{architecture}.{key}": value for key, value in (_shape_keys(spec) | added).items()}
     return GgufFile({"general.architecture": architecture, **shape, **_tokenizer_keys(model)}, tensors)

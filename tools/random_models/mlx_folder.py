@@ -1,4 +1,4 @@
-"""Folders as `mlx_lm convert` writes them."""
+"""Folders as `mlx_lm convert` writes them, and for Qwen4 `mlx_vlm convert`."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from .folder import Folder, Stored, model_config, unfused
-from .model import Floats, Model, is_offset_norm
+from .folder import Folder, Stored, hash_tensors, model_config, table_shards, unfused
+from .model import NGRAM_TABLE, Floats, Model, Spec, is_offset_norm
 
 FP4 = np.array([0, 0.5, 1, 1.5, 2, 3, 4, 6], np.float32)
 # The finite, non-negative E4M3 numbers in order of their codes.
@@ -59,10 +59,30 @@ def quantise(values: Floats, mode: MlxMode, dtype: str) -> Quantised:
     return stored, result.reshape(values.shape)
 
 
-def converted(model: Model) -> Iterator[tuple[str, Floats]]:
-    """The tensors under MLX's names and conventions."""
-    outer = "" if model.spec.plain else "language_model."
-    for stack_name, stack in model.weights.items():
+def adds_one(s: Spec, name: str) -> bool:
+    """mlx-vlm leaves Qwen4's norms as they are."""
+    return is_offset_norm(s, name) and not s.streams
+
+
+def _as_mlx_lm_holds_qwen4(model: Model) -> dict[str, Floats]:
+    """Norms include their 1, each head has a table, and the rows of two matrices of one input are joined."""
+    weights = {n: w + np.float32(1) if is_offset_norm(model.spec, n) else w for n, w in model.weights.items()}
+    for name in [name for name in weights if "block_inject_weight" in name]:
+        down = name.replace("block_inject_weight", "input_mix_weight_down")
+        weights[down] = np.concatenate([weights[down], weights.pop(name)])
+    for layer, constants in model.ngram_hashes().items():
+        module = f"layers.{layer}.{NGRAM_TABLE}"
+        table = weights.pop(module + ".weight")
+        for head, (first, size) in enumerate(zip(constants.offsets, constants.sizes, strict=True)):
+            weights[f"{module}.{head}.weight"] = table[first : first + size]
+    return weights
+
+
+def converted(model: Model, qwen4_by_mlx_lm: bool = False) -> Iterator[tuple[str, Floats]]:
+    """The tensors of floats, under MLX's names and conventions."""
+    s = model.spec
+    outer = "" if s.plain or qwen4_by_mlx_lm else "language_model."
+    for stack_name, stack in (_as_mlx_lm_holds_qwen4(model) if qwen4_by_mlx_lm else model.weights).items():
         if stack_name.startswith("mtp."):
             continue
         for name, values in unfused(stack_name, stack).items():
@@ -71,8 +91,14 @@ def converted(model: Model) -> Iterator[tuple[str, Floats]]:
                 yield full_name.replace(".experts.", ".switch_mlp.") + ".weight", values
             elif "conv1d" in name:
                 yield full_name, values.swapaxes(1, 2)
+            elif NGRAM_TABLE in name and not qwen4_by_mlx_lm:
+                yield from table_shards(s, full_name, values, "shards.").items()
             else:
-                yield full_name, values + np.float32(1) if is_offset_norm(model.spec, name) else values
+                yield full_name, values + np.float32(1) if adds_one(s, name) else values
+
+
+def mlx_hash_tensors(model: Model) -> dict[str, Stored]:
+    return hash_tensors(model, "language_model.model.")
 
 
 def mlx_config(model: Model, dtype: str) -> dict[str, Any]:
@@ -89,16 +115,18 @@ def to_mlx(
     *,
     overrides: Mapping[str, MlxMode | None] | None = None,
     dequantised: bool = False,
+    qwen4_by_mlx_lm: bool = False,
 ) -> Folder:
     """Quantises every matrix in `mode`; `dtype` is that of the scales and of the other tensors.
 
     `overrides` gives exceptions by a pattern of the module's name, such as {"*.mlp.gate": MlxMode(8)};
     None leaves a module in floats. With `dequantised`, the folder holds the resulting values in F32.
+    `qwen4_by_mlx_lm` picks the other layout that mlx-vlm reads, which lacks the constants of the hash.
     """
     config = mlx_config(model, "F32" if dequantised else dtype)
     settings: dict[str, Any] = dict(vars(mode)) if mode else {}
-    tensors = {}
-    for name, values in converted(model):
+    tensors = {} if qwen4_by_mlx_lm else mlx_hash_tensors(model)
+    for name, values in converted(model, qwen4_by_mlx_lm):
         module = name.removesuffix(".weight")
         own = next((own for pattern, own in (overrides or {}).items() if fnmatch(module, pattern)), mode)
         if own is None or values.ndim == 1 or "conv1d" in name:

@@ -7,9 +7,29 @@ from dataclasses import dataclass, replace
 import numpy as np
 from numpy.typing import NDArray
 
+from .ngrams import NgramHash, Ngrams
 from .vocabulary import Vocabulary, small_vocabulary
 
 Floats = NDArray[np.float32]
+NGRAM_TABLE = "ple.ple_embedding.ngram_embedding"
+
+
+@dataclass(frozen=True)
+class Streams:
+    """Qwen4's residual streams."""
+
+    count: int = 4
+    rank: int = 64  # of the network that weighs them
+
+
+@dataclass(frozen=True)
+class Indexer:
+    """Picks the blocks of tokens that a row of Qwen4's attention sees."""
+
+    heads: int = 3
+    head_dim: int = 32
+    budget: int = 48  # tokens, besides those after the last whole block
+    block: int = 4
 
 
 @dataclass(frozen=True)
@@ -38,6 +58,12 @@ class Spec:
     epsilon: float = 1e-6
     mtp: bool = False  # adds the multi-token-prediction head; the other weights stay the same
     seed: int = 0
+    # Qwen4 has both of the first two, and may have the rest.
+    streams: Streams | None = None
+    indexer: Indexer | None = None
+    ngrams: Ngrams | None = None
+    sigmoid_gate: bool = False  # on DeltaNet's output, in place of SiLU
+    renormalised: bool = True  # the shares of a token's experts add up to one
 
     @property
     def rotary_dims(self) -> int:
@@ -71,6 +97,24 @@ PRESETS = {
     ),
 }  # fmt: skip
 PRESETS["yarn"] = replace(PRESETS["dense"], context=256, yarn=4.0)
+PRESETS |= {
+    "qwen4": replace(
+        PRESETS["moe"], streams=Streams(), indexer=Indexer(), ngrams=Ngrams(), sigmoid_gate=True, seed=7,
+    ),
+    "qwen4-dense": replace(
+        PRESETS["dense"], streams=Streams(), indexer=Indexer(), sigmoid_gate=True, tied=True, seed=8,
+    ),
+    # Every setting that config.json can change differs from the published one. GGUF has no keys for some.
+    "qwen4-odd": replace(
+        PRESETS["moe3"], streams=Streams(3, 32), indexer=Indexer(2, 48, 30, 3), renormalised=False, seed=9,
+        ngrams=Ngrams(layers=(0, 2), longest=4, heads_each=2, taps=3, rows_multiple=10, shards=3),
+    ),
+    # As "wide", and its budget holds a short prompt whole. No K type fits the table's published rows.
+    "qwen4-wide": replace(
+        PRESETS["wide"], streams=Streams(rank=256), indexer=Indexer(4, 128, 256), sigmoid_gate=True, seed=10,
+        ngrams=Ngrams(layers=(0,), heads_each=2, row=128),
+    ),
+}  # fmt: skip
 
 
 @dataclass(frozen=True)
@@ -79,6 +123,16 @@ class Model:
     vocabulary: Vocabulary
     # Hugging Face's values and names, without the "model." or "model.language_model." in front.
     weights: dict[str, Floats]
+
+    @property
+    def end_of_text(self) -> int:
+        """The eos_token_id of config.json, at which n-grams start afresh."""
+        return self.vocabulary.ids()["<|im_end|>" if self.spec.plain else "<|endoftext|>"]
+
+    def ngram_hashes(self) -> dict[int, NgramHash]:
+        """By layer."""
+        ngrams, rows = self.spec.ngrams, len(self.weights["embed_tokens.weight"])
+        return {layer: ngrams.hash(layer, rows) for layer in ngrams.layers} if ngrams else {}
 
 
 @dataclass(frozen=True)
@@ -129,6 +183,10 @@ def _attention(s: Spec, at: str) -> Iterator[Draw]:
     if not s.plain:
         yield _norm(at + "q_norm", s.head_dim, mean=1.5)
         yield _norm(at + "k_norm", s.head_dim, mean=1.25)
+    if index := s.indexer:
+        yield _matrix(at + "indexer.index_qk_proj.weight", (index.heads + 1) * index.head_dim, s.hidden)
+        yield _norm(at + "indexer.q_layernorm", index.head_dim)
+        yield _norm(at + "indexer.k_layernorm", index.head_dim)
 
 
 def _delta_net(s: Spec, at: str) -> Iterator[Draw]:
@@ -158,11 +216,49 @@ def _feed_forward(s: Spec, at: str) -> Iterator[Draw]:
     yield _matrix(at + "down_proj.weight", s.hidden, s.ffn, gain=0.7)
 
 
+def _ngram_table(s: Spec, layer: int) -> Iterator[Draw]:
+    if not (s.streams and s.ngrams and layer in s.ngrams.layers):
+        return
+    at, width, joined = f"layers.{layer}.", s.streams.count * s.hidden, s.ngrams.heads * s.ngrams.row
+    yield Draw(f"{at}{NGRAM_TABLE}.weight", (s.ngrams.table_rows(layer), s.ngrams.row), 1.0)
+    yield _matrix(at + "ple.key_proj.weight", width, joined)
+    yield _matrix(at + "ple.value_proj.weight", s.hidden, joined)
+    for name in ("key", "query", "conv"):
+        yield _norm(f"{at}ple.norm_{name}", width)
+    yield _matrix(at + "ple.conv1d.weight", width, 1, s.ngrams.taps)
+
+
+def _reader(s: Spec, at: str, norm: str, mixer: str) -> Iterator[Draw]:
+    """What comes before a sublayer or the head: the module `norm` in Qwen3.5, and `mixer` in Qwen4."""
+    if not s.streams:
+        yield _norm(at + norm, s.hidden)
+        return
+    count, width = s.streams.count, s.streams.count * s.hidden
+    # The gates halve what is read, and two of the products are divided by `count`.
+    yield _norm(f"{at}{mixer}.hc_norm", width, mean=2)
+    yield _matrix(f"{at}{mixer}.input_mix_weight_down.weight", s.streams.rank, width, gain=count / 2)
+    yield _matrix(f"{at}{mixer}.input_mix_weight_up.weight", width, s.streams.rank, gain=2)
+    if mixer != "hyper_connection_mixer":
+        yield _matrix(f"{at}{mixer}.block_inject_weight.weight", count, width, gain=count / 2)
+
+
 def _layer(s: Spec, at: str, recurrent: bool) -> Iterator[Draw]:
-    yield _norm(at + "input_layernorm", s.hidden)
+    yield from _reader(s, at, "input_layernorm", "attn_hyper_connection")
     yield from _delta_net(s, at + "linear_attn.") if recurrent else _attention(s, at + "self_attn.")
-    yield _norm(at + "post_attention_layernorm", s.hidden)
+    yield from _reader(s, at, "post_attention_layernorm", "mlp_hyper_connection")
     yield from _feed_forward(s, at + "mlp.")
+
+
+def _mtp_head(s: Spec) -> Iterator[Draw]:
+    if s.streams:
+        yield _matrix("mtp.fc_embedding.weight", s.hidden, s.hidden, gain=0.7)
+        yield _matrix("mtp.fc_hidden.weight", s.hidden, s.hidden, gain=0.7)
+    else:
+        yield _matrix("mtp.fc.weight", s.hidden, 2 * s.hidden)
+    yield _norm("mtp.pre_fc_norm_embedding", s.hidden)
+    yield _norm("mtp.pre_fc_norm_hidden", s.hidden * (s.streams.count if s.streams else 1))
+    yield from _reader(s, "mtp.", "norm", "hyper_connection_mixer")
+    yield from _layer(s, "mtp.layers.0.", recurrent=False)
 
 
 def draws(s: Spec, rows: int) -> Iterator[Draw]:
@@ -170,15 +266,13 @@ def draws(s: Spec, rows: int) -> Iterator[Draw]:
     head = _matrix("lm_head.weight", rows, s.hidden, gain=2.5)
     yield Draw("embed_tokens.weight", head.shape, head.std if s.tied else 1.0)
     for i in range(s.layers):
+        yield from _ngram_table(s, i)
         yield from _layer(s, f"layers.{i}.", s.is_recurrent(i))
-    yield _norm("norm", s.hidden)
+    yield from _reader(s, "", "norm", "hyper_connection_mixer")
     if not s.tied:
         yield head
     if s.mtp:
-        yield _matrix("mtp.fc.weight", s.hidden, 2 * s.hidden)
-        for name in ("pre_fc_norm_embedding", "pre_fc_norm_hidden", "norm"):
-            yield _norm("mtp." + name, s.hidden)
-        yield from _layer(s, "mtp.layers.0.", recurrent=False)
+        yield from _mtp_head(s)
 
 
 def exact_in_16_bits(values: Floats) -> Floats:
