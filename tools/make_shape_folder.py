@@ -88,7 +88,9 @@ def write(path: Path, spec: Spec, bits: int, vocabulary: Vocabulary) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("output", type=Path, help="a new folder")
-    parser.add_argument("--shape", choices=SHAPES, default="35B-A3B")
+    parser.add_argument(
+        "--shape", choices=[name for name, s in SHAPES.items() if not s.streams], default="35B-A3B"
+    )
     parser.add_argument("--bits", type=int, choices=(4, 8), default=4)
     parser.add_argument("--layers", type=int, help="a multiple of 4; default: all")
     parser.add_argument("--experts", type=int, help="fewer than 256: a smaller folder, same decode cost")

@@ -44,7 +44,7 @@ def record_pictures(work: Path) -> None:
 
 
 def record_qwen4_pictures(work: Path) -> None:
-    model, tower = pictures.seeing_model("qwen4")
+    model, tower = pictures.seeing_qwen4()
     folder = with_tower(to_hugging_face(model), tower).write(work / "seeing-qwen4")
     pictures.save("qwen4-both", pictures.transformers(folder, pictures.recorded_chats()["both"]))
 

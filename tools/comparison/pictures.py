@@ -158,6 +158,13 @@ def seeing_model(preset: str = "dense", spec: TowerSpec | None = None) -> tuple[
     return model, random_tower(model.spec.hidden, spec)
 
 
+def seeing_qwen4() -> tuple[Model, Tower]:
+    """Every cell gets one embedding, since rounding in a tower would change some choices of blocks."""
+    model, tower = seeing_model("qwen4")
+    tower.weights["merger.linear_fc2.weight"][:] = 0
+    return model, tower
+
+
 def recorded_chats() -> dict[str, Chat]:
     """For seeing_model()."""
 

@@ -50,7 +50,7 @@ def rope(x: Rows, base: float, dims: int, step: int = 1) -> Rows:
 
 
 def causal_convolution(x: Rows, weights: Rows, dilation: int = 1) -> Rows:
-    """Of [tokens, channels], each channel alone. The last tap of [channels, 1, taps] is on the token itself."""
+    """Of [tokens, channels], each channel alone. The last of [channels, 1, taps] is the token's own."""
     taps = weights.shape[-1]
     padded = np.pad(x, (((taps - 1) * dilation, 0), (0, 0)))
     return np.asarray(
@@ -87,7 +87,7 @@ class Forward:
         self.w = {name.removesuffix(".weight"): w.astype(np.float64) for name, w in model.weights.items()}
 
     def hidden(self, tokens: Sequence[int]) -> Rows:
-        """What the heads read: each token's state after the final norm, or Qwen4's [tokens, streams, hidden]."""
+        """What the heads read: the states after the final norm, or Qwen4's [tokens, streams, hidden]."""
         s, x = self.spec, self.w["embed_tokens"][list(tokens)]
         if s.streams:
             x = np.repeat(x[:, None], s.streams.count, axis=1)
