@@ -1,14 +1,15 @@
 quoll_library(backend
-  SOURCES layer_split.cc routing.cc weight_map.cc
+  SOURCES joined_states.cc layer_split.cc routing.cc weight_map.cc
           cpu/attention.cc cpu/cpu.cc cpu/cpu_backend.cc cpu/delta_net.cc cpu/encoder.cc cpu/expert_cache.cc
-          cpu/feed_forward.cc cpu/head.cc cpu/approximate_head.cc cpu/limits.cc cpu/mtp_input.cc
-          cpu/read_pool.cc cpu/vision.cc cpu/weight_store.cc
-          gpu/conversion.cc gpu/expert_slots.cc gpu/mirror.cc gpu/sizes.cc gpu/slots.cc gpu/unified.cc
-          gpu/vision_sizes.cc
+          cpu/feed_forward.cc cpu/head.cc cpu/approximate_head.cc cpu/indexer.cc cpu/limits.cc
+          cpu/mtp_input.cc cpu/ngrams.cc cpu/read_pool.cc cpu/streams.cc cpu/vision.cc cpu/weight_store.cc
+          gpu/assisted.cc gpu/conversion.cc gpu/expert_slots.cc gpu/mirror.cc gpu/sizes.cc gpu/slots.cc
+          gpu/unified.cc gpu/vision_sizes.cc
   PUBLIC quoll_kernels)
 
 # GCC 11 does not vectorise at -O2 by itself.
-set_source_files_properties(cpu/head.cc cpu/approximate_head.cc PROPERTIES COMPILE_OPTIONS -ftree-vectorize)
+set_source_files_properties(cpu/head.cc cpu/approximate_head.cc cpu/indexer.cc
+  PROPERTIES COMPILE_OPTIONS -ftree-vectorize)
 
 quoll_library(gpu SOURCES gpu/module.cc PUBLIC quoll_backend PRIVATE ${CMAKE_DL_LIBS})
 target_compile_definitions(quoll_gpu PRIVATE QUOLL_GGML_MODULE="$<$<BOOL:${QUOLL_GGML}>:quoll-ggml.so>")

@@ -24,7 +24,9 @@ struct WeightMap;
 enum class MatrixId : uint32_t {};
 enum class VectorId : uint32_t {};
 
-enum class RowsId : uint32_t { kResidual, kNormed };  // activations, [rows of the batch, hidden]
+// Activations, [rows of the batch, hidden]. Only a model with several streams has the last two, and there a
+// row of kResidual or kJoined holds all streams.
+enum class RowsId : uint32_t { kResidual, kNormed, kUpdate, kJoined };
 
 // Saved states are used only by the version that computed them. Raise this with any change that moves
 // one bit of a result, or the layout of a page or of DeltaNet's state. arithmetic_test.cc has its digests.
@@ -53,11 +55,36 @@ class Buffer {
 
 using Position = std::array<int32_t, 3>;  // time, row, column
 
+// n = norm(each stream);  u = the mean of sigmoid(up silu(down n / count)) * n;  shares = 2 sigmoid(inject n
+// / count)
+struct StreamGates {
+  MatrixId down{}, up{};
+  std::optional<MatrixId> inject;  // a head has none
+};
+
+// What turns the residual into the input of a sublayer or of a head: a norm, and gates if there are streams.
+struct InputWeights {
+  VectorId norm{};
+  std::optional<StreamGates> gates;
+};
+
+struct IndexerWeights {
+  MatrixId query{}, key{};
+  VectorId query_norm{}, key_norm{};
+};
+
+struct NgramWeights {
+  size_t table = 0;  // index in NgramShape and WeightMap
+  MatrixId key{}, value{};
+  VectorId key_norm{}, query_norm{}, convolution_norm{}, convolution{};
+};
+
 struct AttentionWeights {
   size_t slot = 0;  // index among its back end's attention layers
   MatrixId query{}, key{}, value{}, output{};
   VectorId query_norm{}, key_norm{};                                      // if the shape norms heads
   std::optional<VectorId> query_bias, key_bias, value_bias, output_bias;  // only on the CPU
+  IndexerWeights indexer;                                                 // if the shape has one
   // Tokens at the start of a sequence that this layer has no row for: 1 in the MTP head, else 0. The other
   // rows of its first page move up, so that page ends early and each page still depends on no later token.
   size_t skipped = 0;
@@ -88,16 +115,18 @@ struct RouterWeights {
   MatrixId experts{}, shared_gate{};
 };
 
-// projection [norm(a token's embedding); norm(the hidden state of the token before)]
+// projection [norm(a token's embedding); norm(the hidden state of the token before)], for each stream
 struct MtpInputWeights {
   VectorId embedding_norm{}, hidden_norm{};
   MatrixId projection{};
+  std::optional<MatrixId> hidden_projection;  // the second half of its columns, if they are stored apart
 };
 
 struct Layer {
-  VectorId mixer_norm{};
+  std::optional<NgramWeights> ngrams;
+  InputWeights mixer_input;
   std::variant<AttentionWeights, DeltaNetWeights> mixer;
-  VectorId ffn_norm{};
+  InputWeights ffn_input;
   MlpWeights mlp;  // the dense network, or the shared expert
   RouterWeights router;
   std::vector<MlpWeights> experts;
@@ -113,6 +142,8 @@ struct ModelShape {
   AttentionShape attention;
   DeltaNetShape delta_net;
   FeedForwardShape feed_forward;
+  StreamShape streams;
+  NgramShape ngrams;
   KvTypes kv_type;
   size_t max_rows = 0;
   size_t max_output_rows = 0;
@@ -120,8 +151,12 @@ struct ModelShape {
   // The MTP head's layer is among the attention layers, and a Run's `recurrent` holds the last hidden state.
   bool mtp = false;
 
+  size_t residual_width() const { return streams.count * hidden; }
   size_t delta_net_layers() const { return static_cast<size_t>(std::ranges::count(recurrent, true)); }
-  size_t attention_layers() const { return recurrent.size() - delta_net_layers() + (mtp ? 1 : 0); }
+  // None without heads, in the shape of a back end that leaves attention to another.
+  size_t attention_layers() const {
+    return attention.heads == 0 ? 0 : recurrent.size() - delta_net_layers() + (mtp ? 1 : 0);
+  }
 };
 
 // The rows of a batch that belong to one sequence, and that sequence's memory.
@@ -139,6 +174,10 @@ struct Run {
   size_t length = 0;  // if not 0, attention is not causal: each row sees so many tokens. Only on the CPU
 };
 
+inline const Run& run_of(std::span<const Run> runs, size_t row) {
+  return *(std::ranges::upper_bound(runs, row, {}, &Run::first_row) - 1);
+}
+
 constexpr size_t kAllLogits = SIZE_MAX;
 constexpr size_t kDraftLogits = kAllLogits - 1;  // in place of a count: the best few, and only very likely
 
@@ -150,6 +189,7 @@ struct Batch {
   std::vector<size_t> logit_rows;
   std::vector<size_t> exact_logits;  // for each of those, as in Row
   std::vector<size_t> hidden_rows;
+  std::optional<RowsId> hidden_from;  // if not from the rows that head() reads
 };
 
 struct StateSizes {
@@ -210,7 +250,7 @@ class Backend : public BufferAllocator {
   // One forward pass. `batch` stays alive until head() or finish() ends it; finish() gives no results.
   // An add_ operation adds its result to `sum`.
   virtual void begin(const Batch& batch) = 0;
-  virtual void embed(RowsId out) = 0;
+  virtual void embed(RowsId out) = 0;  // into each stream
   virtual void rms_norm(RowsId in, VectorId weight, RowsId out) = 0;
   virtual void add_attention(const AttentionWeights& weights, RowsId in, RowsId sum) = 0;
   virtual void add_delta_net(const DeltaNetWeights& weights, RowsId in, RowsId sum) = 0;
@@ -218,6 +258,16 @@ class Backend : public BufferAllocator {
   virtual void add_experts(const Layer& layer, RowsId in, RowsId sum) = 0;  // routed and shared
   virtual PassResults head(RowsId in) = 0;
   virtual void finish() {}
+
+  // Only for a model with several streams. add_to_streams() gives each the multiple of `update` that the last
+  // read_streams() found for it.
+  virtual void read_streams(const InputWeights& weights, RowsId streams, RowsId out) = 0;
+  virtual void clear(RowsId rows) = 0;  // after read_streams() into kNormed
+  virtual void add_to_streams(RowsId update, RowsId streams) = 0;
+  virtual void add_ngrams(const NgramWeights& weights, RowsId streams) = 0;
+
+  // A hint before the first layer: add_ngrams() will read these tokens' rows.
+  virtual void expect_ngrams(const NgramWeights& /*weights*/) {}
 
   // A hint before a layer's mixer: its router will see about norm(x).
   virtual void expect_experts(const Layer& /*layer*/, RowsId /*x*/) {}

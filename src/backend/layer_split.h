@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "backend/backend.h"
+#include "backend/joined_states.h"
 
 namespace quoll {
 
@@ -35,11 +36,9 @@ class LayerSplit final : public BufferAllocator {
  private:
   Backend& front() const { return *sides_[0]; }
 
-  size_t front_layers_, hidden_ = 0;
+  size_t front_layers_, hidden_ = 0, rows_ = 0;
   std::array<std::unique_ptr<Backend>, 2> sides_;
-  std::array<StateSizes, 2> sizes_;
-  std::array<Batch, 2> batches_;
-  std::array<std::vector<std::vector<std::shared_ptr<Buffer>>>, 2> pages_;  // of each run
+  JoinedStates states_;
 };
 
 }  // namespace quoll

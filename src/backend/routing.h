@@ -11,7 +11,8 @@ struct Choice {
 };
 
 // Fills `chosen` with the experts of the best scores, the best first, and returns the last one's score.
-// Their `scores` become minus infinity.
-float choose_experts(std::span<float> scores, std::span<Choice> chosen);
+// Their `scores` become minus infinity. Their weights are their softmax, among all experts unless
+// `renormalised`.
+float choose_experts(std::span<float> scores, std::span<Choice> chosen, bool renormalised = true);
 
 }  // namespace quoll

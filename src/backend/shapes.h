@@ -3,6 +3,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <optional>
 #include <string_view>
 #include <vector>
 
@@ -16,6 +17,14 @@ struct Rope {
   bool adjacent_pairs = false;  // pair j is dimensions (2j, 2j + 1), not (j, j + pairs)
 };
 
+// Sparse attention. A row sees the blocks of tokens that score best, and the tokens after the last whole one.
+struct IndexerShape {
+  size_t heads = 0;
+  size_t head_dim = 0;
+  size_t block = 0;   // tokens
+  size_t chosen = 0;  // blocks
+};
+
 struct AttentionShape {
   size_t heads = 0;
   size_t kv_heads = 0;
@@ -23,6 +32,7 @@ struct AttentionShape {
   bool gated = false;  // q and k are normalised, and each query head is followed by its output gate
   Rope rope;
   bool normed = false;  // q and k are normalised without a gate; only on the CPU
+  std::optional<IndexerShape> indexer;
 
   bool norms_heads() const { return gated || normed; }
   size_t query_rows() const { return heads * head_dim * (gated ? 2 : 1); }
@@ -38,6 +48,7 @@ struct DeltaNetShape {
   size_t taps = 0;  // of the causal convolution
   // Value head j reads key head j % key_heads (GGUF), not j / (value_heads / key_heads).
   bool heads_interleaved = false;
+  bool sigmoid_gate = false;  // on the output, in place of SiLU
 
   size_t key_width() const { return key_heads * key_dim; }
   size_t value_width() const { return value_heads * value_dim; }
@@ -49,6 +60,32 @@ struct FeedForwardShape {
   size_t experts = 0;  // 0 in a dense model
   size_t experts_used = 0;
   size_t expert_width = 0;
+  bool renormalised = true;  // the shares of a token's experts add up to one
+};
+
+// Qwen4's residual streams, which lie end to end in a row. Other models have one.
+struct StreamShape {
+  size_t count = 1;
+  size_t rank = 0;  // of the network that weighs them
+};
+
+// The constants of one n-gram table, of which a head owns `sizes[head]` rows from `offsets[head]` on.
+struct NgramHash {
+  size_t layer = 0;
+  std::vector<uint64_t> multipliers;  // for a token, the one before it, and so on
+  std::vector<uint64_t> sizes, offsets;
+};
+
+// A token reads one row of a table for each head. The first heads hash two tokens, the next three, and so on.
+struct NgramShape {
+  size_t longest = 0;     // tokens in an n-gram; also the distance between the convolution's taps
+  size_t heads_each = 0;  // for each length
+  size_t row = 0;         // values
+  size_t taps = 0;
+  int32_t end_of_text = 0;  // no n-gram reaches back past this token
+  std::vector<NgramHash> tables;
+
+  size_t heads() const { return (longest - 1) * heads_each; }
 };
 
 // How keys or values are stored. The quantised types are rotated first; see kernels/kv_layout.h.

@@ -20,9 +20,10 @@ WeightMap WeightMap::select(std::vector<size_t> kept, bool with_heads) const {
                  vectors,
                  embedding,
                  {},
-                 final_norm,
+                 head_input,
                  with_heads ? head : std::nullopt,
-                 with_heads ? mtp : std::nullopt};
+                 with_heads ? mtp : std::nullopt,
+                 ngram_tables};
   for (const size_t index : kept) part.layers.push_back(layers[index]);
   const auto renumber = [&](size_t& layer) {
     if (const auto found = std::ranges::find(kept, layer); found != kept.end())

@@ -32,16 +32,18 @@ struct WeightMap {
   // The multi-token-prediction head. It shares the model's embedding and LM head.
   struct Mtp {
     MtpInputWeights input;
-    VectorId final_norm{};
+    InputWeights head_input;
   };
 
   std::vector<Matrix> matrices;  // by MatrixId
   std::vector<Vector> vectors;   // by VectorId
   MatrixId embedding{};
   std::vector<Layer> layers;  // the MTP head's is last
-  VectorId final_norm{};
+  InputWeights head_input;
   std::optional<MatrixId> head;
   std::optional<Mtp> mtp;
+  // Each one's shards, whose rows follow each other. They stay in their files, and count in no cost.
+  std::vector<std::vector<StoredMatrix>> ngram_tables;
 
   size_t depth() const { return layers.size() - (mtp ? 1 : 0); }
 

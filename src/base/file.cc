@@ -64,6 +64,8 @@ void File::read(uint64_t offset, std::span<uint8_t> out) const {
   if (digest_) digest_->add(offset, out);
 }
 
+void File::expect(uint64_t offset, size_t count) const { start_caching(descriptor_, offset, count); }
+
 void File::read_plain(uint64_t offset, std::span<uint8_t> out) const {
   constexpr size_t kLargestRead = size_t{1} << 30;  // macOS refuses 2 GiB at once
   while (!out.empty()) {

@@ -39,6 +39,9 @@ class File {
   // Fills `out` whole, or throws.
   void read(uint64_t offset, std::span<uint8_t> out) const;
 
+  // Starts to fetch bytes that a read() will soon ask for.
+  void expect(uint64_t offset, size_t count) const;
+
   // Reads `count` bytes without leaving them in the page cache, and returns where in `room` they lie. That
   // starts at a multiple of kBlock and has room_for(count) bytes.
   static constexpr size_t kBlock = 4096;

@@ -140,6 +140,11 @@ int reopen_uncached(int descriptor) {
 
 void forget_cached(int /*descriptor*/, uint64_t /*offset*/, size_t /*bytes*/) {}  // F_NOCACHE always works
 
+void start_caching(int descriptor, uint64_t offset, size_t bytes) {
+  radvisory advice{static_cast<off_t>(offset), static_cast<int>(bytes)};
+  ::fcntl(descriptor, F_RDADVISE, &advice);
+}
+
 void lower_thread_priority() { ::pthread_set_qos_class_self_np(QOS_CLASS_UTILITY, 0); }
 
 void prefer_huge_pages(void* /*address*/, size_t /*bytes*/) {}  // macOS takes no such advice
@@ -194,6 +199,10 @@ int reopen_uncached(int descriptor) {
 
 void forget_cached(int descriptor, uint64_t offset, size_t bytes) {
   ::posix_fadvise(descriptor, static_cast<off_t>(offset), static_cast<off_t>(bytes), POSIX_FADV_DONTNEED);
+}
+
+void start_caching(int descriptor, uint64_t offset, size_t bytes) {
+  ::posix_fadvise(descriptor, static_cast<off_t>(offset), static_cast<off_t>(bytes), POSIX_FADV_WILLNEED);
 }
 
 // On Linux each thread has a nice value of its own.

@@ -40,6 +40,9 @@ int reopen_uncached(int descriptor);
 // Asks the system to drop part of a file from the page cache.
 void forget_cached(int descriptor, uint64_t offset, size_t bytes);
 
+// Asks the system to start reading part of a file into the page cache, and does not wait.
+void start_caching(int descriptor, uint64_t offset, size_t bytes);
+
 // Returns freed memory to the system, now and from now on. Left alone, glibc keeps up to 64 MB of it in
 // each of eight heaps for each core.
 void keep_heap_small();

@@ -48,9 +48,10 @@ bool caches_on_disk(const CacheOptions& options) { return !options.folder.empty(
 
 // The disk cache knows weights by their digests, unless most of them would have to be read only for that.
 std::vector<std::weak_ptr<const File>> watch_files(const Setup& setup) {
+  const bool reads_all = setup.plan.streamed_bytes == 0 && setup.config.ngrams.tables.empty();
   std::vector<std::weak_ptr<const File>> files;
   for (const auto& file : setup.files()) {
-    if (caches_on_disk(setup.options.cache) && setup.plan.streamed_bytes == 0) file->start_digest();
+    if (caches_on_disk(setup.options.cache) && reads_all) file->start_digest();
     files.push_back(file);
   }
   return files;

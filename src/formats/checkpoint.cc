@@ -122,6 +122,17 @@ StoredMatrix Checkpoint::matrix(std::string_view name, const std::vector<size_t>
   return {*stored.encoding, row_count(shape), shape.back(), {stored.file, stored.offset}};
 }
 
+std::vector<int64_t> Checkpoint::integers(std::string_view name, size_t count) const {
+  const Tensor& stored = tensor(name);
+  require_shape(name, stored, {count});
+  if (stored.type != "I64")
+    throw Error(Code::kBadFile, "{}: tensor {} is {}, and must be I64 to be exact. Convert the model again.",
+                stored.file->path().string(), name, stored.type);
+  std::vector<int64_t> values(count);
+  stored.file->read(stored.offset, {reinterpret_cast<uint8_t*>(values.data()), count * sizeof(int64_t)});
+  return values;
+}
+
 std::string Checkpoint::main_types() const {
   if (const auto bits = metadata_.number("quantization.bits")) return fmt::format("MLX {}-bit", *bits);
   std::map<std::string, uint64_t> counts;

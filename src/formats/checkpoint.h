@@ -54,6 +54,9 @@ class Checkpoint {
   // with its scales and biases, and `shape` is that of its values.
   StoredMatrix matrix(std::string_view name, const std::vector<size_t>& shape) const;
 
+  // Reads a folder's tensor. Throws unless it has so many integers of 64 bits.
+  std::vector<int64_t> integers(std::string_view name, size_t count) const;
+
  private:
   StoredMatrix mlx_matrix(const std::string& module, const std::vector<size_t>& shape) const;
 

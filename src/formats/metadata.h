@@ -26,6 +26,8 @@ class Metadata {
   const std::string& origin() const { return origin_; }
   void set(std::string key, Value value) { values_.insert_or_assign(std::move(key), std::move(value)); }
 
+  const Table& all() const { return values_; }
+
   // What --override-kv gives in place of the file's values.
   void override_with(const Table& overrides);
   std::string overrides_text() const;                 // differs for different ones; empty for none

@@ -43,6 +43,7 @@ void flatten(const Json& object, const std::string& prefix, Metadata& out) {
 
 // 0 if the type is unknown. Such a tensor is refused only if the model needs it.
 uint64_t element_bytes(std::string_view type) {
+  if (type == "I64") return 8;
   if (type == "F32" || type == "U32") return 4;
   if (type == "F16" || type == "BF16") return 2;
   return type == "U8" ? 1 : 0;

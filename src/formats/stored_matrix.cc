@@ -55,6 +55,16 @@ StoredBytes StoredMatrix::read_uncached(uint8_t* room) const {
   return result;
 }
 
+void StoredMatrix::expect_row(size_t row) const {
+  const size_t count = cols / encoding.block_weights;
+  const auto expect = [&](const Place& place, size_t bytes_each) {
+    if (bytes_each > 0) place.file->expect(place.offset + row * count * bytes_each, count * bytes_each);
+  };
+  expect(blocks, encoding.block_bytes);
+  expect(scales, encoding.scale_bytes);
+  expect(biases, encoding.bias_bytes);
+}
+
 void StoredMatrix::read_row(size_t row, float* out) const {
   std::vector<uint8_t> buffer;
   encoding.decode(slice(row, 1).read(buffer), cols, out);

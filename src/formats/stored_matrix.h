@@ -34,6 +34,7 @@ struct StoredMatrix {
   // For weights that stay in their files while the model runs. These throw if a file has changed.
   size_t uncached_room() const;
   StoredBytes read_uncached(uint8_t* room) const;  // as File::read_uncached()
+  void expect_row(size_t row) const;               // as File::expect()
   void read_row(size_t row, float* out) const;
   void require_unchanged() const;
 

@@ -45,6 +45,12 @@ struct KvHead {
   const uint8_t *keys, *values;
 };
 
+// Up to kKvPositions positions of one head from any pages, which are laid out by position.
+struct KvRows {
+  KvLayout key_layout, value_layout;
+  std::span<const uint8_t*const> keys, values;
+};
+
 // One query's attention to the first `visible` (one or more) positions of a page. With
 // p = exp(score - max), `out` receives sum(p * value) [head_dim], then max, then sum(p).
 struct PageQuery {
@@ -95,6 +101,8 @@ struct Kernels {
   void (*store_kv)(const KvLayout& layout, KvRole role, const float* row, uint8_t* page, size_t position);
   void (*round_query)(float* query, size_t dims);
   void (*attend)(const KvHead& head, std::span<const PageQuery> queries);
+  // Each query sees all the rows, whatever its `visible`, and is in floats for any type of keys.
+  void (*attend_rows)(const KvRows& rows, std::span<const PageQuery> queries);
 
   // For the vision tower and encoders. round_run() writes the run that starts at `col`, from values that lie
   // `step` apart.

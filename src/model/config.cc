@@ -8,6 +8,7 @@
 #include "base/error.h"
 #include "model/config_keys.h"
 #include "model/encoder_config.h"
+#include "model/qwen4_config.h"
 
 namespace quoll {
 namespace {
@@ -79,6 +80,10 @@ void set_rope(const ConfigKeys& keys, RopeSettings settings, const RopeOverrides
       std::max(config.max_context, static_cast<size_t>(std::min<double>(stretched, kMaxContext)));
 }
 
+bool has_experts(const Config& config) {
+  return config.architecture == "qwen35moe" || config.architecture == "qwen4exp";
+}
+
 std::vector<bool> every_nth_is_attention(const ConfigKeys& keys, size_t layers) {
   const size_t interval =
       keys.has("full_attention_interval") ? keys.size("full_attention_interval", kMaxLayers) : 4;
@@ -143,7 +148,7 @@ Config read_gguf_config(const Checkpoint& checkpoint, const RopeOverrides& overr
         "{} is a vision projector (mmproj, architecture clip), not a language model. Name the model's "
         "main GGUF file.",
         checkpoint.path().string());
-  const bool hybrid = config.architecture == "qwen35" || config.architecture == "qwen35moe";
+  const bool hybrid = has_experts(config) || config.architecture == "qwen35";
   if (!hybrid && config.architecture != "llama")
     keys.refuse(fmt::format("the architecture '{}'", printable(config.architecture)));
   if (checkpoint.find("rope_freqs.weight") != nullptr) keys.refuse("Llama 3's rope scaling");
@@ -174,7 +179,7 @@ Config read_gguf_config(const Checkpoint& checkpoint, const RopeOverrides& overr
                         keys.size("ssm.conv_kernel", kMaxTaps),
                         reordered == nullptr || *reordered != 0};
   }
-  if (config.architecture == "qwen35moe") {
+  if (has_experts(config)) {
     const size_t experts = keys.size("expert_count", kMaxWidth);
     config.feed_forward = {keys.size("expert_shared_feed_forward_length", kMaxWidth), experts,
                            keys.size("expert_used_count", experts),
@@ -185,14 +190,15 @@ Config read_gguf_config(const Checkpoint& checkpoint, const RopeOverrides& overr
   return config;
 }
 
-std::vector<bool> read_layer_types(const ConfigKeys& keys, size_t layers) {
+std::vector<bool> read_layer_types(const ConfigKeys& keys, size_t layers, bool may_be_sparse) {
   const auto* types = keys.find<std::vector<std::string>>("layer_types");
   if (types == nullptr) return every_nth_is_attention(keys, layers);
   if (types->size() != layers)
     keys.reject("layer_types", "does not have one entry for each of num_hidden_layers");
   std::vector<bool> recurrent;
   for (const std::string& type : *types) {
-    if (type != "linear_attention" && type != "full_attention")
+    const bool is_sparse = may_be_sparse && (type == "indexed_attention" || type == "qwen_sparse_attention");
+    if (type != "linear_attention" && type != "full_attention" && !is_sparse)
       keys.refuse(fmt::format("layers of the type '{}'", printable(type)));
     recurrent.push_back(type == "linear_attention");
   }
@@ -222,8 +228,11 @@ Config read_json_config(const Metadata& json, const RopeOverrides& overrides) {
   const ConfigKeys keys(json, {"text_config.", ""});
   const std::string& type = json.get<std::string>("model_type");
   Config config;
-  if (type == "qwen3_5" || type == "qwen3_5_text") config.architecture = "qwen35";
-  if (type == "qwen3_5_moe" || type == "qwen3_5_moe_text") config.architecture = "qwen35moe";
+  const auto is = [&](const std::string& family) { return type == family || type == family + "_text"; };
+  if (is("qwen3_5")) config.architecture = "qwen35";
+  if (is("qwen3_5_moe")) config.architecture = "qwen35moe";
+  if (is("qwen4")) config.architecture = "qwen4";
+  if (is("qwen4_moe") || is("qwen4_exp")) config.architecture = "qwen4exp";
   if (type == "llama") config.architecture = type;
   if (config.architecture.empty()) keys.refuse(fmt::format("the model_type '{}'", printable(type)));
   const bool hybrid = type != "llama";
@@ -239,7 +248,7 @@ Config read_json_config(const Metadata& json, const RopeOverrides& overrides) {
   config.trained_context = keys.size("max_position_embeddings", kMaxContext);
   config.norm_epsilon = static_cast<float>(keys.positive("rms_norm_eps"));
   const size_t layers = keys.size("num_hidden_layers", kMaxLayers);
-  config.recurrent = hybrid ? read_layer_types(keys, layers) : std::vector<bool>(layers);
+  config.recurrent = hybrid ? read_layer_types(keys, layers, config.is_qwen4()) : std::vector<bool>(layers);
   AttentionShape& attention = config.attention;
   attention.heads = keys.size("num_attention_heads", kMaxHeads);
   attention.kv_heads =
@@ -253,7 +262,7 @@ Config read_json_config(const Metadata& json, const RopeOverrides& overrides) {
     config.delta_net = {keys.size("linear_num_key_heads", kMaxHeads),
                         keys.size("linear_num_value_heads", kMaxHeads), keys.lanes("linear_key_head_dim"),
                         keys.lanes("linear_value_head_dim"), keys.size("linear_conv_kernel_dim", kMaxTaps)};
-  if (config.architecture == "qwen35moe") {
+  if (has_experts(config)) {
     const size_t experts = keys.size("num_experts", kMaxWidth);
     config.feed_forward = {keys.size("shared_expert_intermediate_size", kMaxWidth), experts,
                            keys.size("num_experts_per_tok", experts),
@@ -285,6 +294,7 @@ Config read_config(const Checkpoint& checkpoint, const RopeOverrides& rope) {
     keys.refuse("attention heads that do not divide evenly among its kv heads");
   if (config.attention.gated && config.delta_net.value_heads % config.delta_net.key_heads != 0)
     keys.refuse("DeltaNet value heads that do not divide evenly among its key heads");
+  if (config.is_qwen4()) read_qwen4_config(checkpoint, config);
   return config;
 }
 

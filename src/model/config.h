@@ -21,7 +21,7 @@ struct RopeOverrides {
 
 // A model's dimensions, the same whichever container they came from.
 struct Config {
-  std::string architecture;  // as GGUF names it: "qwen35moe", "qwen35" or "llama"
+  std::string architecture;  // as GGUF names it: "qwen35moe", "qwen35", "qwen4exp" or "llama"; or "qwen4"
   size_t hidden = 0;
   size_t vocabulary = 0;       // rows of the head; the tokenizer may have fewer tokens
   size_t trained_context = 0;  // tokens
@@ -32,6 +32,10 @@ struct Config {
   AttentionShape attention;
   DeltaNetShape delta_net;
   FeedForwardShape feed_forward;
+  StreamShape streams;
+  NgramShape ngrams;
+
+  bool is_qwen4() const { return architecture.starts_with("qwen4"); }
 };
 
 // Throws, naming the file, if the model is not of a family that Quoll runs or makes no sense.

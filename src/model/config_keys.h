@@ -38,6 +38,10 @@ class ConfigKeys {
     return checked(key, metadata_.get<int64_t>(full(key)), most);
   }
 
+  size_t size(std::string_view key, size_t most, size_t fallback) const {
+    return has(key) ? size(key, most) : fallback;
+  }
+
   size_t checked(std::string_view key, int64_t value, size_t most) const {
     if (value < 1 || static_cast<size_t>(value) > most)
       reject(key, fmt::format("is {}, outside 1 to {}", value, most));
@@ -65,7 +69,8 @@ class ConfigKeys {
 
   [[noreturn]] void refuse(std::string_view feature) const {
     throw Error(Code::kUnsupported,
-                "{} describes a model with {}. Quoll runs Qwen3.5 and Qwen3.6 (qwen35, qwen35moe), plain "
+                "{} describes a model with {}. Quoll runs Qwen3.5 to Qwen3.8 (qwen35, qwen35moe), Qwen4 "
+                "(qwen4exp), plain "
                 "Llama-style models such as SmolLM2, and for retrieval BERT, nomic-bert, XLM-RoBERTa, "
                 "Qwen3-Embedding and Qwen3-Reranker; name one of those.",
                 metadata_.origin(), feature);

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "backend/gpu/assisted.h"
 #include "backend/gpu/conversion.h"
 
 namespace quoll {
@@ -31,6 +32,7 @@ ModelCosts count_costs(const ModelShape& shape, const WeightMap& weights, const 
     costs.bytes_per_token += bytes_of(id) * used / of;
     costs.multiply_adds_per_token += matrix.rows * matrix.cols * used / of;
   };
+  const std::vector<bool> is_assistants = assistants_matrices(weights);
   for (size_t index = 0; index < weights.matrices.size(); ++index) {
     const auto id = static_cast<MatrixId>(index);
     const WeightMap::Matrix& matrix = weights.matrices[index];
@@ -39,7 +41,10 @@ ModelCosts count_costs(const ModelShape& shape, const WeightMap& weights, const 
     if (weights.is_lookup_table(id)) continue;
     const auto part = matrix.routed ? &LayerBytes::routed : &LayerBytes::dense;
     layer.held.*part += bytes_of(id);
-    layer.on_gpu.*part += gpu_bytes(matrix);
+    if (needs_assistant(shape.attention) && is_assistants[index])
+      layer.assistants += bytes_of(id);
+    else
+      layer.on_gpu.*part += gpu_bytes(matrix);
     if (matrix.layer >= depth) continue;
     matrix.routed ? count_product(id, shape.feed_forward.experts_used, shape.feed_forward.experts)
                   : count_product(id);
@@ -54,8 +59,11 @@ ModelCosts count_costs(const ModelShape& shape, const WeightMap& weights, const 
   }
   if (weights.mtp) {  // a pass that drafts nothing still writes the head's keys and values
     const auto& attention = std::get<AttentionWeights>(weights.layers.back().mixer);
-    for (const MatrixId id : {weights.mtp->input.projection, attention.key, attention.value})
-      count_product(id);
+    const MtpInputWeights& input = weights.mtp->input;
+    for (const MatrixId id : {input.projection, attention.key, attention.value}) count_product(id);
+    if (input.hidden_projection) count_product(*input.hidden_projection);
+    if (const auto& gates = weights.layers.back().mixer_input.gates)
+      for (const MatrixId id : {gates->down, gates->up, attention.indexer.key}) count_product(id);
   }
   return costs;
 }

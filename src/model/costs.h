@@ -15,6 +15,7 @@ struct LayerBytes {
 // Of one layer's weights: as the back end holds them, and as a GPU would.
 struct LayerCosts {
   LayerBytes held, on_gpu;
+  uint64_t assistants = 0;  // the part of `held` that stays on the CPU when a GPU has the layer
 };
 
 // The size of a model, and what a token costs.

@@ -10,36 +10,65 @@
 namespace quoll {
 namespace {
 
-// kX is the residual stream. Both halves of a layer add their result to it.
-constexpr RowsId kX = RowsId::kResidual, kNormed = RowsId::kNormed;
+// kX is the residual stream, or all of Qwen4's. Both halves of a layer add their result to it.
+constexpr RowsId kX = RowsId::kResidual, kNormed = RowsId::kNormed, kUpdate = RowsId::kUpdate;
+
+void read_input(Backend& ops, const InputWeights& input, RowsId from, RowsId out) {
+  input.gates ? ops.read_streams(input, from, out) : ops.rms_norm(from, input.norm, out);
+}
+
+// X += sublayer(input(X)), where each of several streams takes its own share of the result.
+template <class AddTo>
+void add_sublayer(Backend& ops, const InputWeights& input, const AddTo& add_to) {
+  read_input(ops, input, kX, kNormed);
+  if (!input.gates) return add_to(kX);
+  ops.clear(kUpdate);
+  add_to(kUpdate);
+  ops.add_to_streams(kUpdate, kX);
+}
 
 void add_mixer(Backend& ops, const Layer& layer) {
+  if (layer.ngrams) ops.add_ngrams(*layer.ngrams, kX);
   if (!layer.experts.empty()) ops.expect_experts(layer, kX);
-  ops.rms_norm(kX, layer.mixer_norm, kNormed);
-  if (const auto* delta_net = std::get_if<DeltaNetWeights>(&layer.mixer))
-    ops.add_delta_net(*delta_net, kNormed, kX);
-  else
-    ops.add_attention(std::get<AttentionWeights>(layer.mixer), kNormed, kX);
+  add_sublayer(ops, layer.mixer_input, [&](RowsId sum) {
+    if (const auto* delta_net = std::get_if<DeltaNetWeights>(&layer.mixer))
+      ops.add_delta_net(*delta_net, kNormed, sum);
+    else
+      ops.add_attention(std::get<AttentionWeights>(layer.mixer), kNormed, sum);
+  });
 }
 
 void add_feed_forward(Backend& ops, const Layer& layer) {
-  ops.rms_norm(kX, layer.ffn_norm, kNormed);
-  layer.experts.empty() ? ops.add_mlp(layer.mlp, kNormed, kX) : ops.add_experts(layer, kNormed, kX);
+  add_sublayer(ops, layer.ffn_input, [&](RowsId sum) {
+    layer.experts.empty() ? ops.add_mlp(layer.mlp, kNormed, sum) : ops.add_experts(layer, kNormed, sum);
+  });
+}
+
+// The MTP head's hidden state is what the LM head reads, or else the streams that it is read from. The other
+// rows are free once the last layer is done.
+struct MtpRows {
+  RowsId hidden, spare, joined;
+};
+
+MtpRows mtp_rows(const WeightMap& weights) {
+  return weights.head_input.gates ? MtpRows{kX, kUpdate, RowsId::kJoined} : MtpRows{kNormed, kX, kX};
 }
 
 // The MTP head's row for a token needs the previous token's hidden state, and is kept with the later of the
 // two, at its position: rotary embeddings are relative, so for text nothing changes.
-void start_mtp(Backend& ops, const WeightMap& weights) {
-  ops.embed(kX);
-  ops.join_hidden(weights.mtp->input, kX, kNormed, kX);
+void start_mtp(Backend& ops, const WeightMap& weights, RowsId out) {
+  const MtpRows rows = mtp_rows(weights);
+  ops.embed(rows.spare);
+  ops.join_hidden(weights.mtp->input, rows.spare, rows.hidden, out);
 }
 
-// What later drafts need of these rows: keys, values and the last hidden state.
+// What later drafts need of these rows: the last hidden state, keys and values.
 void feed_mtp(Backend& ops, const WeightMap& weights) {
-  start_mtp(ops, weights);
-  ops.rms_norm(kX, weights.layers.back().mixer_norm, kX);
-  ops.store_keys(std::get<AttentionWeights>(weights.layers.back().mixer), kX);
-  ops.keep_hidden(kNormed);
+  const MtpRows rows = mtp_rows(weights);
+  start_mtp(ops, weights, rows.joined);
+  ops.keep_hidden(rows.hidden);
+  read_input(ops, weights.layers.back().mixer_input, rows.joined, rows.spare);
+  ops.store_keys(std::get<AttentionWeights>(weights.layers.back().mixer), rows.spare);
 }
 
 void require(bool condition, const char* rule) {
@@ -57,6 +86,8 @@ ModelShape model_shape(const BoundModel& model, const ModelOptions& options) {
           .attention = config.attention,
           .delta_net = config.delta_net,
           .feed_forward = config.feed_forward,
+          .streams = config.streams,
+          .ngrams = config.ngrams,
           .kv_type = options.kv_type,
           .max_rows = options.max_rows,
           .max_output_rows = options.max_output_rows,
@@ -97,6 +128,7 @@ Model::Model(const BoundModel& model, LayerSplit backend, const ModelOptions& op
                    sizes_.reserved_states * BufferPool::footprint(sizes_.recurrent_bytes));
   weights_.matrices = std::vector<WeightMap::Matrix>();  // which keep the files open
   weights_.vectors.clear();
+  weights_.ngram_tables.clear();
 }
 
 void Model::check(std::span<const Segment> batch) const {
@@ -174,7 +206,7 @@ void Model::separate_pages(std::span<const Segment> batch) {
 
 void Model::show(PassStage stage, Backend& ops) {
   if (!probe_) return;
-  std::vector<float> rows(batch_.tokens.size() * config_.hidden);
+  std::vector<float> rows(batch_.tokens.size() * config_.streams.count * config_.hidden);
   ops.read_rows(kX, rows);
   probe_(stage, rows);
   ops.write_rows(kX, rows);
@@ -232,6 +264,8 @@ const Outputs& Model::forward(std::span<const Segment> batch, const std::functio
   describe(batch);
 
   backend_.begin(batch_);
+  for (const Layer& layer : weights_.layers)
+    if (layer.ngrams) layer.backend->expect_ngrams(*layer.ngrams);
   Backend* ops = weights_.layers.front().backend;
   ops->embed(kX);
   show(PassStage::kInput, *ops);
@@ -245,7 +279,7 @@ const Outputs& Model::forward(std::span<const Segment> batch, const std::functio
     if (&layer == &weights_.layers.back() && !probe_) ops->drop_unread_rows(layer, kX, kNormed);
     run_layer(layer);
   }
-  ops->rms_norm(kX, weights_.final_norm, kNormed);
+  read_input(*ops, weights_.head_input, kX, kNormed);
   if (has_mtp()) feed_mtp(*ops, weights_);
   finish_pass();
   for (const Segment& segment : batch) {
@@ -262,7 +296,8 @@ const Outputs& Model::mtp_forward(std::span<const MtpRow> batch) {
   std::vector<Segment> segments;
   for (const MtpRow& one : batch) {
     require(has_mtp() && one.sequence->length_ > 0, "the MTP head has nothing to draft from");
-    require(one.hidden.size() == (one.ahead == 0 ? 0 : config_.hidden), "a hidden state has the wrong size");
+    require(one.hidden.size() == (one.ahead == 0 ? 0 : config_.streams.count * config_.hidden),
+            "a hidden state has the wrong size");
     segments.push_back({one.sequence, {&one.row, 1}});
   }
   check(segments);
@@ -276,12 +311,14 @@ const Outputs& Model::mtp_forward(std::span<const MtpRow> batch) {
     batch_.runs[i].hidden_before = batch[i].hidden;
   }
 
+  batch_.hidden_from = mtp_rows(weights_).hidden;
+
   Backend& ops = backend_.back();
   backend_.begin(batch_);
-  start_mtp(ops, weights_);
+  start_mtp(ops, weights_, kX);
   show(PassStage::kInput, ops);
   run_layer(weights_.layers.back());
-  ops.rms_norm(kX, weights_.mtp->final_norm, kNormed);
+  read_input(ops, weights_.mtp->head_input, kX, kNormed);
   return finish_pass();
 }
 

@@ -24,7 +24,7 @@ struct Row {
   Position position{};               // for text, the token's index three times
   std::span<const float> embedding;  // if not empty, used in place of the token's
   bool wants_logits = false;
-  bool wants_hidden = false;  // the state after the final norm
+  bool wants_hidden = false;  // what the LM head reads; from mtp_forward(), what a deeper draft does
   // So many of the best logits are exact. The others may be the approximate LM head's estimates, which lie
   // below them.
   size_t exact_logits = kAllLogits;
@@ -65,7 +65,7 @@ struct ModelOptions {
   std::vector<size_t> layers;    // for a trial: only these of the file's; empty: all
 };
 
-// Sees the residual stream, [rows, hidden], after each stage of a pass, and may change it.
+// Sees the residual streams, [rows, streams, hidden], after each stage of a pass, and may change it.
 enum class PassStage { kInput, kMixer, kFeedForward };
 using Probe = std::function<void(PassStage stage, std::span<float> rows)>;
 

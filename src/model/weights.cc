@@ -17,6 +17,11 @@ struct Name {
 
 const Name kWeight = {".weight", ".weight"};
 
+// Of Qwen4's streams.
+const Name kMixerGates = {"hc_attn_", "attn_hyper_connection."};
+const Name kFfnGates = {"hc_ffn_", "mlp_hyper_connection."};
+const Name kInject = {"inject", "block_inject_weight"};
+
 // One of the matrices that read the same input.
 struct Projection {
   Name module;
@@ -42,7 +47,9 @@ class Binder {
     if (checkpoint.is_gguf()) return;
     for (const char* prefix : {"model.language_model.", "language_model.model."})
       if (checkpoint.find(std::string(prefix) + "embed_tokens.weight") != nullptr) root_.folder = prefix;
-    norms_lack_one_ = config_.attention.gated && !converted_by_mlx();
+    // Of Qwen4's two layouts for MLX, only the one that also stacks its gates has added the 1.
+    norms_lack_one_ = config_.is_qwen4() ? has(layer_name(0) + kMixerGates + kInject + kWeight)
+                                         : config_.attention.gated && !converted_by_mlx();
   }
 
   void bind() {
@@ -53,9 +60,10 @@ class Binder {
     for (layer_ = 0; layer_ < config_.recurrent.size(); ++layer_)
       map_.layers.push_back(layer(layer_name(layer_), config_.recurrent[layer_]));
     layer_ = WeightMap::kOutput;
-    map_.final_norm = norm(root_ + Name{"output_norm", "norm"}, config_.hidden);
+    map_.head_input = input(root_ + Name{"output_norm", "norm"},
+                            root_ + Name{"output_hc_", "hyper_connection_mixer."}, false);
     map_.head = tied ? map_.embedding : matrix(has(head + kWeight) ? head : Name{"output", "lm_head"}, shape);
-    if (checkpoint_.is_gguf()) refuse_leftovers();
+    if (checkpoint_.is_gguf() || config_.is_qwen4()) refuse_leftovers();
   }
 
   void bind_mtp() {
@@ -63,15 +71,15 @@ class Binder {
     const std::optional<std::string> prefix = mtp_prefix(checkpoint_);
     if (prefix) {
       gguf_names_ = false;
-      // A head without a prefix was published apart for MLX, which has added the 1.
-      norms_lack_one_ = !prefix->empty() && (checkpoint_.is_gguf() || norms_lack_one_);
+      // A head without a prefix was published apart for MLX, which has added the 1 unless it is Qwen4's.
+      norms_lack_one_ = config_.is_qwen4()
+                            ? has(Name{"", *prefix + "layers.0."} + kMixerGates + kInject + kWeight)
+                            : !prefix->empty() && (checkpoint_.is_gguf() || norms_lack_one_);
     }
     const std::string block = layer_name(layer_).gguf;
     const Name in = {block + "nextn.", prefix.value_or("")};
-    map_.mtp = WeightMap::Mtp{{norm(in + Name{"enorm", "pre_fc_norm_embedding"}, config_.hidden),
-                               norm(in + Name{"hnorm", "pre_fc_norm_hidden"}, config_.hidden),
-                               matrix(in + Name{"eh_proj", "fc"}, {config_.hidden, 2 * config_.hidden})},
-                              norm(in + Name{"shared_head_norm", "norm"}, config_.hidden)};
+    map_.mtp = WeightMap::Mtp{mtp_input(in), input(in + Name{"shared_head_norm", "norm"},
+                                                   in + Name{"hc_head_", "hyper_connection_mixer."}, false)};
 
     // Before 0.30, Ollama's converter kept the layer's prefix, and converted what follows it as in a block.
     const std::string inner = in.folder + "layers.0.";
@@ -106,17 +114,36 @@ class Binder {
     return checkpoint_.matrix(name, shape);
   }
 
+  // Beside a weight, MLX's scales and biases. read_config() has read the constants of an n-gram hash.
+  bool is_taken(const std::string& name) const {
+    const std::string module = name.substr(0, name.rfind('.')), part = name.substr(module.size());
+    if (part == ".scales" || part == ".biases")
+      return taken_.contains(module + ".weight") && checkpoint_.tensor(module + ".weight").type == "U32";
+    if (module.ends_with(".ple.ple_embedding"))
+      return part == ".layer_multipliers" || part == ".ngram_heads_vocab_sizes" ||
+             part == ".ngram_heads_offsets";
+    return taken_.contains(name);
+  }
+
   // In GGUF a tensor's mere presence can change the model: with output.weight under a damaged name, the
-  // head would pass for tied. Only the vision tower and the MTP head may be left unread.
+  // head would pass for tied. Qwen4's published folders have not been seen, and may hold more than is known.
+  // Only the vision tower and the MTP head may be left unread.
   void refuse_leftovers() const {
     std::vector<std::string> others = {"v.", "mm.", "mtp."};
+    if (!checkpoint_.is_gguf())
+      others = {"model.visual.",
+                "vision_tower.",
+                "visual.",
+                "mtp.",
+                "model.mtp.",
+                "language_model.mtp.",
+                "model.language_model.mtp."};
     for (size_t index = config_.recurrent.size(); has(layer_name(index) + Name{"nextn.enorm.weight", ""});
          ++index)
       others.push_back(layer_name(index).gguf);
     for (const auto& entry : checkpoint_.tensors()) {
       const std::string& name = entry.first;
-      if (!taken_.contains(name) &&
-          std::ranges::none_of(others, [&](auto& p) { return name.starts_with(p); }))
+      if (!is_taken(name) && std::ranges::none_of(others, [&](auto& p) { return name.starts_with(p); }))
         throw Error(
             Code::kBadFile,
             "{} holds the tensor {}, which has no place in the model that its keys describe. Download "
@@ -132,7 +159,7 @@ class Binder {
         throw Error(
             Code::kUnsupported,
             "{} holds the tensor {}{}, which Quoll cannot apply. Use a GGUF, MLX or BF16 release of a "
-            "Qwen3.5 or Qwen3.6 model.",
+            "Qwen model.",
             checkpoint_.path().string(), spell(module), extra);
     return take(spell(has(module) ? module : module + kWeight), shape);  // a folder's experts have no suffix
   }
@@ -149,16 +176,17 @@ class Binder {
   // Projections of one input are tensors of their own, or else ranges of the rows of `stack`, in the order
   // given. The result is [count][parts], as each expert has a stack of its own.
   std::vector<std::vector<StoredMatrix>> projections(const Name& stack, const std::vector<Projection>& parts,
-                                                     size_t count = 1) {
+                                                     size_t count = 1, size_t streams = 1) {
+    const size_t cols = streams * config_.hidden;
     size_t rows = 0;
     for (const Projection& part : parts) rows += part.rows;
     const bool is_stacked = has(stack) || has(stack + kWeight);
     std::vector<StoredMatrix> sources;
-    if (is_stacked) sources = stored_for_each(count, stack, rows, config_.hidden);
+    if (is_stacked) sources = stored_for_each(count, stack, rows, cols);
     std::vector<std::vector<StoredMatrix>> result(count);
     size_t first_row = 0;
     for (const Projection& part : parts) {
-      if (!is_stacked) sources = stored_for_each(count, part.module, part.rows, config_.hidden);
+      if (!is_stacked) sources = stored_for_each(count, part.module, part.rows, cols);
       for (size_t i = 0; i < count; ++i) result[i].push_back(sources[i].slice(first_row, part.rows));
       if (is_stacked) first_row += part.rows;
     }
@@ -181,6 +209,88 @@ class Binder {
     return vector(module + kWeight, {width}, norms_lack_one_ ? Form::kLacksOne : Form::kPlain);
   }
 
+  // `plain` is the norm of a model with one stream.
+  InputWeights input(const Name& plain, const Name& gates, bool injects) {
+    if (!config_.is_qwen4()) return {norm(plain, config_.hidden)};
+    const auto [count, rank] = config_.streams;
+    const Name down = gates + Name{"down", "input_mix_weight_down"}, inject = gates + kInject;
+    InputWeights weights{norm(gates + Name{"norm", "hc_norm"}, count * config_.hidden), StreamGates()};
+    if (injects) {
+      const Name stack = {gates.gguf + "down_inject", has(inject + kWeight) ? "" : down.folder};
+      const std::vector<StoredMatrix> both =
+          projections(stack, {{down, rank}, {inject, count}}, 1, count).front();
+      weights.gates = {.down = add(both[0]), .inject = add(both[1])};
+    } else {
+      weights.gates->down = matrix(down, {rank, count * config_.hidden});
+    }
+    weights.gates->up = matrix(gates + Name{"up", "input_mix_weight_up"}, {count * config_.hidden, rank});
+    return weights;
+  }
+
+  IndexerWeights indexer(const Name& in, const IndexerShape& shape) {
+    const std::vector<StoredMatrix> both =
+        projections(in + Name{"qk_proj", "index_qk_proj"},
+                    {{in + Name{"q_proj", "q_proj"}, shape.heads * shape.head_dim},
+                     {in + Name{"k_proj", "k_proj"}, shape.head_dim}})
+            .front();
+    return {add(both[0]), add(both[1]), norm(in + Name{"q_norm", "q_layernorm"}, shape.head_dim),
+            norm(in + Name{"k_norm", "k_layernorm"}, shape.head_dim)};
+  }
+
+  // A table is one tensor, or numbered ones: the shards of transformers or mlx-vlm, or mlx-lm's heads.
+  std::vector<StoredMatrix> ngram_table(const Name& module, const NgramHash& hash) {
+    std::vector<Name> names;
+    for (const char* label : {".shard_", ".shards.", "."}) {
+      const auto shard = [&] { return module + Name{".", fmt::format("{}{}", label, names.size())}; };
+      while (has(shard() + kWeight)) names.push_back(shard());
+    }
+    if (names.empty()) names = {module};
+    std::vector<StoredMatrix> shards;
+    uint64_t rows = 0;
+    for (const Name& name : names) {
+      const std::vector<size_t>& shape = checkpoint_.tensor(spell(name + kWeight)).shape;
+      rows += shards.emplace_back(stored(name, {shape.empty() ? 0 : shape.front(), config_.ngrams.row})).rows;
+    }
+    for (size_t head = 0; head < hash.sizes.size(); ++head)
+      if (const uint64_t end = hash.offsets[head] + hash.sizes[head]; end > rows)
+        throw Error(Code::kBadFile,
+                    "{}: the n-gram table {} has {} rows, and its hash needs {} or more. Download or convert "
+                    "the whole "
+                    "model again.",
+                    checkpoint_.path().string(), spell(module), rows, end);
+    return shards;
+  }
+
+  std::optional<NgramWeights> ngrams(const Name& layer) {
+    const NgramShape& shape = config_.ngrams;
+    const auto hash = std::ranges::find(shape.tables, layer_, &NgramHash::layer);
+    if (hash == shape.tables.end()) return std::nullopt;
+    const Name in = layer + Name{"ple_", "ple."};
+    const size_t width = config_.streams.count * config_.hidden, joined = shape.heads() * shape.row;
+    map_.ngram_tables.push_back(
+        ngram_table({"per_layer_token_embd", in.folder + "ple_embedding.ngram_embedding"}, *hash));
+    return NgramWeights{map_.ngram_tables.size() - 1,
+                        matrix(in + Name{"key", "key_proj"}, {width, joined}),
+                        matrix(in + Name{"value", "value_proj"}, {config_.hidden, joined}),
+                        norm(in + Name{"norm_key", "norm_key"}, width),
+                        norm(in + Name{"norm_query", "norm_query"}, width),
+                        norm(in + Name{"norm_conv", "norm_conv"}, width),
+                        vector(in + Name{"conv1d", "conv1d"} + kWeight, {width, shape.taps})};
+  }
+
+  MtpInputWeights mtp_input(const Name& in) {
+    const size_t hidden = config_.hidden;
+    MtpInputWeights weights{norm(in + Name{"enorm", "pre_fc_norm_embedding"}, hidden),
+                            norm(in + Name{"hnorm", "pre_fc_norm_hidden"}, config_.streams.count * hidden)};
+    if (config_.is_qwen4() && !gguf_names_) {
+      weights.projection = matrix(in + Name{"", "fc_embedding"}, {hidden, hidden});
+      weights.hidden_projection = matrix(in + Name{"", "fc_hidden"}, {hidden, hidden});
+    } else {
+      weights.projection = matrix(in + Name{"eh_proj", "fc"}, {hidden, 2 * hidden});
+    }
+    return weights;
+  }
+
   AttentionWeights attention(const Name& layer) {
     const AttentionShape& shape = config_.attention;
     const Name in = layer + Name{"attn_", "self_attn."};
@@ -199,6 +309,8 @@ class Binder {
       weights.query_norm = norm(in + Name{"q_norm", "q_norm"}, shape.head_dim);
       weights.key_norm = norm(in + Name{"k_norm", "k_norm"}, shape.head_dim);
     }
+    if (shape.indexer)
+      weights.indexer = indexer(layer + Name{"indexer.", "self_attn.indexer."}, *shape.indexer);
     return weights;
   }
 
@@ -262,14 +374,15 @@ class Binder {
   Layer layer(const Name& in, bool recurrent) {
     const FeedForwardShape& shape = config_.feed_forward;
     Layer result;
-    result.mixer_norm = norm(in + Name{"attn_norm", "input_layernorm"}, config_.hidden);
+    result.ngrams = ngrams(in);
+    result.mixer_input = input(in + Name{"attn_norm", "input_layernorm"}, in + kMixerGates, true);
     if (recurrent)
       result.mixer = delta_net(in);
     else
       result.mixer = attention(in);
-    result.ffn_norm = norm(
+    result.ffn_input = input(
         in + Name{config_.attention.gated ? "post_attention_norm" : "ffn_norm", "post_attention_layernorm"},
-        config_.hidden);
+        in + kFfnGates, true);
     if (shape.experts == 0) {
       result.mlp = mlps(in + Name{"ffn_", "mlp."}, {}, shape.width).front();
       return result;

@@ -100,6 +100,8 @@ def mlx_apart(model, folder):
             for write in (in_stacked_gguf, in_older_ollama_gguf)
         ],
         ("moe3", in_older_ollama_gguf_with_separate_experts),
+        *[("qwen4", write) for write in (in_gguf, in_stacked_gguf, in_hugging_face, gguf_apart, mlx_apart)],
+        *[(preset, in_hugging_face) for preset in ("qwen4-dense", "qwen4-odd")],
     ],
 )
 def test_logits_agree_with_numpy_three_tokens_deep(tmp_path, preset, write):
@@ -110,4 +112,4 @@ def test_logits_agree_with_numpy_three_tokens_deep(tmp_path, preset, write):
     printed = subprocess.check_output(command, input=given, text=True, timeout=PATIENCE)
     errors = np.abs(np.loadtxt(printed.splitlines()) - expected(preset)).max(axis=1)
     print(np.median(errors), errors.max())
-    assert errors.max() < 0.03  # from keys and values in f16; the logits' deviation is 2.5
+    assert errors.max() < 0.003  # the logits' deviation is 2.5

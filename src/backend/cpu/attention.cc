@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "backend/cpu/host_buffer.h"
+#include "backend/cpu/rope.h"
 #include "base/error.h"
 
 namespace quoll {
@@ -24,10 +25,11 @@ constexpr size_t kPartsPerThread = 16;
 // Positions of a page that one task writes: a multiple of those that share bytes.
 constexpr size_t kWritePositions = 16;
 
-KvLayout layout_of(KvType type, size_t dims) {
+KvLayout layout_of(KvType type, const AttentionShape& shape) {
   using enum KvFormat;
+  const size_t dims = shape.head_dim;
   constexpr KvFormat kFormats[] = {kF16, kBF16, kF32, kQ8, kQ4};
-  const KvLayout layout{kFormats[static_cast<size_t>(type)], dims};
+  const KvLayout layout{kFormats[static_cast<size_t>(type)], dims, shape.indexer.has_value()};
   if (layout.is_quantised() && dims > kMaxHeadDim)
     throw Error(Code::kInvalidInput,
                 "{} holds heads of at most {} dimensions, and this model's have {}. Use f16.", name_of(type),
@@ -35,15 +37,21 @@ KvLayout layout_of(KvType type, size_t dims) {
   return layout;
 }
 
+size_t kv_bytes(const ModelShape& model) {
+  return model.attention_layers() * model.attention.kv_heads *
+         (layout_of(model.kv_type.keys, model.attention).bytes() +
+          layout_of(model.kv_type.values, model.attention).bytes());
+}
+
 }  // namespace
 
 Attention::Attention(Cpu& cpu, const ModelShape& model)
     : cpu_(cpu),
       shape_(model.attention),
-      keys_(layout_of(model.kv_type.keys, shape_.head_dim)),
-      values_(layout_of(model.kv_type.values, shape_.head_dim)),
+      keys_(layout_of(model.kv_type.keys, shape_)),
+      values_(layout_of(model.kv_type.values, shape_)),
       group_(shape_.heads / shape_.kv_heads),
-      block_rows_(ceil_div(kBlockQueries, group_)),
+      block_rows_(shape_.indexer ? 1 : ceil_div(kBlockQueries, group_)),
       part_floats_(shape_.head_dim + kTileRows),
       projected_(model.max_rows, shape_.query_rows() + 2 * shape_.kv_heads * shape_.head_dim),
       rope_factors_(model.max_rows, 2 * shape_.rope.frequencies.size()),
@@ -51,12 +59,11 @@ Attention::Attention(Cpu& cpu, const ModelShape& model)
   const size_t bytes_for_each_thread = cpu.pool.size() * block_rows_ * group_ * part_floats_ * sizeof(float);
   parts_ = Memory(kPartsPerThread * bytes_for_each_thread);
   totals_ = Memory(kBlocksPerThread * bytes_for_each_thread);
+  if (shape_.indexer) indexer_.emplace(cpu, model, kv_bytes(model));
 }
 
 size_t Attention::page_bytes(const ModelShape& model) {
-  const size_t dims = model.attention.head_dim;
-  return model.attention_layers() * model.attention.kv_heads *
-         (layout_of(model.kv_type.keys, dims).bytes() + layout_of(model.kv_type.values, dims).bytes());
+  return kv_bytes(model) + (model.attention.indexer ? Indexer::page_bytes(model) : 0);
 }
 
 uint8_t* Attention::keys_of(const Run& run, size_t page, size_t slot, size_t kv_head) const {
@@ -74,14 +81,9 @@ float* Attention::slot_of(const Memory& memory, size_t index) const {
 
 void Attention::begin(const Batch& batch) {
   rows_ = batch.positions.size();
-  const Rope& rope = shape_.rope;
-  cpu_.for_each_row(rows_, [&](size_t row) {
-    for (size_t pair = 0; pair < rope.frequencies.size(); ++pair) {
-      const double angle = rope.frequencies[pair] * batch.positions[row][rope.axes[pair]];
-      rope_factors_.row(row)[2 * pair] = static_cast<float>(std::cos(angle) * rope.magnitude);
-      rope_factors_.row(row)[2 * pair + 1] = static_cast<float>(std::sin(angle) * rope.magnitude);
-    }
-  });
+  cpu_.for_each_row(
+      rows_, [&](size_t row) { find_turns(shape_.rope, batch.positions[row], rope_factors_.row(row)); });
+  batch_ = &batch;
   blocks_.clear();
   runs_ = batch.runs;
   for (const Run& run : runs_) {
@@ -93,28 +95,15 @@ void Attention::begin(const Batch& batch) {
   }
 }
 
-void Attention::rotate(size_t row, float* head) const {
-  const size_t pairs = shape_.rope.frequencies.size();
-  const size_t step = shape_.rope.adjacent_pairs ? 2 : 1;
-  const size_t partner = shape_.rope.adjacent_pairs ? 1 : pairs;
-  const float* turn = rope_factors_.row(row);
-  for (size_t pair = 0; pair < pairs; ++pair, head += step, turn += 2) {
-    const float a = head[0];
-    const float b = head[partner];
-    head[0] = a * turn[0] - b * turn[1];
-    head[partner] = b * turn[0] + a * turn[1];
-  }
-}
-
 void Attention::prepare_query(const AttentionWeights& weights, size_t row, size_t head) const {
   const size_t dim = shape_.head_dim;
   float* query = query_of(row, head);
   if (shape_.norms_heads()) cpu_.rms_norm(query, cpu_.weights[weights.query_norm], dim, query);
-  rotate(row, query);
+  turn_head(shape_.rope, rope_factors_.row(row), query);
   cpu_.kernels.scale(query, 1 / std::sqrt(static_cast<float>(dim)), nullptr, dim, query);
   if (!keys_.is_quantised()) return;
   cpu_.kernels.hadamard(query, dim);
-  cpu_.kernels.round_query(query, dim);
+  if (!keys_.by_position) cpu_.kernels.round_query(query, dim);
 }
 
 void Attention::write(const AttentionWeights& weights, const Write& write) const {
@@ -129,7 +118,7 @@ void Attention::write(const AttentionWeights& weights, const Write& write) const
     float* head =
         projected_.row(row) + shape_.query_rows() + (block.kv_head + (keys ? 0 : shape_.kv_heads)) * dim;
     if (keys && shape_.norms_heads()) cpu_.rms_norm(head, cpu_.weights[weights.key_norm], dim, head);
-    if (keys) rotate(row, head);
+    if (keys) turn_head(shape_.rope, rope_factors_.row(row), head);
     if (layout.is_quantised()) cpu_.kernels.hadamard(head, dim);
     cpu_.kernels.store_kv(layout, write.role, head, page, weights.place_of(block.run->past + i));
   }
@@ -173,9 +162,29 @@ void Attention::attend(const Block& block, Range queries, const AttentionWeights
     const size_t last_seen = std::max(block.run->past + i + 1, block.run->length) - 1;
     listed[count++] = {query_of(block.run->first_row + i, block.kv_head * group_ + index % group_),
                        weights.seen_by(last_seen, page), parts + index * part_floats_};
-    if (count == listed.size() || index + 1 == queries.end())
-      cpu_.kernels.attend(head, {listed.data(), std::exchange(count, 0)});
+    if (count < listed.size() && index + 1 < queries.end()) continue;
+    const std::span<const PageQuery> some(listed.data(), std::exchange(count, 0));
+    indexer_ ? attend_listed(block, some, weights, page) : cpu_.kernels.attend(head, some);
   }
+}
+
+void Attention::attend_listed(const Block& block, std::span<const PageQuery> queries,
+                              const AttentionWeights& weights, size_t page) const {
+  const Run& run = *block.run;
+  const size_t first = page * kPageTokens, count = std::min(kPageTokens, block.listed - first);
+  std::array<size_t, kPageTokens> tokens;
+  indexer_->list(weights, run.first_row + block.rows.first, run.past + block.rows.first, {first, count},
+                 tokens.data());
+  const size_t key_bytes = keys_.row_bytes(), value_bytes = values_.row_bytes(), values_at = keys_.bytes();
+  std::array<const uint8_t*, kPageTokens> keys, values;
+  const uint8_t* head = nullptr;
+  for (size_t i = 0; i < count; ++i) {
+    if (i == 0 || tokens[i] / kPageTokens != tokens[i - 1] / kPageTokens)
+      head = keys_of(run, tokens[i] / kPageTokens, weights.slot, block.kv_head);
+    keys[i] = head + weights.place_of(tokens[i]) * key_bytes;
+    values[i] = head + values_at + weights.place_of(tokens[i]) * value_bytes;
+  }
+  cpu_.kernels.attend_rows({keys_, values_, {keys.data(), count}, {values.data(), count}}, queries);
 }
 
 void Attention::merge(const Block& block, Range queries, size_t page, const float* parts,
@@ -262,12 +271,13 @@ void Attention::store(const AttentionWeights& weights, const Activations& in) {
                projected_);
   list_writes(weights);
   prepare(weights, 0);
+  if (indexer_) indexer_->store(weights, *batch_, in);
 }
 
 void Attention::add_stored(const AttentionWeights& weights, const Activations& in, const Activations& sum) {
   cpu_.project(in, rows_, {{weights.query, 0, weights.query_bias}}, projected_);
   writes_.clear();
-  add_mix(weights, sum);
+  add_mix(weights, in, sum);
 }
 
 void Attention::add(const AttentionWeights& weights, const Activations& in, const Activations& sum) {
@@ -279,11 +289,17 @@ void Attention::add(const AttentionWeights& weights, const Activations& in, cons
                 {weights.value, values_col, weights.value_bias}},
                projected_);
   list_writes(weights);
-  add_mix(weights, sum);
+  if (indexer_) indexer_->store(weights, *batch_, in);
+  add_mix(weights, in, sum);
 }
 
-void Attention::add_mix(const AttentionWeights& weights, const Activations& sum) {
+void Attention::add_mix(const AttentionWeights& weights, const Activations& in, const Activations& sum) {
   prepare(weights, shape_.heads);
+  if (indexer_) {
+    indexer_->choose(weights, *batch_, in, rope_factors_);
+    for (Block& block : blocks_)
+      block.listed = indexer_->seen_by(weights, block.run->past + block.rows.first);
+  }
   if (blocks_.size() < kBlocksPerThread * cpu_.pool.size())
     attend_by_page(weights);
   else

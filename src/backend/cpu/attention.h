@@ -1,9 +1,11 @@
 #pragma once
 
+#include <optional>
 #include <vector>
 
 #include "backend/backend.h"
 #include "backend/cpu/cpu.h"
+#include "backend/cpu/indexer.h"
 
 namespace quoll {
 
@@ -12,6 +14,9 @@ namespace quoll {
 //
 // A query attends to each page separately, and the parts are merged in the order of the pages. So
 // the result is the same whether one thread walks all pages or they are shared out.
+//
+// With an indexer, whose own part of a page comes last, each row has a list of the tokens that it sees. Each
+// kPageTokens of that list then take the place of a page.
 class Attention {
  public:
   Attention(Cpu& cpu, const ModelShape& model);
@@ -30,11 +35,16 @@ class Attention {
     const Run* run;
     Range rows;  // counted within the run
     size_t kv_head;
+    size_t listed = 0;  // with an indexer: the tokens that its one row sees
 
-    size_t pages() const { return ceil_div(std::max(run->past + rows.end(), run->length), kPageTokens); }
+    size_t pages() const {
+      return ceil_div(listed > 0 ? listed : std::max(run->past + rows.end(), run->length), kPageTokens);
+    }
     // The first of its rows that sees any of `page`, counted within the block.
     size_t first_seeing(size_t page) const {
-      return run->length > 0 ? 0 : page * kPageTokens - std::min(page * kPageTokens, run->past + rows.first);
+      return run->length > 0 || listed > 0
+                 ? 0
+                 : page * kPageTokens - std::min(page * kPageTokens, run->past + rows.first);
     }
   };
 
@@ -47,7 +57,6 @@ class Attention {
   uint8_t* keys_of(const Run& run, size_t page, size_t slot, size_t kv_head) const;
   float* query_of(size_t row, size_t head) const;
   float* slot_of(const Memory& memory, size_t index) const;
-  void rotate(size_t row, float* head) const;
   void prepare_query(const AttentionWeights& weights, size_t row, size_t head) const;
   void write(const AttentionWeights& weights, const Write& write) const;
   void list_writes(const AttentionWeights& weights);
@@ -59,12 +68,14 @@ class Attention {
   }
   void attend(const Block& block, Range queries, const AttentionWeights& weights, size_t page,
               float* parts) const;
+  void attend_listed(const Block& block, std::span<const PageQuery> queries, const AttentionWeights& weights,
+                     size_t page) const;
   void merge(const Block& block, Range queries, size_t page, const float* parts, float* totals) const;
   void conclude(const Block& block, Range queries, const AttentionWeights& weights,
                 const float* totals) const;
   void attend_by_block(const AttentionWeights& weights);
   void attend_by_page(const AttentionWeights& weights);
-  void add_mix(const AttentionWeights& weights, const Activations& sum);
+  void add_mix(const AttentionWeights& weights, const Activations& in, const Activations& sum);
 
   Cpu& cpu_;
   AttentionShape shape_;
@@ -77,6 +88,8 @@ class Attention {
   Activations rope_factors_;  // the cosine and sine of each rotary pair
   Activations mixed_;
   Memory parts_, totals_;
+  std::optional<Indexer> indexer_;
+  const Batch* batch_ = nullptr;
   std::span<const Run> runs_;
   std::vector<Block> blocks_;
   std::vector<Write> writes_;

@@ -13,6 +13,8 @@
 #include "backend/cpu/head.h"
 #include "backend/cpu/host_buffer.h"
 #include "backend/cpu/mtp_input.h"
+#include "backend/cpu/ngrams.h"
+#include "backend/cpu/streams.h"
 
 namespace quoll {
 namespace {
@@ -95,6 +97,8 @@ class CpuBackend final : public Backend {
         cpu_.weights.source(embedding_).read_row(token, at(out).row(row));
       else
         cpu_.kernels.decode_row(cpu_.weights[embedding_], token, at(out).row(row));
+      for (size_t col = model_.hidden; col < at(out).cols(); col += model_.hidden)
+        std::copy_n(at(out).row(row), model_.hidden, at(out).row(row) + col);
     });
   }
 
@@ -115,7 +119,7 @@ class CpuBackend final : public Backend {
   void add_experts(const Layer& layer, RowsId in, RowsId sum) override {
     if (const auto next = next_layers_.find(layer.router.experts);
         next != next_layers_.end() && predicts_experts())
-      cpu_.experts->expect_later(predict_experts(next->second, sum));
+      cpu_.experts->expect_later(predict_experts(next->second, RowsId::kResidual));
     feed_forward_->add_experts(layer, row_count(), at(in), at(sum));
   }
 
@@ -126,9 +130,28 @@ class CpuBackend final : public Backend {
       results.logits.push_back(head_->logits(i));
       results.has_estimates.push_back(head_->has_estimates());
     }
-    for (const size_t row : batch_->hidden_rows) results.hidden.emplace_back(at(in).row(row), model_.hidden);
+    const Activations& hidden = at(batch_->hidden_from.value_or(in));
+    for (const size_t row : batch_->hidden_rows) results.hidden.emplace_back(hidden.row(row), hidden.cols());
     return results;
   }
+
+  void read_streams(const InputWeights& weights, RowsId streams, RowsId out) override {
+    streams_->read(weights, row_count(), at(streams), at(out));
+  }
+
+  void clear(RowsId rows) override {
+    cpu_.for_each_row(row_count(),
+                      [&](size_t row) { std::fill_n(at(rows).row(row), at(rows).cols(), 0.0F); });
+  }
+
+  void add_to_streams(RowsId update, RowsId streams) override {
+    streams_->add(row_count(), at(update), at(streams));
+  }
+
+  void add_ngrams(const NgramWeights& weights, RowsId streams) override {
+    ngrams_->add(weights, *batch_, at(streams));
+  }
+  void expect_ngrams(const NgramWeights& weights) override { ngrams_->expect(weights, *batch_); }
 
   void expect_experts(const Layer& layer, RowsId x) override {
     if (predicts_experts()) cpu_.experts->expect(predict_experts(layer, x));
@@ -141,17 +164,20 @@ class CpuBackend final : public Backend {
     narrowed_ = *batch_;
     const std::vector<size_t> kept = keep_read_rows(narrowed_);
     if (row_count() <= 2 * kept.size()) return;
-    rms_norm(x, last.mixer_norm, scratch);
+    preview(last.mixer_input, at(x), at(scratch));
     store_keys(*attention, scratch);
     for (size_t i = 0; i < kept.size(); ++i)
-      if (kept[i] != i) std::copy_n(at(x).row(kept[i]), model_.hidden, at(x).row(i));
+      if (kept[i] != i) std::copy_n(at(x).row(kept[i]), at(x).cols(), at(x).row(i));
     begin(narrowed_);
   }
 
   std::vector<float> routing_margins() const override { return feed_forward_->routing_margins(); }
 
   void read_rows(RowsId rows, std::span<float> out) override { at(rows).copy_to(out); }
-  void write_rows(RowsId rows, std::span<const float> in) override { at(rows).copy_from(in); }
+  void write_rows(RowsId rows, std::span<const float> in) override {
+    at(rows).copy_from(in);
+    if (rows != RowsId::kResidual) cpu_.quantize(at(rows), row_count());
+  }
 
   void join_hidden(const MtpInputWeights& weights, RowsId embedded, RowsId hidden, RowsId out) override {
     mtp_input_->join(weights, *batch_, at(embedded), at(hidden), at(out));
@@ -166,9 +192,11 @@ class CpuBackend final : public Backend {
 
   void replay(std::span<const Layer> layers, const Buffer& replay_buffer, size_t rows,
               Buffer& recurrent) override {
-    for (const Layer& layer : layers)
-      if (const auto* weights = std::get_if<DeltaNetWeights>(&layer.mixer))
+    for (const Layer& layer : layers) {
+      if (layer.ngrams) ngrams_->replay(*layer.ngrams, replay_buffer, rows, recurrent);
+      if (const auto* weights = std::get_if<DeltaNetWeights>(&layer.mixer); weights != nullptr && delta_net_)
         delta_net_->replay(*weights, replay_buffer, rows, recurrent);
+    }
     if (mtp_input_) mtp_input_->replay(replay_buffer, rows, recurrent);
   }
 
@@ -176,7 +204,14 @@ class CpuBackend final : public Backend {
   Footprint make_operations(const ModelShape& shape, const WeightMap& weights) {
     model_ = shape;
     embedding_ = weights.embedding;
-    while (rows_.size() < 2) rows_.emplace_back(model_.max_rows, model_.hidden);
+    rows_.emplace_back(model_.max_rows, model_.residual_width());
+    rows_.emplace_back(model_.max_rows, model_.hidden);
+    if (model_.streams.count > 1) {
+      streams_.emplace(cpu_, model_);
+      rows_.emplace_back(model_.max_rows, model_.hidden);
+      if (model_.mtp) rows_.emplace_back(model_.max_rows, model_.residual_width());
+    }
+    if (!model_.ngrams.tables.empty()) ngrams_.emplace(cpu_, model_, weights);
     if (model_.attention_layers() > 0) attention_.emplace(cpu_, model_);
     if (model_.delta_net_layers() > 0) delta_net_.emplace(cpu_, model_);
     if (model_.mtp) mtp_input_.emplace(cpu_, model_);
@@ -194,8 +229,15 @@ class CpuBackend final : public Backend {
   bool predicts_experts() const { return early_ && row_count() <= FeedForward::kFewRows; }
 
   std::span<const MlpWeights> predict_experts(const Layer& layer, RowsId x) {
-    normalise(at(x), layer.ffn_norm, *early_);
+    preview(layer.ffn_input, at(x), *early_);
     return feed_forward_->predict(layer, row_count(), *early_);
+  }
+
+  // What a sublayer would read, out of turn: the shares of the one that is running stay as they are.
+  void preview(InputWeights input, const Activations& x, const Activations& out) {
+    if (!input.gates) return normalise(x, input.norm, out);
+    input.gates->inject.reset();
+    streams_->read(input, row_count(), x, out);
   }
 
   // Only what a norm wrote is ever multiplied, so this is where the 8-bit copy is made.
@@ -212,6 +254,8 @@ class CpuBackend final : public Backend {
   std::vector<Activations> rows_;          // by RowsId
   std::optional<Activations> early_;       // for predict_experts()
   std::map<MatrixId, Layer> next_layers_;  // by router, if experts stay in their files
+  std::optional<Streams> streams_;
+  std::optional<Ngrams> ngrams_;
   std::optional<Attention> attention_;
   std::optional<DeltaNet> delta_net_;
   std::optional<FeedForward> feed_forward_;
@@ -239,13 +283,13 @@ Footprint cpu_footprint(const ModelShape& shape, const WeightMap& weights, const
 
 StateSizes cpu_state_sizes(const ModelShape& model) {
   const size_t hidden = model.mtp ? MtpInput::state_bytes(model) : 0;
-  if (model.delta_net_layers() == 0) return {Attention::page_bytes(model), hidden, hidden};
-  return {Attention::page_bytes(model),
-          DeltaNet::recurrent_bytes(model) + hidden,
-          DeltaNet::replay_bytes_per_row(model) + hidden,
-          0,
-          0,
-          /*replays_in_pass=*/true};
+  StateSizes sizes{Attention::page_bytes(model), Ngrams::recurrent_bytes(model) + hidden,
+                   Ngrams::replay_bytes_per_row(model) + hidden};
+  if (model.delta_net_layers() == 0) return sizes;
+  sizes.recurrent_bytes += DeltaNet::recurrent_bytes(model);
+  sizes.replay_bytes_per_row += DeltaNet::replay_bytes_per_row(model);
+  sizes.replays_in_pass = true;
+  return sizes;
 }
 
 std::unique_ptr<Backend> make_cpu_backend(const CpuOptions& options) {

@@ -101,7 +101,8 @@ void DeltaNet::conclude(const Unit& unit, size_t head, size_t token, const float
   const size_t dim = shape_.value_dim, row = unit.run.first_row + token - unit.run.accepted;
   float* out = mixed_.row(row) + head * dim;
   cpu_.rms_norm(result, cpu_.weights[unit.weights.output_norm], dim, out);
-  cpu_.kernels.multiply_by_silu(out, input(unit, token) + gate_col_ + head * dim, dim, out);
+  const auto gate = shape_.sigmoid_gate ? cpu_.kernels.multiply_by_sigmoid : cpu_.kernels.multiply_by_silu;
+  gate(out, input(unit, token) + gate_col_ + head * dim, dim, out);
   if (dim % kGroupCols == 0) mixed_.quantize(cpu_.kernels, row, head * dim, dim);
 }
 

@@ -58,9 +58,9 @@ void FeedForward::route(const RouterWeights& weights, size_t rows, const Activat
   choices_.resize(rows * shape_.experts_used);
   last_scores_.resize(rows);
   cpu_.for_each_row(rows, [&](size_t row) {
-    last_scores_[row] =
-        choose_experts({scores_.row(row), shape_.experts},
-                       std::span(choices_).subspan(row * shape_.experts_used, shape_.experts_used));
+    last_scores_[row] = choose_experts(
+        {scores_.row(row), shape_.experts},
+        std::span(choices_).subspan(row * shape_.experts_used, shape_.experts_used), shape_.renormalised);
     common_uses_[row].weight = 1 / (1 + std::exp(-scores_.row(row)[shared_gate_col_]));
   });
   sort_by_expert();

@@ -14,7 +14,7 @@ class MtpInput {
   MtpInput(Cpu& cpu, const ModelShape& model);
 
   // What it adds to a recurrent buffer, and to each row of a replay buffer.
-  static size_t state_bytes(const ModelShape& model) { return model.hidden * sizeof(float); }
+  static size_t state_bytes(const ModelShape& model) { return model.residual_width() * sizeof(float); }
 
   void join(const MtpInputWeights& weights, const Batch& batch, const Activations& embedded,
             const Activations& hidden, const Activations& out);
@@ -23,9 +23,10 @@ class MtpInput {
 
  private:
   float* from_end(const Buffer& buffer, size_t index) const;
+  const float* hidden_before(const Batch& batch, size_t row, const Activations& hidden) const;
 
   Cpu& cpu_;
-  size_t width_;
+  size_t hidden_, width_;  // of one stream, and of all
   Activations joined_;
 };
 

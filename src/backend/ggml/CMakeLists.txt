@@ -40,7 +40,7 @@ target_link_libraries(ggml INTERFACE "${ggml_library}" "${ggml_base_library}")
 
 add_library(quoll_ggml OBJECT
   allocator.cc attention.cc delta_net.cc feed_forward.cc ggml_backend.cc gpu.cc graph.cc graph_rules.cc library.cc
-  module.cc mtp_input.cc runner.cc split_experts.cc states.cc tensors.cc vision.cc weights.cc)
+  module.cc mtp_input.cc runner.cc split_experts.cc states.cc streams.cc tensors.cc vision.cc weights.cc)
 set_target_properties(quoll_ggml PROPERTIES POSITION_INDEPENDENT_CODE ON)
 target_include_directories(quoll_ggml PUBLIC "${PROJECT_SOURCE_DIR}/src")
 target_link_libraries(quoll_ggml PUBLIC ggml spdlog::spdlog)

@@ -101,8 +101,10 @@ void DeltaNet::add(const DeltaNetWeights& weights, RowsId in, RowsId sum) {
       graph.emit(mixed);
     }
     const Shape flat = {shape_.value_width(), gpu_.rows()};
-    Tensor gated = ggml_swiglu_split(graph, project(weights.gate),
-                                     graph.reshape(gpu_.norm(graph, mixed, weights.output_norm), flat));
+    Tensor gate = project(weights.gate);
+    Tensor normed = graph.reshape(gpu_.norm(graph, mixed, weights.output_norm), flat);
+    Tensor gated = shape_.sigmoid_gate ? ggml_mul(graph, normed, ggml_sigmoid(graph, gate))
+                                       : ggml_swiglu_split(graph, gate, normed);
     graph.add_to(sum, gpu_.times(graph, weights.output, gated));
   };
   gpu_.runner.record("delta net", build, weights.slot, in, sum);

@@ -46,8 +46,9 @@ Tensor routed_experts(const Graph& graph, const Gpu& gpu, const Stack& stack, co
   Tensor best = graph.reshape(ggml_get_rows(graph, graph.reshape(all, {1, shape.experts, rows}), ids),
                               {shape.experts_used, rows});
   constexpr float kMinHalf = 0x1p-14F;  // far below the sum of the best
-  Tensor sum = ggml_clamp(graph, ggml_sum_rows(graph, best), kMinHalf, INFINITY);
-  Tensor weights = graph.reshape(ggml_div(graph, best, sum), {1, shape.experts_used, rows});
+  if (shape.renormalised)
+    best = ggml_div(graph, best, ggml_clamp(graph, ggml_sum_rows(graph, best), kMinHalf, INFINITY));
+  Tensor weights = graph.reshape(best, {1, shape.experts_used, rows});
   graph.emit(weights);
   return weighted_sum(graph, through_experts(graph, stack, in, ids), weights);
 }

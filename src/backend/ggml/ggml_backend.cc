@@ -1,6 +1,7 @@
 #include <fmt/format.h>
 
 #include <map>
+#include <stdexcept>
 
 #include "backend/ggml/attention.h"
 #include "backend/ggml/backends.h"
@@ -8,6 +9,8 @@
 #include "backend/ggml/feed_forward.h"
 #include "backend/ggml/mtp_input.h"
 #include "backend/ggml/split_experts.h"
+#include "backend/ggml/streams.h"
+#include "backend/gpu/assisted.h"
 #include "backend/gpu/mirror.h"
 
 namespace quoll::ggml {
@@ -31,6 +34,7 @@ class GgmlBackend final : public Backend {
   ExpertTraffic traffic() const override { return split_ ? split_->traffic() : ExpertTraffic(); }
 
   Footprint load(const ModelShape& model, const WeightMap& weights) override {
+    if (needs_assistant(model.attention)) lack_assistant();
     gpu_ = std::make_unique<Gpu>(device_, budget_, model, cpu_.pool->size());
     Footprint footprint{gpu_state_sizes(model), gpu_->weights.add(weights)};
     StateSizes& sizes = footprint.states;
@@ -53,8 +57,11 @@ class GgmlBackend final : public Backend {
     logits_ = {gpu_->memory.add(GGML_TYPE_I32, {model.max_output_rows}),
                gpu_->memory.floats({model.vocabulary, model.max_output_rows})};
     hidden_ = {gpu_->memory.add(GGML_TYPE_I32, {model.max_rows}),
-               gpu_->memory.floats({model.hidden, model.max_rows})};
-    while (homes_.size() < 2) homes_.push_back(gpu_->memory.floats({model.hidden, model.max_rows}));
+               gpu_->memory.floats({model.residual_width(), model.max_rows})};
+    const size_t widths[] = {model.residual_width(), model.hidden, model.hidden, model.residual_width(),
+                             model.streams.count};
+    for (const size_t width : std::span(widths).first(model.streams.count > 1 ? std::size(widths) : 2))
+      homes_.push_back(gpu_->memory.floats({width, model.max_rows}));
 
     gpu_->memory.allocate(runner().backend(), GGML_BACKEND_BUFFER_USAGE_ANY, "the context");
     const GpuScratch scratch(model, budget_, device_);
@@ -100,7 +107,10 @@ class GgmlBackend final : public Backend {
     runner().record(
         "embed",
         [=, this](Graph& graph) {
-          graph.set(out, graph.first(embedded_, {model().hidden, gpu_->rows()}));
+          Tensor rows = graph.first(embedded_, {model().hidden, gpu_->rows()});
+          if (width_of(out) > model().hidden)
+            rows = graph.reshape(in_each_stream(graph, *gpu_, rows), {width_of(out), gpu_->rows()});
+          graph.set(out, rows);
         },
         out);
   }
@@ -110,6 +120,27 @@ class GgmlBackend final : public Backend {
         "norm", [=, this](Graph& graph) { graph.set(out, gpu_->norm(graph, graph.get(in), weight)); }, in,
         weight, out);
   }
+
+  void read_streams(const InputWeights& weights, RowsId streams, RowsId out) override {
+    runner().record(
+        "read streams", [=, this](Graph& graph) { ggml::read_streams(graph, *gpu_, weights, streams, out); },
+        weights.norm, streams, out);
+  }
+
+  // Zeros that come from the sublayer's input cannot overtake whatever read the rows before.
+  void clear(RowsId rows) override {
+    runner().record(
+        "clear", [=](Graph& graph) { graph.set(rows, ggml_scale(graph, graph.get(RowsId::kNormed), 0)); },
+        rows);
+  }
+
+  void add_to_streams(RowsId update, RowsId streams) override {
+    runner().record(
+        "add to streams", [=, this](Graph& graph) { ggml::add_to_streams(graph, *gpu_, update, streams); },
+        update, streams);
+  }
+
+  void add_ngrams(const NgramWeights& /*weights*/, RowsId /*streams*/) override { lack_assistant(); }
 
   void add_attention(const AttentionWeights& weights, RowsId in, RowsId sum) override {
     attention_->add(weights, in, sum);
@@ -137,19 +168,20 @@ class GgmlBackend final : public Backend {
   }
 
   PassResults head(RowsId in) override {
-    const size_t logits = logits_.choose(gpu_->batch->logit_rows);
-    const size_t hidden = hidden_.choose(gpu_->batch->hidden_rows);
+    const size_t logits = logits_.choose(gpu_->batch->logit_rows, model().vocabulary);
+    const RowsId from = gpu_->batch->hidden_from.value_or(in);
+    const size_t hidden = hidden_.choose(gpu_->batch->hidden_rows, width_of(from));
     const auto build = [=, this](Graph& graph) {
-      const auto rows = [&](const Output& output, size_t count) {
-        return ggml_get_rows(graph, graph.get(in), graph.first(output.rows, {count}));
+      const auto rows = [&](RowsId id, const Output& output, size_t count) {
+        return ggml_get_rows(graph, graph.get(id), graph.first(output.rows, {count}));
       };
       if (logits > 0)
-        graph.store(gpu_->times(graph, head_, rows(logits_, logits)),
+        graph.store(gpu_->times(graph, head_, rows(in, logits_, logits)),
                     graph.first(logits_.tensor, {model().vocabulary, logits}));
       if (hidden > 0)
-        graph.store(rows(hidden_, hidden), graph.first(hidden_.tensor, {model().hidden, hidden}));
+        graph.store(rows(from, hidden_, hidden), graph.first(hidden_.tensor, {width_of(from), hidden}));
     };
-    runner().record("head", build, in, logits, hidden);
+    runner().record("head", build, in, from, logits, hidden);
     finish();
     return {logits_.fetch(), hidden_.fetch(), std::vector<bool>(logits)};
   }
@@ -193,23 +225,27 @@ class GgmlBackend final : public Backend {
   struct Output {
     Tensor rows = nullptr, tensor = nullptr;
     std::vector<float> values;
+    size_t width = 0;
 
-    size_t choose(const std::vector<size_t>& chosen) {
+    size_t choose(const std::vector<size_t>& chosen, size_t floats_each) {
+      width = floats_each;
       const std::vector<int32_t> indices(chosen.begin(), chosen.end());
       upload(rows, std::span(indices));
-      values.resize(chosen.size() * extent(tensor, 0));
+      values.resize(chosen.size() * width);
       return chosen.size();
     }
 
     std::vector<std::span<const float>> fetch() {
       download(tensor, std::span(values));
       std::vector<std::span<const float>> each;
-      for (size_t at = 0; at < values.size(); at += extent(tensor, 0))
-        each.emplace_back(&values[at], extent(tensor, 0));
+      for (size_t at = 0; at < values.size(); at += width) each.emplace_back(&values[at], width);
       return each;
     }
   };
 
+  [[noreturn]] static void lack_assistant() { throw std::logic_error("this model needs with_assistant()"); }
+
+  size_t width_of(RowsId rows) const { return extent(homes_[static_cast<size_t>(rows)], 0); }
   const ModelShape& model() const { return gpu_->model; }
   Runner& runner() { return gpu_->runner; }
 

@@ -1,8 +1,11 @@
 #include "backend/ggml/mtp_input.h"
 
+#include "backend/ggml/streams.h"
+
 namespace quoll::ggml {
 
-MtpInput::MtpInput(Gpu& gpu, States& states) : gpu_(gpu), states_(states), width_(gpu.model.hidden) {
+MtpInput::MtpInput(Gpu& gpu, States& states)
+    : gpu_(gpu), states_(states), width_(gpu.model.residual_width()) {
   for (size_t run = 0; run < gpu.budget.sequences; ++run) given_.push_back(gpu.memory.floats({width_}));
 }
 
@@ -21,9 +24,15 @@ void MtpInput::join(const MtpInputWeights& weights, RowsId embedded, RowsId hidd
                                   graph.slice(graph.get(hidden), 2, runs[i].first_row, runs[i].rows), 1));
       before = graph.join(before, graph.slice(lines_[i], 2, 0, runs[i].rows), 1);
     }
-    Tensor joined = graph.join(gpu_.norm(graph, graph.get(embedded), weights.embedding_norm),
-                               gpu_.norm(graph, before, weights.hidden_norm), 0);
-    graph.set(out, gpu_.times(graph, weights.projection, joined));
+    const Shape each = {gpu_.model.hidden, gpu_.model.streams.count * gpu_.rows()};
+    Tensor tokens = graph.reshape(
+        in_each_stream(graph, gpu_, gpu_.norm(graph, graph.get(embedded), weights.embedding_norm)), each);
+    Tensor streams = graph.reshape(norm_streams(graph, gpu_, before, weights.hidden_norm), each);
+    Tensor joined = weights.hidden_projection
+                        ? ggml_add(graph, gpu_.times(graph, weights.projection, tokens),
+                                   gpu_.times(graph, *weights.hidden_projection, streams))
+                        : gpu_.times(graph, weights.projection, graph.join(tokens, streams, 0));
+    graph.set(out, graph.reshape(joined, {width_, gpu_.rows()}));
   };
   gpu_.runner.record("join hidden", build, embedded, hidden, out);
 }

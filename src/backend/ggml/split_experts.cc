@@ -52,7 +52,8 @@ void SplitExperts::choose(const RouterWeights& router, RowsId in) {
   download(scores_, std::span(host_scores_));
   for (size_t row = 0; row < rows; ++row)
     choose_experts(std::span(host_scores_).subspan(row * shape_.experts, shape_.experts),
-                   std::span(choices_).subspan(row * shape_.experts_used, shape_.experts_used));
+                   std::span(choices_).subspan(row * shape_.experts_used, shape_.experts_used),
+                   shape_.renormalised);
 }
 
 void SplitExperts::send(Cache& cache, size_t expert) {

@@ -19,7 +19,7 @@ uint64_t floats_per_row(const ModelShape& model) {
   return std::max({4 * delta.channels() + 6 * delta.value_width(), 9 * queries,
                    3 * ffn.width + 3 * ffn.experts +
                        ffn.experts_used * (3 * ffn.expert_width + 3 * model.hidden)}) +
-         8 * model.hidden;
+         8 * model.residual_width();
 }
 
 }  // namespace
@@ -36,7 +36,7 @@ size_t gpu_row_bytes(KvType type, size_t values) {
 
 GpuStateLayout::GpuStateLayout(const ModelShape& model) {
   const DeltaNetShape& shape = model.delta_net;
-  const size_t hidden = model.mtp ? model.hidden : 0;
+  const size_t hidden = model.mtp ? model.residual_width() : 0;
   history = model.delta_net_layers() == 0 ? 0 : round_up((shape.taps - 1) * shape.channels(), kAlignment);
   matrices = round_up(shape.value_width() * shape.key_dim, kAlignment);
   hidden_at = history_at(model.delta_net_layers());
@@ -69,15 +69,16 @@ uint64_t attention_sums_bytes(size_t heads, size_t head_dim) {
 
 GpuScratch::GpuScratch(const ModelShape& model, const GpuBudget& budget, const Device& device) {
   const GpuStateLayout layout(model);
-  const uint64_t tokens = budget.pages * kPageTokens;
-  const uint64_t outputs = model.max_output_rows * model.vocabulary + model.max_rows * model.hidden;
-  const uint64_t row = 5 * model.hidden + 2 * model.attention.head_dim + model.feed_forward.experts +
-                       8 * model.feed_forward.experts_used + 4;
+  const uint64_t tokens = model.attention.heads > 0 ? budget.pages * kPageTokens : 0;
+  const uint64_t outputs = model.max_output_rows * model.vocabulary + model.max_rows * model.residual_width();
+  const uint64_t streams = model.streams.count > 1 ? 2 * model.residual_width() + model.streams.count : 0;
+  const uint64_t row = streams + 5 * model.hidden + 2 * model.attention.head_dim +
+                       model.feed_forward.experts + 8 * model.feed_forward.experts_used + 4;
   const uint64_t mask = model.max_rows * tokens * sizeof(uint16_t);
   fixed =
       kMiB + mask +
       sizeof(float) * (model.max_rows * row + outputs + gpu_replay_rows(model, budget) * layout.replay_row +
-                       budget.sequences * model.hidden);
+                       budget.sequences * model.residual_width());
   graph = kMiB + sizeof(float) * (model.max_rows * floats_per_row(model) + outputs +
                                   3 * budget.sequences * layout.matrices);
 

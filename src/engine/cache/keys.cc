@@ -47,6 +47,15 @@ Key link_tensors(Key key, const Checkpoint& checkpoint) {
   return key;
 }
 
+// Those that no tensor's shape gives away.
+void add_qwen4_settings(const Config& config, HashInput& message) {
+  const IndexerShape& indexer = *config.attention.indexer;
+  message.add(fmt::format("{} {} {} {}", indexer.block, indexer.chosen, config.ngrams.end_of_text,
+                          config.feed_forward.renormalised));
+  for (const NgramHash& hash : config.ngrams.tables)
+    message.add<uint64_t>(hash.multipliers).add<uint64_t>(hash.sizes).add<uint64_t>(hash.offsets);
+}
+
 }  // namespace
 
 Key model_key(const Checkpoint& checkpoint, const Model& model, const Checkpoint* mtp) {
@@ -58,6 +67,7 @@ Key model_key(const Checkpoint& checkpoint, const Model& model, const Checkpoint
   message.add<double>(rope.frequencies);
   // A split GGUF file may keep these in a part without tensors.
   message.add(fmt::format("{} {}", model.config().norm_epsilon, model.config().feed_forward.experts_used));
+  if (model.config().is_qwen4()) add_qwen4_settings(model.config(), message);
   if (!checkpoint.is_gguf()) message.add(read_text_file(checkpoint.path() / "config.json"));
 
   const Key key = link_tensors(message.hash(), checkpoint);

@@ -117,7 +117,8 @@ class Comparison {
   // Of what the stage has added, if there is a record `before` it. A row that adds little counts as one that
   // adds the usual amount.
   void compare(const Record& expected, std::span<const float> rows, const Record* before) {
-    const size_t width = expected.site.stage ? model_.config().hidden : rows.size();
+    const size_t width =
+        expected.site.stage ? model_.config().streams.count * model_.config().hidden : rows.size();
     std::vector<double> differences(rows.size() / width), lengths(differences.size());
     for (size_t i = 0; i < rows.size(); ++i) {
       const double wanted = double{expected.rows[i]} - (before ? before->rows[i] : 0);

@@ -6,6 +6,7 @@
 #include <iterator>
 #include <utility>
 
+#include "backend/gpu/assisted.h"
 #include "base/error.h"
 #include "base/thread_pool.h"
 #include "base/units.h"
@@ -28,6 +29,10 @@ bool has_codebooks(const Checkpoint& checkpoint) {
   return std::ranges::any_of(checkpoint.tensors(), [](const auto& named) {
     return named.second.encoding != nullptr && named.second.encoding->family == Family::kCodebook;
   });
+}
+
+KvTypes kv_types_with(const Device& device, const Config& config, KvTypes asked) {
+  return needs_assistant(config.attention) ? asked : kv_types_on(device, asked);
 }
 
 uint64_t routed_bytes(const ModelCosts& costs) {
@@ -60,7 +65,7 @@ Setup::Setup(const std::filesystem::path& path, EngineOptions asked, size_t min_
   } catch (const Error& error) {
     if (!device || !options.gpu.fit) throw;
     const Choices leanest = {.device = device,
-                             .kv_type = kv_types_on(*device, options.model.kv_type),
+                             .kv_type = kv_types_with(*device, config, options.model.kv_type),
                              .from_disk = config.feed_forward.experts > 0};
     const size_t longest = longest_gpu_context(gpu_needs_of(leanest, *device), context, machine_);
     const std::string reason =
@@ -229,11 +234,12 @@ void Setup::fit_in_ram(Choices choices) {
 }
 
 void Setup::fit(const std::optional<Device>& device) {
-  Choices choices{.device = device,
-                  .kv_type = device ? kv_types_on(*device, options.model.kv_type) : options.model.kv_type,
-                  .has_drafter = drafter.kind != DraftSource::Kind::kNone,
-                  .fast_codebooks = cpu.resolve_codebooks.value_or(false),
-                  .has_vision = vision && options.vision.required};
+  Choices choices{
+      .device = device,
+      .kv_type = device ? kv_types_with(*device, config, options.model.kv_type) : options.model.kv_type,
+      .has_drafter = drafter.kind != DraftSource::Kind::kNone,
+      .fast_codebooks = cpu.resolve_codebooks.value_or(false),
+      .has_vision = vision && options.vision.required};
   choices.vision_on_gpu = choices.has_vision && device && options.vision.on_gpu == true;
   if (!options.memory.expert_cache || config.feed_forward.experts == 0) {
     if (device && device->is_in_ram() && options.gpu.fit) return fit_in_ram(choices);
@@ -303,7 +309,7 @@ void Setup::place_vision() {
 // Metal's kernels for quantised keys and values are much slower in a long context.
 void Setup::prefer_f16() {
   if (!plan.gpu || plan.gpu->device.kind != DeviceKind::kMetal || !options.gpu.fit ||
-      !is_quantised(choices_.kv_type.keys))
+      !is_quantised(choices_.kv_type.keys) || needs_assistant(config.attention))
     return;
   Choices wide = choices_;
   wide.kv_type = KvType::kF16;
@@ -386,6 +392,10 @@ void Setup::report(std::vector<GpuNote> notes) {
     held.from_disk = false;
     std::ranges::copy(explain_placement(gpu_needs_of(held, *held.device), plan, machine_),
                       back_inserter(notes));
+    if (needs_assistant(config.attention))
+      notes.push_back(
+          {"The CPU holds and computes this model's sparse attention and any n-gram table, which ggml "
+           "lacks."});
     if (choices_.has_vision && !choices_.vision_on_gpu && options.gpu.notes.empty())
       notes.push_back({"Images are encoded on the CPU. --mmproj-offload gives them to the GPU."});
   }

@@ -67,17 +67,16 @@ inline int best_factor(const float* values, size_t count, float scale) {
   return best;
 }
 
-// Rounds a row to codes, and writes its scale and factors.
-inline void round_kv(const KvLayout& layout, const float* row, uint8_t* page, size_t position,
-                     int8_t* codes) {
+// Rounds a row to codes, and writes its scale, and its factors `step` bytes apart.
+inline void round_kv(const KvLayout& layout, const float* row, int8_t* codes, uint8_t* scale_out,
+                     uint8_t* factors, size_t step) {
   const bool nibbles = layout.format == KvFormat::kQ4;
   const float scale = largest_magnitude(row, layout.dims) / (nibbles ? 8 * kMaxKvFactor : 127);
-  store_bytes(page + layout.scales() + position * sizeof scale, scale);
+  store_bytes(scale_out, scale);
   for (size_t first = 0; first < layout.dims; first += kKvFactorDims) {
     const size_t count = std::min(kKvFactorDims, layout.dims - first);
     const int factor = nibbles ? best_factor(row + first, count, scale) : 1;
-    if (nibbles)
-      page[layout.factors() + first / kKvFactorDims * kKvPositions + position] = static_cast<uint8_t>(factor);
+    if (nibbles) factors[first / kKvFactorDims * step] = static_cast<uint8_t>(factor);
     for (size_t i = first; i < first + count; i += kLanes)
       store_i8(codes + i, nibbles ? nearest_nibbles(load(row + i), scale * static_cast<float>(factor))
                                   : to_nearest(load(row + i) * splat(reciprocal(scale))));
@@ -93,8 +92,29 @@ QUOLL_INLINE void for_each_place(size_t dims, KvRole role, size_t position, cons
     for (size_t dim = 0; dim < dims; ++dim) store(dim, dim / kLanes * kKvPositions + position, dim % kLanes);
 }
 
+// For a layout by position.
+inline void store_code_row(const KvLayout& layout, const float* row, uint8_t* out) {
+  int8_t codes[kMaxHeadDim];
+  round_kv(layout, row, codes, out + layout.row_scale(), out + layout.row_factors(), 1);
+  if (layout.format == KvFormat::kQ8) {
+    std::memcpy(out, codes, layout.dims);
+    return;
+  }
+  for (size_t dim = 0; dim < layout.dims; ++dim) {
+    uint8_t& byte = out[dim / kKvFactorDims * kLanes + dim % kLanes];
+    byte = static_cast<uint8_t>(dim % kKvFactorDims < kLanes ? codes[dim] + 8 : byte | (codes[dim] + 8) << 4);
+  }
+}
+
 void store_kv(const KvLayout& layout, KvRole role, const float* row, uint8_t* page, size_t position) {
   const auto store_floats = [&](const auto& convert) {
+    if (layout.by_position) {
+      for (size_t dim = 0, dims = layout.dims; dim < dims; ++dim) {
+        const auto value = convert(row[dim]);
+        store_bytes(page + sizeof value * (position * dims + dim), value);
+      }
+      return;
+    }
     for_each_place(layout.dims, role, position, [=](size_t dim, size_t term, size_t lane) {
       const auto value = convert(row[dim]);
       store_bytes(page + sizeof value * (term * kLanes + lane), value);
@@ -103,9 +123,11 @@ void store_kv(const KvLayout& layout, KvRole role, const float* row, uint8_t* pa
   if (layout.format == KvFormat::kF32) return store_floats([](float value) { return value; });
   if (layout.format == KvFormat::kF16) return store_floats([](float value) { return to_f16(value); });
   if (layout.format == KvFormat::kBF16) return store_floats([](float value) { return to_bf16(value); });
+  if (layout.by_position) return store_code_row(layout, row, page + position * layout.row_bytes());
 
   int8_t codes[kMaxHeadDim];
-  round_kv(layout, row, page, position, codes);
+  round_kv(layout, row, codes, page + layout.scales() + position * sizeof(float),
+           page + layout.factors() + position, kKvPositions);
   const bool nibbles = layout.format == KvFormat::kQ4;
   for_each_place(layout.dims, role, position, [&](size_t dim, size_t term, size_t lane) {
     uint8_t* pair = page + term / (nibbles ? 8 : 4) * kVectorBytes + 4 * lane + 2 * (term % 2);

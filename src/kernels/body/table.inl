@@ -8,6 +8,7 @@ namespace {
 #include "kernels/body/probes.inl"
 #include "kernels/body/quantize.inl"
 #include "kernels/body/repack.inl"
+#include "kernels/body/sparse_attention.inl"
 #include "kernels/body/vision.inl"
 }  // namespace
 
@@ -29,6 +30,7 @@ extern constinit const Kernels kKernels = {
     .store_kv = store_kv,
     .round_query = round_query,
     .attend = attend,
+    .attend_rows = attend_rows,
     .round_run = round_run,
     .add_short_product = add_short_product,
     .attend_openly = attend_openly,

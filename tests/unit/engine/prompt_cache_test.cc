@@ -228,7 +228,8 @@ TEST_P(EveryKind, CachedEqualsCold) {
 }
 
 INSTANTIATE_TEST_SUITE_P(Caching, EveryKind,
-                         testing::Combine(testing::Values(TinyKind::kMoe, TinyKind::kDense, TinyKind::kPlain),
+                         testing::Combine(testing::Values(TinyKind::kMoe, TinyKind::kDense, TinyKind::kPlain,
+                                                          TinyKind::kQwen4),
                                           testing::Values(1U, 2U)));
 
 TEST_F(Caching, APromptResumesAtItsLastTokenItsReplyOrACheckpoint) {

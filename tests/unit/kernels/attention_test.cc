@@ -22,11 +22,12 @@ double rounding_error(KvFormat format) {
 
 class Page {
  public:
-  Page(const Kernels& kernels, KvFormat key_format, KvFormat value_format, size_t head_dims)
+  Page(const Kernels& kernels, KvFormat key_format, KvFormat value_format, size_t head_dims,
+       bool by_position = false)
       : dims(head_dims),
         kernels_(kernels),
-        key_layout_{key_format, dims},
-        value_layout_{value_format, dims},
+        key_layout_{key_format, dims, by_position},
+        value_layout_{value_format, dims, by_position},
         bytes_(key_layout_.bytes() + value_layout_.bytes()) {}
 
   void store(std::vector<float> new_keys, std::vector<float> new_values) {
@@ -53,6 +54,20 @@ class Page {
       queries.push_back({&in[i * dims], visible[i], &out[i * (dims + 2)]});
     }
     kernels_.attend({key_layout_, value_layout_, bytes_.data(), &bytes_[key_layout_.bytes()]}, queries);
+    return out;
+  }
+
+  // The same for a page that is laid out by position. Each query sees the first `visible`, listed backwards.
+  std::vector<float> attend_rows(const std::vector<float>& in, size_t visible) const {
+    std::vector<float> out(in.size() / dims * (dims + 2));
+    std::vector<PageQuery> queries;
+    for (size_t i = 0; i < in.size() / dims; ++i) queries.push_back({&in[i * dims], 0, &out[i * (dims + 2)]});
+    std::vector<const uint8_t*> key_rows, value_rows;
+    for (size_t position = visible; position-- > 0;) {
+      key_rows.push_back(&bytes_[position * key_layout_.row_bytes()]);
+      value_rows.push_back(&bytes_[key_layout_.bytes() + position * value_layout_.row_bytes()]);
+    }
+    kernels_.attend_rows({key_layout_, value_layout_, key_rows, value_rows}, queries);
     return out;
   }
 
@@ -99,6 +114,29 @@ TEST_P(Attend, FollowsItsFormulaForEveryPairOfTypes) {
                                 7 * rounding_error(keys)),
                   1.3 * rounding_error(values) + (i > 0 ? 2 * rounding_error(keys) : 0))
             << "formats " << int(keys) << " and " << int(values) << ", " << visible[i] << " positions";
+    }
+  }
+}
+
+TEST_P(Attend, ListedRowsFollowTheFormulaForEveryPairOfTypes) {
+  constexpr size_t kQueries = 11;
+  for (const KvFormat keys : {kF32, kF16, kBF16, kQ8, kQ4}) {
+    for (const KvFormat values : {kF32, kF16, kBF16, kQ8, kQ4}) {
+      Page page(kernels, keys, values, keys == values ? 256 : 48, /*by_position=*/true);
+      page.store_random(kKvPositions, random);
+      const std::vector<float> in =
+          test::random_floats(kQueries * page.dims, 3 / std::sqrt(static_cast<float>(page.dims)), random);
+      for (const size_t visible : {1, 17, 256}) {
+        const std::vector<float> out = page.attend_rows(in, visible);
+        for (const size_t i : {size_t{0}, size_t{7}, kQueries - 1})
+          ASSERT_LT(
+              page.error_of(&in[i * page.dims], visible, &out[i * (page.dims + 2)], 7 * rounding_error(keys)),
+              1.3 * rounding_error(values) + 2 * rounding_error(keys))
+              << "formats " << int(keys) << " and " << int(values) << ", " << visible << " positions";
+        const std::vector<float> alone =
+            page.attend_rows({&in[(kQueries - 1) * page.dims], in.data() + in.size()}, visible);
+        ASSERT_TRUE(std::equal(alone.rbegin(), alone.rend(), out.rbegin()));
+      }
     }
   }
 }

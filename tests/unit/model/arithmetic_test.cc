@@ -19,6 +19,7 @@ const std::map<std::string_view, uint64_t> kDigests = {
     {"avx512-vnni", 0x40ba89413488af77}, {"avx-vnni", 0x40ba89413488af77}, {"avx512", 0x3b563b543849f9f4},
     {"avx2", 0x3b563b543849f9f4},        {"portable", 0xf7e4187df8208e4a},
 };
+constexpr uint64_t kQwen4Digest = 0xd8295032edcd4ac5;  // of the portable kernels
 
 // FNV-1a.
 struct Digest {
@@ -80,6 +81,14 @@ TEST(Arithmetic, ResultsAndStatesChangeOnlyWithTheVersion) {
         << fmt::format("The {} kernels now give {:#018x}. Undo the change, or raise kArithmeticVersion.",
                        kernels->name, digest.value);
   }
+}
+
+TEST(Arithmetic, Qwen4sResultsAndStatesChangeOnlyWithTheVersion) {
+  Digest digest;
+  add_results(digest, {TinyKind::kQwen4, {KvType::kQ8, KvType::kQ4}, 320}, "portable");  // past its budget
+  add_results(digest, {TinyKind::kQwen4, KvType::kF16, 20}, "portable");
+  EXPECT_EQ(digest.value, kQwen4Digest)
+      << fmt::format("It is now {:#018x}. Undo the change, or raise kArithmeticVersion.", digest.value);
 }
 
 }  // namespace

@@ -217,7 +217,7 @@ TEST_P(Forward, AnEmbeddingCanStandInForAToken) {
           .slice(static_cast<size_t>(tokens[1]), 1)
           .values();
   std::vector<Row> rows = asking_rows({tokens.data(), 3}, 0);
-  rows[1].token = -1;
+  if (model.config().ngrams.tables.empty()) rows[1].token = -1;  // or else it is still hashed
   rows[1].embedding = embedding;
   Sequence sequence;
   EXPECT_TRUE(as_in_one_pass(forward(model, {{&sequence, rows}})));
@@ -281,7 +281,22 @@ TEST_P(Forward, ATokenOutsideTheVocabularyChangesNothing) {
   EXPECT_TRUE(as_in_one_pass(extend(model, sequence, tokens, 9), 5));
 }
 
-INSTANTIATE_TEST_SUITE_P(In, Forward, testing::Values(TinyKind::kMoe, TinyKind::kDense, TinyKind::kPlain));
+INSTANTIATE_TEST_SUITE_P(In, Forward,
+                         testing::Values(TinyKind::kMoe, TinyKind::kDense, TinyKind::kPlain,
+                                         TinyKind::kQwen4));
+
+// Long enough for the best blocks to be found in several rounds, and for threads to share one row's pages.
+TEST(SparseAttention, ChoosesTheSameBlocksSharedOutOrNot) {
+  const BoundModel bound = test::tiny_model(TinyKind::kQwen4, /*mtp=*/false);
+  const Tokens text = random_tokens(25 * kPageTokens, 4);
+  const ModelOptions options{.max_rows = kLength, .max_output_rows = kLength};
+  Model single(bound, make_cpu_backend({.threads = 1}), options),
+      shared(bound, make_cpu_backend({.threads = 3}), options);
+  Sequence sequence;
+  extend(single, sequence, text, text.size() - 20);
+  Sequence copy = sequence;
+  EXPECT_TRUE(extend(shared, copy, text, text.size(), 2) == extend(single, sequence, text, text.size()));
+}
 
 TEST(Planning, ReadsNoTensorData) {
   const test::TinyFile file(TinyKind::kMoe, test::kTinyVocabulary, /*mtp=*/true);

@@ -112,7 +112,7 @@ TEST(ExpertsFromDisk, GiveTheSameBitsWithAnyCacheAndALargerOneReadsLess) {
 }
 
 TEST(LayersOnTwoBackEnds, GiveTheSameBits) {
-  for (const TinyKind kind : {TinyKind::kMoe, TinyKind::kPlain}) {
+  for (const TinyKind kind : {TinyKind::kMoe, TinyKind::kPlain, TinyKind::kQwen4}) {
     const Results expected = Scenario(kind, cpu()).run();
     for (size_t layers = 1; layers < (kind == TinyKind::kPlain ? 2 : 4); layers += 2)
       EXPECT_TRUE(Scenario(kind, LayerSplit(cpu({}, 1), layers, cpu(0, 1))).run() == expected)

@@ -46,7 +46,8 @@ int main(int argc, char** argv) try {
   const std::vector<std::string> words(argv + 1, argv + argc);
   const std::vector<Token> tokens(std::istream_iterator<Token>(std::cin), {});
   const Checkpoint checkpoint(words.at(0)), head(words.at(1));
-  Model model(BoundModel(checkpoint).with_mtp_head(head), make_cpu_backend({.threads = 1}));
+  Model model(BoundModel(checkpoint).with_mtp_head(head), make_cpu_backend({.threads = 1}),
+              {.kv_type = KvType::kF32});  // or rounding would change some of Qwen4's choices of blocks
   Sequence sequence;
   for (size_t i = 2; i < words.size(); ++i) {
     extend(model, sequence, tokens, std::stoul(words[i]));

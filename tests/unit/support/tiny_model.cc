@@ -31,6 +31,12 @@ class Writer {
   void key(const std::string& name, size_t value) { put(start_key(name, 10), uint64_t{value}); }
   void key(const std::string& name, float value) { put(start_key(name, 6), value); }
 
+  void key(const std::string& name, const std::vector<uint64_t>& values) {
+    put(start_key(name, 9), uint32_t{10});
+    put(keys_, uint64_t{values.size()});
+    for (const uint64_t value : values) put(keys_, value);
+  }
+
   void matrix(const std::string& name, Type type, const std::vector<size_t>& shape) {
     const float largest = 4 / std::sqrt(static_cast<float>(shape.back()));
     const RandomWeights weights =
@@ -88,12 +94,57 @@ constexpr size_t kHeads = 4, kKvHeads = 2, kHeadDim = 32;
 constexpr size_t kKeyHeads = 2, kValueHeads = 6, kTaps = 4;
 constexpr size_t kExperts = 6, kExpertWidth = 64;
 
+constexpr size_t kStreams = 3, kRank = 32, kIndexHeads = 2, kTableRow = 32;
+
 struct Recipe {
   std::string architecture;
   size_t hidden, width, layers;
   Type wide, narrow;  // for rows of `hidden` weights, and for the others
   size_t state_dim = 16, experts_used = 3;
+
+  bool is_qwen4() const { return architecture == "qwen4exp"; }
 };
+
+void write_qwen4_keys(Writer& out, const std::string& prefix) {
+  const std::pair<const char*, size_t> sizes[] = {{"hyper_connection.count", kStreams},
+                                                  {"hyper_connection.low_rank", kRank},
+                                                  {"attention.indexer.head_count", kIndexHeads},
+                                                  {"attention.indexer.key_length", kHeadDim},
+                                                  {"attention.indexer.top_k", 300},
+                                                  {"embedding_length_per_layer_input", kTableRow},
+                                                  {"ple.ngram_size", 3},
+                                                  {"ple.heads_per_ngram", 1},
+                                                  {"ple.conv_kernel", kTaps},
+                                                  {"ple.eos_token_id", 7}};
+  for (const auto& [name, value] : sizes) out.key(prefix + name, value);
+  const std::pair<const char*, std::vector<uint64_t>> lists[] = {
+      {"attention.compress_ratios", {0, 0, 0, 3, 3}},
+      {"ple.layers", {1}},
+      {"ple.layer_multipliers", {1234567, 7654321, 1122335}},
+      {"ple.head_vocab_sizes", {53, 59}},
+      {"ple.head_offsets", {0, 53}}};
+  for (const auto& [name, values] : lists) out.key(prefix + name, values);
+}
+
+// A norm, or in its place the gates of Qwen4's streams.
+void write_input(Writer& out, const Recipe& recipe, const std::string& norm, const std::string& gates,
+                 bool injects) {
+  if (!recipe.is_qwen4()) return out.vector(norm + ".weight", recipe.hidden, 1);
+  const size_t width = kStreams * recipe.hidden;
+  out.vector(gates + "_norm.weight", width, 2);
+  out.matrix(gates + "_down", recipe.wide, {kRank, width});
+  out.matrix(gates + "_up", recipe.narrow, {width, kRank});
+  if (injects) out.matrix(gates + "_inject", kF32, {kStreams, width});
+}
+
+void write_ngrams(Writer& out, const Recipe& recipe, const std::string& in) {
+  const size_t width = kStreams * recipe.hidden;
+  out.matrix("per_layer_token_embd", recipe.narrow, {53 + 59, kTableRow});
+  out.matrix(in + "ple_key", recipe.narrow, {width, 2 * kTableRow});
+  out.matrix(in + "ple_value", recipe.narrow, {recipe.hidden, 2 * kTableRow});
+  out.matrix(in + "ple_conv1d", kF32, {width, kTaps});
+  for (const char* name : {"key", "query", "conv"}) out.vector(in + "ple_norm_" + name + ".weight", width, 1);
+}
 
 void write_keys(Writer& out, const Recipe& recipe, size_t mtp_layers) {
   const std::string prefix = recipe.architecture + ".";
@@ -119,6 +170,7 @@ void write_keys(Writer& out, const Recipe& recipe, size_t mtp_layers) {
                                                   {"expert_feed_forward_length", kExpertWidth},
                                                   {"expert_shared_feed_forward_length", recipe.width}};
   for (const auto& [name, value] : sizes) out.key(prefix + name, value);
+  if (recipe.is_qwen4()) write_qwen4_keys(out, prefix);
 }
 
 void write_attention(Writer& out, const Recipe& recipe, const std::string& in, bool gated) {
@@ -128,6 +180,11 @@ void write_attention(Writer& out, const Recipe& recipe, const std::string& in, b
   out.matrix(in + "attn_output", recipe.narrow, {recipe.hidden, kHeads * kHeadDim});
   if (!gated) return;
   for (const char* name : {"attn_q_norm.weight", "attn_k_norm.weight"}) out.vector(in + name, kHeadDim, 1);
+  if (!recipe.is_qwen4()) return;
+  out.matrix(in + "indexer.q_proj", recipe.wide, {kIndexHeads * kHeadDim, recipe.hidden});
+  out.matrix(in + "indexer.k_proj", recipe.wide, {kHeadDim, recipe.hidden});
+  for (const char* name : {"indexer.q_norm.weight", "indexer.k_norm.weight"})
+    out.vector(in + name, kHeadDim, 1);
 }
 
 void write_delta_net(Writer& out, const Recipe& recipe, const std::string& in) {
@@ -164,7 +221,8 @@ TinyFile::TinyFile(TinyKind kind, size_t vocabulary, bool mtp)
   const Recipe recipes[] = {{"qwen35moe", 256, 96, 4, kQ6_K, kQ8_0},
                             {"qwen35", 48, 70, 4, kBF16, kF16},
                             {"llama", 64, 96, 2, kQ8_0, kF32},
-                            {"qwen35moe", 64, 96, 4, kF32, kF32, 32, 4}};
+                            {"qwen35moe", 64, 96, 4, kF32, kF32, 32, 4},
+                            {"qwen4exp", 256, 96, 4, kQ6_K, kQ8_0}};
   const Recipe& recipe = recipes[static_cast<size_t>(kind)];
   const bool hybrid = kind != TinyKind::kPlain;
   Writer out;
@@ -173,20 +231,22 @@ TinyFile::TinyFile(TinyKind kind, size_t vocabulary, bool mtp)
   const Type short_blocks = kind == TinyKind::kMoe ? kQ8_0 : kF16;
   out.matrix("token_embd", vocabulary > kTinyVocabulary ? short_blocks : recipe.wide,
              {vocabulary, recipe.hidden});
-  out.vector("output_norm.weight", recipe.hidden, 1);
+  write_input(out, recipe, "output_norm", "output_hc", false);
   for (size_t layer = 0; layer < recipe.layers + (mtp ? 1 : 0); ++layer) {
     const std::string in = fmt::format("blk.{}.", layer);
-    out.vector(in + "attn_norm.weight", recipe.hidden, 1);
-    out.vector(in + (hybrid ? "post_attention_norm.weight" : "ffn_norm.weight"), recipe.hidden, 1);
+    write_input(out, recipe, in + "attn_norm", in + "hc_attn", true);
+    write_input(out, recipe, in + (hybrid ? "post_attention_norm" : "ffn_norm"), in + "hc_ffn", true);
+    if (recipe.is_qwen4() && layer == 1) write_ngrams(out, recipe, in);
     if (hybrid && layer < 3)
       write_delta_net(out, recipe, in);
     else
       write_attention(out, recipe, in, hybrid);
-    write_feed_forward(out, recipe, in, recipe.architecture == "qwen35moe");
+    write_feed_forward(out, recipe, in, recipe.architecture == "qwen35moe" || recipe.is_qwen4());
     if (layer < recipe.layers) continue;
     out.matrix(in + "nextn.eh_proj", recipe.wide, {recipe.hidden, 2 * recipe.hidden});
-    for (const char* name : {"enorm", "hnorm", "shared_head_norm"})
-      out.vector(in + "nextn." + name + ".weight", recipe.hidden, 1);
+    out.vector(in + "nextn.enorm.weight", recipe.hidden, 1);
+    out.vector(in + "nextn.hnorm.weight", (recipe.is_qwen4() ? kStreams : 1) * recipe.hidden, 1);
+    write_input(out, recipe, in + "nextn.shared_head_norm", in + "nextn.hc_head", false);
   }
   out.save(path);
 }

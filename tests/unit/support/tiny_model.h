@@ -12,10 +12,11 @@ enum class TinyKind {
   kPlain,     // attention only, as SmolLM2
   kExactMoe,  // as kMoe in F32, so that other arithmetic picks the same experts; with heads that any GPU
               // takes
+  kQwen4,     // kMoe with three streams, an n-gram table, and attention to 100 blocks of three tokens
 };
 
 inline std::ostream& operator<<(std::ostream& out, TinyKind kind) {
-  constexpr const char* kNames[] = {"moe", "dense", "plain", "exact moe"};
+  constexpr const char* kNames[] = {"moe", "dense", "plain", "exact moe", "qwen4"};
   return out << kNames[static_cast<size_t>(kind)];
 }
 
