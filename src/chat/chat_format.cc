@@ -58,7 +58,7 @@ void check_tool_support(const ChatTemplate& chat_template, const Conversation& c
   std::string text;
   try {
     text = joined_text(chat_template.render(
-        template_messages(probe, false), has_tools ? parse_json(kTools, "A tool") : Json(), true, variables));
+        template_messages(probe), has_tools ? parse_json(kTools, "A tool") : Json(), true, variables));
   } catch (const Error&) {
     return;  // the template says for itself what it makes of the real conversation
   }
@@ -76,6 +76,19 @@ void check_tool_support(const ChatTemplate& chat_template, const Conversation& c
   require(has_results, "probe_result", "tool results");
 }
 
+// Qwen3.8's template no longer looks for thinking in a reply's text, and would put an empty block before it.
+bool doubles_thinking(const ChatTemplate& chat_template) {
+  const Message probe[] = {{Role::kUser, "Go on."}, {Role::kAssistant, "<think>\nHm.\n</think>\n\nYes."}};
+  try {
+    const std::string text =
+        joined_text(chat_template.render(template_messages(probe), Json(), false, Json()));
+    const size_t reply = text.find("Go on."), thought = text.find("Hm.");
+    return thought != std::string::npos && text.find("</think>", reply) < thought;
+  } catch (const Error&) {
+    return false;
+  }
+}
+
 ChatTemplate choose_template(const Checkpoint& checkpoint, const TemplateOptions& options) {
   if (options.source.empty()) return ChatTemplate(checkpoint);
   return {options.source, "the chat template given on the command line"};
@@ -89,6 +102,7 @@ ChatFormat::ChatFormat(const Checkpoint& checkpoint, Tokenizer tokenizer, const 
       template_(choose_template(checkpoint, options).with_tokens_of(tokenizer_)),
       system_message_(options.system_message),
       efforts_(template_),
+      splits_thinking_(doubles_thinking(template_)),
       documents_(std::move(documents)) {
   if (!options.kwargs.empty()) {
     const Json variables = parse_json(options.kwargs, "--chat-template-kwargs");
@@ -113,15 +127,13 @@ ChatPrompt ChatFormat::render(const Conversation& conversation, MediaReader* rea
   Json variables = Json::object();
   for (const TemplateVariables* source : {&variables_, &conversation.variables})
     for (const auto& [name, value] : *source) variables[name] = parse_json(value, "A template variable");
-  if (const auto effort = variables.find("reasoning_effort");
-      effort != variables.end() && effort->is_string())
-    *effort = efforts_.nearest(effort->get<std::string>());
+  efforts_.settle(variables);
 
   check_tool_support(template_, conversation, variables);
 
   const bool keep_thinking = variables.value("preserve_thinking", Json()) == true &&
                              source().find("preserve_thinking") == std::string::npos;
-  Json turns = template_messages(messages, keep_thinking);
+  Json turns = template_messages(messages, {keep_thinking, splits_thinking_});
   if (!system_message_.empty() && conversation.messages.front().role != Role::kSystem)
     turns.insert(turns.begin(), Json{{"role", "system"}, {"content", system_message_}});
   Prompt prompt = template_.render(turns, tools, conversation.add_generation_prompt || continued, variables);

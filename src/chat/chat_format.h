@@ -39,6 +39,7 @@ class ChatFormat {
   TemplateVariables variables_;
   std::string system_message_;
   EffortLevels efforts_;
+  bool splits_thinking_;  // for the template
   std::unique_ptr<DocumentReader> documents_;
 };
 

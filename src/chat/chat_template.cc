@@ -3,11 +3,9 @@
 #include <nlohmann/json.hpp>
 
 #include "base/error.h"
-#include "base/file.h"
-#include "formats/checkpoint.h"
 #include "text/jinja/limits.h"
 #include "text/jinja/template.h"
-#include "text/json_files.h"
+#include "text/stored_template.h"
 #include "text/tokenizer.h"
 
 namespace quoll {
@@ -48,8 +46,10 @@ Value read_request_part(const OrderedJson& json) {
   }
 }
 
-// Some converters write an empty template for a model that has none.
-bool is_blank(std::string_view source) { return jinja::strip_left(source).empty(); }
+ChatTemplate or_built_in(std::optional<StoredTemplate> stored) {
+  if (!stored) return ChatTemplate::built_in();
+  return {std::move(stored->source), "the chat template in " + stored->file};
+}
 
 }  // namespace
 
@@ -59,23 +59,14 @@ ChatTemplate::ChatTemplate(std::string source, std::string_view origin)
       template_(std::make_shared<jinja::Template>(source_, origin)) {}
 
 ChatTemplate::ChatTemplate(const Checkpoint& checkpoint)
-    : ChatTemplate(checkpoint.is_gguf() ? from_gguf(checkpoint.metadata()) : from_folder(checkpoint.path())) {
-}
+    : ChatTemplate(or_built_in(stored_template(checkpoint))) {}
 
 ChatTemplate ChatTemplate::from_gguf(const Metadata& metadata) {
-  const auto* source = metadata.find<std::string>("tokenizer.chat_template");
-  if (source == nullptr || is_blank(*source)) return built_in();
-  return {*source, "the chat template in " + metadata.origin()};
+  return or_built_in(template_in_gguf(metadata));
 }
 
 ChatTemplate ChatTemplate::from_folder(const std::filesystem::path& folder) {
-  for (const char* name : {"chat_template.jinja", "tokenizer_config.json", "chat_template.json"}) {
-    const std::filesystem::path path = folder / name;
-    if (std::error_code ignored; !std::filesystem::exists(path, ignored)) continue;
-    const auto source = path.extension() == ".json" ? read_json_chat_template(path) : read_text_file(path);
-    if (source && !is_blank(*source)) return {*source, "the chat template in " + path.string()};
-  }
-  return built_in();
+  return or_built_in(template_in_folder(folder));
 }
 
 ChatTemplate ChatTemplate::with_tokens_of(const Tokenizer& tokenizer) const {

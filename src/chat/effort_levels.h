@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "chat/chat_template.h"
+#include "text/json.h"
 
 namespace quoll {
 
@@ -13,10 +14,13 @@ class EffortLevels {
  public:
   explicit EffortLevels(const ChatTemplate& chat_template);
 
-  // Of two that are as near, the higher. A word that is no level of any API is left to the template.
-  std::string nearest(const std::string& level) const;
+  // Replaces any reasoning_effort among a template's variables by the nearest level; of two, the higher. A
+  // word that is no level of any API is left to the template. Qwen4's "off" turns thinking off, as "none"
+  // does.
+  void settle(Json& variables) const;
 
  private:
+  bool says_off_ = false;      // without thinking, it takes that word and not "none"
   std::vector<size_t> taken_;  // ranks, from the highest down
 };
 

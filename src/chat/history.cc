@@ -8,6 +8,7 @@
 
 #include "base/error.h"
 #include "base/strings.h"
+#include "chat/tags.h"
 
 namespace quoll {
 namespace {
@@ -46,7 +47,17 @@ Json call_arguments(const ToolCall& call) {
   }
 }
 
-Json assistant_message(const Message& message) {
+// A block that was cut off is all thinking.
+void move_thinking(std::string_view content, Json& message) {
+  size_t end = content.starts_with(tags::kThinkEnd) ? 0 : content.find("\n</think>\n\n");
+  end = std::min(content.find(tags::kThinkEnd, end == std::string_view::npos ? 0 : end), content.size());
+  std::string_view thinking = trimmed(content.substr(0, end));
+  if (thinking.starts_with(tags::kThink)) thinking.remove_prefix(tags::kThink.size());
+  message["reasoning_content"] = trimmed(thinking);
+  message["content"] = trimmed(content.substr(std::min(end + tags::kThinkEnd.size(), content.size())));
+}
+
+Json assistant_message(const Message& message, bool split_thinking) {
   Json out{{"role", "assistant"}, {"content", message.content}};
   // Without this key the template takes all before any "</think>" for thinking, even in an answer about that
   // tag.
@@ -54,6 +65,7 @@ Json assistant_message(const Message& message) {
   const bool holds_thinking = trimmed(content).starts_with("<think>") || content.starts_with("</think>\n") ||
                               content.find("\n</think>\n\n") != std::string_view::npos;
   if (!message.reasoning.empty() || !holds_thinking) out["reasoning_content"] = message.reasoning;
+  if (holds_thinking && message.reasoning.empty() && split_thinking) move_thinking(content, out);
   for (const ToolCall& call : message.tool_calls)
     out["tool_calls"].push_back({{"id", call.id},
                                  {"type", "function"},
@@ -84,7 +96,7 @@ std::vector<const Message*> with_results_in_order(std::span<const Message> messa
 
 }  // namespace
 
-Json template_messages(std::span<const Message> messages, bool keep_thinking) {
+Json template_messages(std::span<const Message> messages, HistoryHelp help) {
   Json out = Json::array();
 
   // Templates allow one system message, so the leading ones are joined.
@@ -100,7 +112,7 @@ Json template_messages(std::span<const Message> messages, bool keep_thinking) {
   bool asked = false, after_result = false;
   for (const Message* message : with_results_in_order(messages)) {
     if (message->role == Role::kAssistant) {
-      out.push_back(assistant_message(*message));
+      out.push_back(assistant_message(*message, help.split_thinking));
       after_result = false;
       continue;
     }
@@ -112,7 +124,7 @@ Json template_messages(std::span<const Message> messages, bool keep_thinking) {
     }
     // Agents put reminders after a tool's result, in the user's name.
     const std::string& text = message->content;
-    const bool note = message->role == Role::kSystem || (keep_thinking && asked) ||
+    const bool note = message->role == Role::kSystem || (help.keep_thinking && asked) ||
                       (after_result && is_wrapped_in(text, "<system-reminder>", "</system-reminder>"));
     out.push_back(
         {{"role", "user"},

@@ -13,9 +13,14 @@
 
 namespace quoll {
 
-// The template's variable "messages". `keep_thinking` makes a note of every question but the first, for a
-// template that has no preserve_thinking of its own.
-Json template_messages(std::span<const Message> messages, bool keep_thinking);
+// What a template does not do for itself.
+struct HistoryHelp {
+  bool keep_thinking = false;   // makes a note of every question but the first, in place of preserve_thinking
+  bool split_thinking = false;  // moves a thinking block from a reply's text to its reasoning_content
+};
+
+// The template's variable "messages".
+Json template_messages(std::span<const Message> messages, HistoryHelp help = {});
 
 void unwrap_notes(Prompt& prompt);
 

@@ -101,10 +101,13 @@ bool is_module_config(const RepositoryFile& file) {
 std::optional<ModelFiles> safetensors_model(const std::vector<RepositoryFile>& files) {
   ModelFiles model;
   for (const std::string_view name : kFolderFiles) {
-    const auto file = std::find_if(files.begin(), files.end(), [&](const auto& f) { return f.path == name; });
-    if (file != files.end())
-      model.files.push_back(*file);
-    else if (name == "config.json" || name == "tokenizer.json")
+    const size_t before = model.files.size();
+    // Qwen4's repository has its usual tokenizer and template in a folder.
+    std::ranges::copy_if(files, std::back_inserter(model.files), [&](const RepositoryFile& file) {
+      return file.path == name ||
+             (name != "config.json" && file.path == "tokenizer-compat/" + std::string(name));
+    });
+    if (model.files.size() == before && (name == "config.json" || name == "tokenizer.json"))
       return std::nullopt;
   }
   std::ranges::copy_if(files, std::back_inserter(model.files), is_module_config);

@@ -7,20 +7,29 @@
 
 #include "base/file.h"
 #include "base/json.h"
+#include "text/stored_template.h"
 
 namespace quoll {
 namespace {
 
-// From the model cards of Qwen3.5 and SmolLM2, whose top-k is transformers' default. The presence penalty
-// that Qwen's cards suggest is left to the user.
-SamplingByMode family_settings(const Config& config) {
+// Only its template tells Qwen3.8 from Qwen3.6. Qwen4's own card has not been seen.
+bool follows_qwen38(const Checkpoint& checkpoint, const Config& config) {
+  if (config.is_qwen4()) return true;
+  const std::optional<StoredTemplate> stored = stored_template(checkpoint);
+  return stored && stored->source.find("xhigh") != std::string::npos;
+}
+
+// From the model cards of Qwen3.5, Qwen3.8 and SmolLM2, whose top-k is transformers' default. The presence
+// penalty that Qwen's cards suggest is left to the user.
+SamplingByMode family_settings(const Checkpoint& checkpoint, const Config& config) {
   if (config.architecture == "llama") {
     const Sampling plain{.temperature = 0.2, .top_k = 50, .top_p = 0.9};
     return {plain, plain, plain};
   }
-  return {.general = {.temperature = 1.0, .top_k = 20, .top_p = 0.95},
-          .coding = {.temperature = 0.6, .top_k = 20, .top_p = 0.95},
-          .direct = {.temperature = 0.7, .top_k = 20, .top_p = 0.8}};
+  return {
+      .general = {.temperature = 1.0, .top_k = 20, .top_p = 0.95},
+      .coding = {.temperature = follows_qwen38(checkpoint, config) ? 1.0 : 0.6, .top_k = 20, .top_p = 0.95},
+      .direct = {.temperature = 0.7, .top_k = 20, .top_p = 0.8}};
 }
 
 template <class Lookup>
@@ -67,7 +76,7 @@ SamplingOverrides from_folder(const std::filesystem::path& folder, const Samplin
 
 SamplingByMode published_sampling(const Checkpoint& checkpoint, const Config& config,
                                   const SamplingOverrides& flags) {
-  SamplingByMode modes = family_settings(config);
+  SamplingByMode modes = family_settings(checkpoint, config);
   const SamplingOverrides own = checkpoint.is_gguf() ? from_gguf(checkpoint.metadata(), modes.general)
                                                      : from_folder(checkpoint.path(), modes.general);
   for (Sampling* mode : {&modes.general, &modes.coding, &modes.direct}) *mode = flags.over(own.over(*mode));

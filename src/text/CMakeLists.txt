@@ -6,7 +6,7 @@ quoll_library(text
   SOURCES
     added_tokens.cc charsmap.cc json.cc json_files.cc merges.cc piece_trie.cc splitter.cc tokenizer.cc
     tokenizer_gguf.cc tokenizer_json.cc tokenizer_json_stages.cc tokenizer_spec.cc unicode.cc unigram.cc utf8.cc
-    vocabulary.cc word_piece.cc
+    vocabulary.cc word_piece.cc stored_template.cc
     jinja/filters.cc jinja/lexer.cc jinja/methods.cc jinja/operators.cc jinja/parser.cc
     jinja/predicates.cc jinja/printing.cc jinja/template.cc jinja/text.cc jinja/value.cc
   PUBLIC quoll_formats nlohmann_json::nlohmann_json

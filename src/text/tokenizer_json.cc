@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <charconv>
 
+#include "text/json_files.h"
 #include "text/json_reading.h"
 #include "text/unicode.h"
 
@@ -308,7 +309,10 @@ void mark_word_starts(TokenizerSpec& spec) {
   }
 }
 
-TokenizerSpec read_tokenizer_files(const fs::path& path) {
+TokenizerSpec read_tokenizer_files(fs::path path) {
+  const fs::path folder = path.parent_path(), compatible = folder / kCompatibleFolder / path.filename();
+  if (std::error_code ignored; !fs::exists(path, ignored) && fs::exists(compatible, ignored))
+    path = compatible;
   const fs::path config = path.parent_path() / "tokenizer_config.json",
                  lines = path.parent_path() / "vocab.txt";
   TokenizerSpec spec;
@@ -324,8 +328,7 @@ TokenizerSpec read_tokenizer_files(const fs::path& path) {
 
   read_json_if_present(config, [&](const TokenizerJson& root) { read_tokenizer_config(config, root, spec); });
   for (const char* name : {"generation_config.json", "config.json"}) {
-    read_json_if_present(path.parent_path() / name,
-                         [&](const TokenizerJson& root) { read_end_tokens(root, spec); });
+    read_json_if_present(folder / name, [&](const TokenizerJson& root) { read_end_tokens(root, spec); });
   }
   for (const std::vector<Token>* tokens : {&spec.frame.before, &spec.frame.between, &spec.frame.after}) {
     if (std::ranges::any_of(*tokens, [&](Token token) { return token >= std::ssize(spec.tokens); }))

@@ -36,6 +36,14 @@ TEST(ModelName, QuotesAFileNameForTheShell) {
   EXPECT_EQ((ModelName{"a/b", "", "it's $(big).gguf"}.flags()), R"(-hf a/b -hff 'it'\''s $(big).gguf')");
 }
 
+TEST(Selection, AFoldersTokenizerMayLieInTheFolderForCompatibility) {
+  const std::vector<ModelFiles> found =
+      models({"config.json", "model.safetensors", "encoding_qwen4.py", "tokenizer-compat/tokenizer.json",
+              "tokenizer-compat/chat_template.jinja"});
+  ASSERT_EQ(found.size(), 1U);
+  EXPECT_EQ(found.front().files.size(), 4U);
+}
+
 TEST(Selection, AQuantMatchesAsAWholeWordInAnyCase) {
   const std::vector<std::string> paths = {"m-BF16.gguf", "m-F16.gguf", "m-IQ2_K.gguf", "m-UD-Q4_K_M.gguf"};
   EXPECT_EQ(selected(paths, "q4_k_m"), "m-UD-Q4_K_M.gguf");
