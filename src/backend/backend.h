@@ -55,8 +55,8 @@ class Buffer {
 
 using Position = std::array<int32_t, 3>;  // time, row, column
 
-// n = norm(each stream);  u = the mean of sigmoid(up silu(down n / count)) * n;  shares = 2 sigmoid(inject n
-// / count)
+// With n = norm(each stream), the input is the mean of sigmoid(up silu(down n / count)) * n,
+// and the streams' shares of the result are 2 sigmoid(inject n / count).
 struct StreamGates {
   MatrixId down{}, up{};
   std::optional<MatrixId> inject;  // a head has none

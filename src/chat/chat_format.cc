@@ -10,6 +10,7 @@
 #include "base/error.h"
 #include "chat/history.h"
 #include "chat/media_prompt.h"
+#include "chat/tags.h"
 #include "text/json.h"
 
 namespace quoll {
@@ -24,11 +25,11 @@ bool ends_in_reasoning(const Prompt& prompt) {
 }
 
 // Writes the start of the reply after the generation prompt. Returns whether thinking is still open.
-bool append_partial_reply(Prompt& prompt, const Message& reply, bool in_reasoning) {
+bool append_partial_reply(Prompt& prompt, const Message& reply, bool in_reasoning, bool bare_tags) {
   if (in_reasoning) {
     prompt.push_back({reply.reasoning, Author::kUser});
     if (reply.content.empty()) return true;
-    prompt.push_back({"\n</think>\n\n", Author::kTemplate});
+    prompt.push_back({std::string(tags::end_of_thinking(bare_tags)), Author::kTemplate});
   }
   prompt.push_back({reply.content, Author::kUser});
   return false;
@@ -76,17 +77,27 @@ void check_tool_support(const ChatTemplate& chat_template, const Conversation& c
   require(has_results, "probe_result", "tool results");
 }
 
-// Qwen3.8's template no longer looks for thinking in a reply's text, and would put an empty block before it.
-bool doubles_thinking(const ChatTemplate& chat_template) {
-  const Message probe[] = {{Role::kUser, "Go on."}, {Role::kAssistant, "<think>\nHm.\n</think>\n\nYes."}};
+// The prompt from a question to the end of `reply`; empty if the template refuses it.
+std::string rendered(const ChatTemplate& chat_template, const Message& reply) {
+  const Message probe[] = {{Role::kUser, "Go on."}, reply};
   try {
     const std::string text =
-        joined_text(chat_template.render(template_messages(probe), Json(), false, Json()));
-    const size_t reply = text.find("Go on."), thought = text.find("Hm.");
-    return thought != std::string::npos && text.find("</think>", reply) < thought;
+        joined_text(chat_template.render(template_messages(probe), Json(), false, Json::object()));
+    return text.substr(std::min(text.find("Go on."), text.size()));
   } catch (const Error&) {
-    return false;
+    return "";
   }
+}
+
+// Qwen3.8's template does not look for thinking in a reply's text, and would put an empty block before it.
+bool doubles_thinking(const ChatTemplate& chat_template) {
+  const std::string text = rendered(chat_template, {Role::kAssistant, "<think>\nHm.\n</think>\n\nYes."});
+  return text.find("Hm.") != std::string::npos && text.find(tags::kThinkEnd) < text.find("Hm.");
+}
+
+bool writes_bare_tags(const ChatTemplate& chat_template) {
+  return rendered(chat_template, {.role = Role::kAssistant, .content = "Yes.", .reasoning = "Hm."})
+             .find("<think>Hm.</think>Yes.") != std::string::npos;
 }
 
 ChatTemplate choose_template(const Checkpoint& checkpoint, const TemplateOptions& options) {
@@ -103,6 +114,7 @@ ChatFormat::ChatFormat(const Checkpoint& checkpoint, Tokenizer tokenizer, const 
       system_message_(options.system_message),
       efforts_(template_),
       splits_thinking_(doubles_thinking(template_)),
+      bare_tags_(writes_bare_tags(template_)),
       documents_(std::move(documents)) {
   if (!options.kwargs.empty()) {
     const Json variables = parse_json(options.kwargs, "--chat-template-kwargs");
@@ -139,7 +151,8 @@ ChatPrompt ChatFormat::render(const Conversation& conversation, MediaReader* rea
   Prompt prompt = template_.render(turns, tools, conversation.add_generation_prompt || continued, variables);
   unwrap_notes(prompt);
   bool in_reasoning = ends_in_reasoning(prompt);
-  if (continued) in_reasoning = append_partial_reply(prompt, conversation.messages.back(), in_reasoning);
+  if (continued)
+    in_reasoning = append_partial_reply(prompt, conversation.messages.back(), in_reasoning, bare_tags_);
   ChatPrompt result = conversation.attachments.empty()
                           ? ChatPrompt{.text = joined_text(prompt),
                                        .tokens = tokenizer_.encode(prompt),
@@ -147,6 +160,7 @@ ChatPrompt ChatFormat::render(const Conversation& conversation, MediaReader* rea
                           : with_media(prompt, conversation, variables.value("add_vision_id", Json()) == true,
                                        tokenizer_, reader, *documents_, check);
   result.in_reasoning = in_reasoning;
+  result.bare_tags = bare_tags_;
   for (const std::string& warning : result.warnings) spdlog::warn("{}", warning);
   return result;
 }

@@ -40,6 +40,7 @@ class ChatFormat {
   std::string system_message_;
   EffortLevels efforts_;
   bool splits_thinking_;  // for the template
+  bool bare_tags_;        // as in ReplyFormat
   std::unique_ptr<DocumentReader> documents_;
 };
 

@@ -19,6 +19,7 @@ struct ChatPrompt {
   std::string text;
   std::vector<Token> tokens;
   bool in_reasoning = false;  // it ends inside an open thinking block
+  bool bare_tags = false;     // as in ReplyFormat
   std::vector<PlacedImage> images;
   std::vector<std::string> warnings;  // on what it leaves out
 };

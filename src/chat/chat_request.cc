@@ -21,18 +21,19 @@ std::vector<std::string> ChatRequest::strict_tools() const {
   return names;
 }
 
-ReplyFormat ChatRequest::reply_format(bool in_reasoning) const {
+ReplyFormat ChatRequest::reply_format(const ChatPrompt& prompt) const {
   std::vector<std::string> definitions;
   for (const auto& [name, tool] : tools) definitions.push_back(tool.definition);
-  return {.in_reasoning = in_reasoning,
+  return {.in_reasoning = prompt.in_reasoning,
           .split_reasoning = split_reasoning,
           .tools = may_call() && parse_calls ? std::make_shared<ToolTypes>(definitions) : nullptr,
           .parallel_calls = parallel_calls,
           .stream_arguments = stream_arguments,
           .repeats_opening =
-              in_reasoning && !split_reasoning && parse_calls && !conversation.continue_last_message,
+              prompt.in_reasoning && !split_reasoning && parse_calls && !conversation.continue_last_message,
           .continues_reasoning =
               conversation.continue_last_message && !conversation.messages.back().reasoning.empty(),
+          .bare_tags = prompt.bare_tags,
           .strict_tools = strict_tools()};
 }
 

@@ -7,6 +7,7 @@
 #include <string>
 #include <vector>
 
+#include "chat/chat_prompt.h"
 #include "chat/conversation.h"
 #include "chat/output_format.h"
 #include "chat/reply_parser.h"
@@ -47,8 +48,7 @@ struct ChatRequest {
   // The tool that the model means by `name`, with or without its namespace.
   Tool called(const std::string& name) const;
 
-  // `in_reasoning`: its prompt ends inside the thinking block.
-  ReplyFormat reply_format(bool in_reasoning) const;
+  ReplyFormat reply_format(const ChatPrompt& prompt) const;
 
   // Of the schema and the required calls, or else of each call of a strict tool. Nothing if the reply is
   // free.

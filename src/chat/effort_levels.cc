@@ -11,8 +11,8 @@
 namespace quoll {
 namespace {
 
-constexpr std::array<std::string_view, 7> kEfforts = {"max", "xhigh",   "high", "medium",
-                                                      "low", "minimal", "none"};
+constexpr std::array<std::string_view, 8> kEfforts = {"ultra",  "max", "xhigh",   "high",
+                                                      "medium", "low", "minimal", "none"};
 
 }  // namespace
 

@@ -57,11 +57,12 @@ ReplyParser::ReplyParser(ReplyFormat format, std::vector<std::string> stop_strin
       state_(format_.in_reasoning || !format_.may_think ? State::kText : State::kStart),
       thinking_(format_.in_reasoning),
       drop_breaks_(thinking_ && format_.split_reasoning && !format_.continues_reasoning),
-      space_(format_.repeats_opening ? std::string(kThink) + "\n" : ""),
+      space_(format_.repeats_opening ? std::string(kThink) + (format_.bare_tags ? "" : "\n") : ""),
       stop_strings_(std::move(stop_strings)) {}
 
-std::vector<ReplyEvent> ReplyParser::push(std::string_view text) {
+std::vector<ReplyEvent> ReplyParser::push(std::string_view text, size_t token_bytes) {
   input_ += text;
+  if (format_.bare_tags && token_bytes > 0) added_tokens_.push_back(erased_ + input_.size() - token_bytes);
   if (!scout_.empty()) scout_.front().push(text);
   return run();
 }
@@ -103,6 +104,16 @@ bool ReplyParser::is_thinking() const { return assumed().thinking_ && !assumed()
 bool ReplyParser::is_opening_call() const {
   return state_ == State::kText && format_.tools &&
          (rest().starts_with(kCall) || rest().starts_with(kFunction));
+}
+
+// For the start of the rest. A grammar may spell a tag with other tokens.
+bool ReplyParser::may_be_tag() const {
+  return !format_.bare_tags || (format_.is_constrained && !thinking_) ||
+         std::ranges::binary_search(added_tokens_, erased_ + position_);
+}
+
+bool ReplyParser::abandons_call(const Lookahead& ahead) const {
+  return thinking_ && (format_.bare_tags ? may_be_tag() : at_line_start()) && ahead.sees(kThinkEnd);
 }
 
 bool ReplyParser::is_calling() const {
@@ -152,6 +163,7 @@ std::vector<ReplyEvent> ReplyParser::run() {
       case State::kAfterCall: moved = read_after_call(); break;
     }
   }
+  erased_ += position_;
   input_.erase(0, std::exchange(position_, 0));
   return std::exchange(events_, {});
 }
@@ -171,8 +183,8 @@ bool ReplyParser::read_start() {
 }
 
 bool ReplyParser::read_text() {
-  if (const size_t plain = before_tag(rest()); plain > 0) {
-    add_text(consume(plain));
+  if (const size_t plain = before_tag(rest()); plain > 0 || !may_be_tag()) {
+    add_text(consume(std::max<size_t>(plain, 1)));
     return true;
   }
   bool starved = false;
@@ -181,7 +193,7 @@ bool ReplyParser::read_text() {
   const std::optional<std::string> name = closes ? std::nullopt : take_call_opening(ahead, false);
   const bool quotes_think = thinking_ && !closes && ahead.sees(kThink);
   if (starved) return false;
-  if (closes || name) {
+  if ((closes || name) && !format_.bare_tags) {
     const std::optional<bool> quoted = take_if_quoted(closes);
     if (quoted != false) return quoted.has_value();
   }
@@ -338,7 +350,7 @@ bool ReplyParser::read_value() {
   bool starved = false;
   const Lookahead ahead(rest(), ended_, starved);
   const bool ends = ends_value(ahead);
-  const bool abandoned = thinking_ && at_line_start() && ahead.sees(kThinkEnd);
+  const bool abandoned = abandons_call(ahead);
   const bool opens_function = at_line_start() && ahead.sees_named(kFunction);
   const bool closes_function = ahead.sees(kFunctionEnd);
   const bool opens_parameter = ahead.sees(kParameter), closes_parameter = ahead.sees(kParameterEnd);
@@ -362,6 +374,7 @@ bool ReplyParser::read_value() {
 // Values are not escaped, and a file may hold these very tags. So a tag ends a value only if the rest of a
 // call follows it.
 bool ReplyParser::ends_value(Lookahead ahead) const {
+  if (format_.bare_tags && !at_line_start() && span_of(value_.text, "\r\n") > 0) return false;
   if (const std::optional<std::string_view> name = ahead.take_other_closing())
     return resembles_markup(*name) && call_follows(ahead.skip(), true) &&
            value_.text.find("<" + std::string(*name)) == std::string::npos;
@@ -418,7 +431,7 @@ bool ReplyParser::is_missing_key(const std::string& key) const {
 bool ReplyParser::read_json() {
   const char c = rest().front();
   bool starved = false;
-  const bool abandoned = thinking_ && at_line_start() && Lookahead(rest(), ended_, starved).sees(kThinkEnd);
+  const bool abandoned = abandons_call(Lookahead(rest(), ended_, starved));
   if (starved) return false;
   if (abandoned || (c == '<' && !value_.in_string)) {
     keep_as_text();
@@ -548,8 +561,11 @@ void ReplyParser::begin_call(std::string name) {
 void ReplyParser::write_value(bool complete) {
   if (value_.is_ignored) return;
   std::string_view text = value_.text;
-  if (text.starts_with('\n')) text.remove_prefix(1);
+  if (text == "\r" && !complete) return;
+  const bool has_returns = text.starts_with("\r\n");
+  if (has_returns || text.starts_with('\n')) text.remove_prefix(has_returns ? 2 : 1);
   if (text.ends_with('\n')) text.remove_suffix(1);
+  if (has_returns && text.ends_with('\r')) text.remove_suffix(1);
   std::string& arguments = call_.call.arguments;
   if (value_.written > 0 || (!text.empty() && is_surely_string(text, value_.types))) {
     if (value_.written == 0) arguments += '"';

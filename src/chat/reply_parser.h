@@ -30,6 +30,10 @@ struct ReplyFormat {
   bool repeats_opening = false;            // the content starts with the prompt's <think>
   bool continues_reasoning = false;        // the prompt ends inside the thinking's own text
 
+  // Qwen4's rules. No line breaks frame a thinking block. </think> and <tool_call> count only as tokens, and
+  // then always; a call's inner tags only at the start of a line.
+  bool bare_tags = false;
+
   // A call of one of these counts only if it matches the grammar, from the function's name on.
   std::vector<std::string> strict_tools;
   std::shared_ptr<const Grammar> strict_grammar;
@@ -63,8 +67,8 @@ class ReplyParser {
   // Stop strings match only the answer: no thinking, and no call.
   explicit ReplyParser(ReplyFormat format, std::vector<std::string> stop_strings = {});
 
-  // Takes more of the reply and returns what is now certain.
-  std::vector<ReplyEvent> push(std::string_view text);
+  // Takes more of the reply and returns what is now certain. Its last `token_bytes` are an added token's.
+  std::vector<ReplyEvent> push(std::string_view text, size_t token_bytes = 0);
 
   // Returns what was held back. `cut_off`: a limit ended the reply, not the model.
   std::vector<ReplyEvent> finish(bool cut_off);
@@ -135,6 +139,8 @@ class ReplyParser {
 
   std::optional<std::string> take_call_opening(Lookahead& ahead, bool any_name) const;
   bool is_opening_call() const;
+  bool may_be_tag() const;
+  bool abandons_call(const Lookahead& ahead) const;
   bool ends_value(Lookahead ahead) const;
   bool resembles_markup(std::string_view name) const;
   bool call_follows(Lookahead ahead, bool closed) const;
@@ -174,7 +180,8 @@ class ReplyParser {
   bool ended_ = false, awaits_answer_ = false, closing_is_forced_ = false;
 
   std::string input_;
-  size_t position_ = 0;
+  size_t position_ = 0, erased_ = 0;  // in it, and before it
+  std::vector<size_t> added_tokens_;  // where each starts in the whole reply
   char previous_ = '\n';
 
   bool drop_breaks_;   // line breaks here only frame the tag before them

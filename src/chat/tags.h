@@ -21,6 +21,9 @@ constexpr std::string_view kSlashlessFunctionEnd = "<function>";
 constexpr std::string_view kParameter = "<parameter";
 constexpr std::string_view kParameterEnd = "</parameter>";
 
+// What stands between thinking and the answer.
+inline std::string_view end_of_thinking(bool bare_tags) { return bare_tags ? kThinkEnd : "\n</think>\n\n"; }
+
 inline size_t span_of(std::string_view text, std::string_view letters) {
   return std::min(text.find_first_not_of(letters), text.size());
 }

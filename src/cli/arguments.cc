@@ -159,7 +159,7 @@ class Parser {
     if (launch_) read_launch_variables();
     read_variables();
     if (launch_) take_launch_defaults();
-    if (options_.perplexity.compares) read_reference();
+    if (options_.compares) read_reference();
     return options_;
   }
 
@@ -172,7 +172,7 @@ class Parser {
   using Values = std::map<const Flag*, std::string>;
 
   void read_typed() {
-    while (!rest_.empty() && !options_.perplexity.compares)
+    while (!rest_.empty() && !options_.compares)
       rest_.front().starts_with('-') && rest_.front() != "--" ? read_flag() : read_operand();
   }
 
@@ -180,13 +180,13 @@ class Parser {
   void read_reference() {
     Parser parser(rest_);
     Options& reference = parser.options_;
-    reference.command = kPerplexity;
+    reference.command = options_.command;
     reference.engine.cpu.threads = options_.engine.cpu.threads;
     parser.read_typed();
     for (const FlagGroup& group : flag_groups())
       for (const Flag& flag : group.flags)
         if (parser.given_.contains(&flag) &&
-            (group.commands == kPerplexity || (group.commands & kFlags) != 0))
+            ((group.commands & ~(kBench | kPerplexity)) == 0 || (group.commands & kFlags) != 0))
           throw Error(Code::kInvalidInput, "{} holds for both models. Put it before --against.",
                       flag.names.back());
     const bool names_model = reference.source.is_named();
@@ -195,7 +195,7 @@ class Parser {
     reference.source.offline |= options_.source.offline;
     settle(reference);
     options_.notes.insert(options_.notes.end(), reference.notes.begin(), reference.notes.end());
-    options_.perplexity.reference = std::make_shared<const Options>(std::move(reference));
+    options_.reference = std::make_shared<const Options>(std::move(reference));
   }
 
   std::string_view take() {

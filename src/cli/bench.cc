@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <chrono>
+#include <deque>
 #include <functional>
 #include <random>
 #include <vector>
@@ -9,6 +10,7 @@
 #include "backend/cpu/cpu_backend.h"
 #include "base/error.h"
 #include "base/units.h"
+#include "cli/models.h"
 #include "cli/terminal.h"
 #include "engine/startup/loading.h"
 #include "model/model.h"
@@ -65,25 +67,6 @@ double median_of(std::vector<double> values) {
   return (values[(values.size() - 1) / 2] + values[values.size() / 2]) / 2;
 }
 
-// A machine's limits drift, so the probe, if there is one, takes turns with the model.
-Rates measure(Model& model, const BenchOptions& bench, const std::function<CpuLimits()>& probe) {
-  std::mt19937 random(1);
-  Rates rates;
-  for (size_t i = 0; i < bench.repetitions; ++i) {
-    Sequence sequence;
-    const auto rate = [&](size_t count, bool decoding) {
-      return feed(model, sequence, varied_tokens(count, model.config().vocabulary, random), decoding);
-    };
-    if (bench.prompt_tokens > 0) rates.prefill.push_back(rate(bench.prompt_tokens, false));
-    const ExpertTraffic before = model.backend().traffic();
-    if (bench.decode_tokens > 0) rates.decode.push_back(rate(bench.decode_tokens, true));
-    add_change(rates.traffic.disk, before.disk, model.backend().traffic().disk);
-    add_change(rates.traffic.gpu, before.gpu, model.backend().traffic().gpu);
-    if (probe) add_limits(probe(), rates);
-  }
-  return rates;
-}
-
 // Prints the median rate, and the share of the machine's `limit` (0 if none) that it takes at `cost` a token.
 void report(std::string_view phase, size_t tokens, const std::vector<double>& rates, double cost,
             double limit, std::string_view unit) {
@@ -102,54 +85,125 @@ void report(std::string_view cache, const CacheTraffic& traffic, size_t tokens) 
       format_bytes(traffic.bytes / tokens)));
 }
 
-// The weights, DeltaNet's state read and written, and the keys and values at the middle of the run.
-double bytes_per_decoded_token(const ModelCosts& costs, const BenchOptions& bench) {
-  const size_t depth = bench.prompt_tokens + bench.decode_tokens / 2;
-  return static_cast<double>(costs.bytes_per_token + 2 * costs.recurrent_bytes +
-                             depth * costs.kv_bytes_per_token);
+Setup setup_for(const Options& options, const BenchOptions& bench) {
+  const std::filesystem::path path = locate_model(options).path;
+  const size_t context =
+      read_config(Checkpoint(path, options.engine.metadata), options.engine.model.rope).max_context;
+  const size_t depth = *bench.depths.rbegin(), tokens = bench.prompt_tokens + bench.decode_tokens;
+  if (tokens == 0 || depth + tokens > context)
+    throw Error(Code::kInvalidInput,
+                "-p and -n add up to {} tokens, and -d to {}. Give at least one, and in all at most {}, the "
+                "model's context.",
+                tokens, depth, context);
+  return Setup::bare(path, options.engine, depth + tokens, depth > 0 ? 2 : 1, 1);
+}
+
+// One model with its settings.
+class Subject {
+ public:
+  Subject(const Options& options, const BenchOptions& bench, std::string_view role)
+      : bench_(bench), setup_(setup_for(options, bench)), probe_(make_cpu_probe(setup_.cpu)), role_(role) {
+    before_loading_ = probe_();
+    if (setup_.plan.total() + kCpuProbeBytes > setup_.plan.available) probe_ = nullptr;
+    model_ = load_model(setup_);
+    const ModelCosts& costs = model_->costs();
+    introduce();
+    print(fmt::format("weights  {:.2f} G parameters in {}; a decoded token reads {}\n",
+                      static_cast<double>(costs.parameters) / 1e9, format_bytes(costs.weight_bytes),
+                      format_bytes(costs.bytes_per_token)));
+    print(fmt::format("machine  {}\n", model_->backend().description()));
+    Sequence warm_up;
+    rate(warm_up, std::min<size_t>(bench.prompt_tokens, 32), false);
+    rate(warm_up, std::min<size_t>(bench.decode_tokens, 2), true);
+  }
+
+  const Rates& rates() const { return rates_; }
+  void introduce() const {
+    print(fmt::format("{:8} {}\n", role_, terminal_safe(setup_.checkpoint.path().string())));
+  }
+
+  void start_at(size_t depth) {
+    rate(context_, depth - context_.length(), false);
+    rates_ = {};
+  }
+
+  // A machine's limits drift, so the probe, if memory has room for one, takes turns with the model.
+  void take_turn() {
+    Sequence sequence = context_;
+    if (bench_.prompt_tokens > 0) rates_.prefill.push_back(rate(sequence, bench_.prompt_tokens, false));
+    const ExpertTraffic before = model_->backend().traffic();
+    if (bench_.decode_tokens > 0) rates_.decode.push_back(rate(sequence, bench_.decode_tokens, true));
+    add_change(rates_.traffic.disk, before.disk, model_->backend().traffic().disk);
+    add_change(rates_.traffic.gpu, before.gpu, model_->backend().traffic().gpu);
+    add_limits(probe_ ? probe_() : before_loading_, rates_);
+  }
+
+  // Attention counts as at the middle of a phase. Decode also reads and writes DeltaNet's state.
+  void report_rates() const {
+    const CpuLimits limits{median_of(rates_.reads), median_of(rates_.multiply_adds)};
+    print(fmt::format("limits   {:.2f} GB/s from memory, {:.2f} G multiply-adds/s in int8\n",
+                      limits.read_bytes_per_second / 1e9, limits.int8_multiply_adds_per_second / 1e9));
+    const bool at_limits = !setup_.plan.gpu && setup_.plan.streamed_bytes == 0;  // else others bind it
+    const ModelCosts& costs = model_->costs();
+    const auto attention = [&](size_t tokens) {
+      return attention_costs(model_shape(setup_.bound, model_->options()), context_.length() + tokens);
+    };
+    const size_t prompt = bench_.prompt_tokens, decoded = bench_.decode_tokens;
+    report("prefill", prompt, rates_.prefill,
+           static_cast<double>(costs.multiply_adds_per_token + attention(prompt / 2).multiply_adds),
+           at_limits ? limits.int8_multiply_adds_per_second : 0, "G multiply-adds/s");
+    report("decode", decoded, rates_.decode,
+           static_cast<double>(costs.bytes_per_token + 2 * costs.recurrent_bytes +
+                               attention(prompt + decoded / 2).bytes),
+           at_limits ? limits.read_bytes_per_second : 0, "GB/s");
+    report("disk", rates_.traffic.disk, rates_.decode.size() * decoded);
+    report("GPU", rates_.traffic.gpu, rates_.decode.size() * decoded);
+  }
+
+ private:
+  double rate(Sequence& sequence, size_t tokens, bool decoding) {
+    return feed(*model_, sequence, varied_tokens(tokens, model_->config().vocabulary, random_), decoding);
+  }
+
+  const BenchOptions& bench_;
+  const Setup setup_;
+  std::function<CpuLimits()> probe_;
+  CpuLimits before_loading_;
+  std::string_view role_;
+  std::unique_ptr<Model> model_;
+  std::mt19937 random_{1};
+  Sequence context_;
+  Rates rates_;
+};
+
+void report_ratio(std::string_view phase, std::vector<double> rates, const std::vector<double>& others) {
+  if (rates.empty()) return;
+  for (size_t turn = 0; turn < rates.size(); ++turn) rates[turn] /= others[turn];
+  print(fmt::format("ratio    {} is {:.2f} times as fast as the reference's ({:.2f} to {:.2f})\n", phase,
+                    median_of(rates), std::ranges::min(rates), std::ranges::max(rates)));
 }
 
 }  // namespace
 
-void run_bench(const std::filesystem::path& path, const Options& options) {
+void run_bench(const Options& options) {
   const BenchOptions& bench = options.bench;
-  const Checkpoint checkpoint(path, options.engine.metadata);
-  const size_t context = read_config(checkpoint, options.engine.model.rope).max_context;
-  const size_t tokens = bench.prompt_tokens + bench.decode_tokens;
-  if (tokens == 0 || tokens > context)
-    throw Error(Code::kInvalidInput,
-                "-p and -n add up to {} tokens. Make that from 1 to {}, the model's context.", tokens,
-                context);
+  std::deque<Subject> subjects;
+  subjects.emplace_back(options, bench, "model");
+  if (options.reference) subjects.emplace_back(*options.reference, bench, "against");
 
-  const Setup setup = Setup::bare(path, options.engine, tokens, 1, 1);
-  std::function<CpuLimits()> probe = make_cpu_probe(setup.cpu);
-  const CpuLimits before_loading = probe();
-  if (setup.plan.total() + kCpuProbeBytes > setup.plan.available) probe = nullptr;
-  const std::unique_ptr<Model> loaded = load_model(setup);
-  Model& model = *loaded;
-  const ModelCosts& costs = model.costs();
-
-  print(fmt::format("model    {}\n", terminal_safe(path.string())));
-  print(fmt::format("weights  {:.2f} G parameters in {}; a decoded token reads {}\n",
-                    static_cast<double>(costs.parameters) / 1e9, format_bytes(costs.weight_bytes),
-                    format_bytes(costs.bytes_per_token)));
-  print(fmt::format("machine  {}\n", model.backend().description()));
-
-  const BenchOptions warm_up{std::min<size_t>(bench.prompt_tokens, 32),
-                             std::min<size_t>(bench.decode_tokens, 2), 1};
-  measure(model, warm_up, nullptr);
-  Rates rates = measure(model, bench, probe);
-  if (!probe) add_limits(before_loading, rates);
-  const CpuLimits limits{median_of(rates.reads), median_of(rates.multiply_adds)};
-  print(fmt::format("limits   {:.2f} GB/s from memory, {:.2f} G multiply-adds/s in int8\n",
-                    limits.read_bytes_per_second / 1e9, limits.int8_multiply_adds_per_second / 1e9));
-  const bool at_limits = !setup.plan.gpu && setup.plan.streamed_bytes == 0;  // else others bind it
-  report("prefill", bench.prompt_tokens, rates.prefill, static_cast<double>(costs.multiply_adds_per_token),
-         at_limits ? limits.int8_multiply_adds_per_second : 0, "G multiply-adds/s");
-  report("decode", bench.decode_tokens, rates.decode, bytes_per_decoded_token(costs, bench),
-         at_limits ? limits.read_bytes_per_second : 0, "GB/s");
-  report("disk", rates.traffic.disk, rates.decode.size() * bench.decode_tokens);
-  report("GPU", rates.traffic.gpu, rates.decode.size() * bench.decode_tokens);
+  for (const size_t depth : bench.depths) {
+    if (*bench.depths.rbegin() > 0) print(fmt::format("\ndepth    {} tokens\n", depth));
+    for (Subject& subject : subjects) subject.start_at(depth);
+    for (size_t turn = 0; turn < bench.repetitions; ++turn)
+      for (size_t i = 0; i < subjects.size(); ++i) subjects[(turn + i) % subjects.size()].take_turn();
+    for (const Subject& subject : subjects) {
+      if (options.reference) subject.introduce();
+      subject.report_rates();
+    }
+    if (!options.reference) continue;
+    report_ratio("prefill", subjects[0].rates().prefill, subjects[1].rates().prefill);
+    report_ratio("decode", subjects[0].rates().decode, subjects[1].rates().decode);
+  }
 }
 
 }  // namespace quoll

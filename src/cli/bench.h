@@ -1,12 +1,10 @@
 #pragma once
 
-#include <filesystem>
-
 #include "cli/options.h"
 
 namespace quoll {
 
 // Times the forward pass alone, without tokenizer, sampling or HTTP, and prints the results.
-void run_bench(const std::filesystem::path& path, const Options& options);
+void run_bench(const Options& options);
 
 }  // namespace quoll

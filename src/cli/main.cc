@@ -53,7 +53,7 @@ void run(Options options) {
     case kServe: return serve(options);
     case kChat: std::exit(run_chat(options));
     case kAgent: std::exit(run_agent(std::span(options.arguments).subspan(1)));
-    case kBench: return run_bench(locate_model(options).path, options);
+    case kBench: return run_bench(options);
     case kPerplexity: return run_perplexity(options);
     case kPlan: return run_plan(options);
     case kCheckGpu: return run_check_gpu(locate_model(options).path, options.engine);

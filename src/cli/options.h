@@ -6,6 +6,7 @@
 #include <filesystem>
 #include <memory>
 #include <optional>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -71,6 +72,7 @@ struct BenchOptions {
   size_t prompt_tokens = 512;
   size_t decode_tokens = 64;
   size_t repetitions = 3;
+  std::set<size_t> depths = {0};
 };
 
 // An item of -ot.
@@ -85,14 +87,10 @@ struct GivenFlag {
   std::string source;  // as it was typed, or the variable's name
 };
 
-struct Options;
-
 struct PerplexityOptions {
   std::string file;
   size_t chunk_tokens = 512;
   std::optional<size_t> chunks;  // none: all
-  bool compares = false;
-  std::shared_ptr<const Options> reference;  // what the flags after --against say
 };
 
 struct Options {
@@ -107,6 +105,8 @@ struct Options {
   Residence residence;
   BenchOptions bench;
   PerplexityOptions perplexity;
+  bool compares = false;
+  std::shared_ptr<const Options> reference;  // what the flags after --against say
   std::string system_prompt;
   std::optional<std::string> question;  // for `chat` to answer once
   std::string server_url;               // of a running server, in place of what `server` says

@@ -194,7 +194,7 @@ void run_perplexity(const Options& options) {
   const std::string text = read_text_file(work.file);
   const Reader reader(options, work, text);
   std::optional<Reader> reference;
-  if (work.reference && !reference.emplace(*work.reference, work, text).reads_like(reader))
+  if (options.reference && !reference.emplace(*options.reference, work, text).reads_like(reader))
     throw Error(Code::kInvalidInput,
                 "{} and {} have different vocabularies, so their tokens cannot be compared. Use two models "
                 "of one family.",

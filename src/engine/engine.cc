@@ -311,7 +311,7 @@ Request Engine::chat(const ChatRequest& chat, const CancellationCheck& check_can
   request.images = std::move(prompt.images);
   request.cache_scope = chat.conversation.cache_scope;
   request.sampling = chat_sampling(prompt.in_reasoning, has_tools);
-  request.chat = chat.reply_format(prompt.in_reasoning);
+  request.chat = chat.reply_format(prompt);
   request.forbids_calls = has_tools && !chat.may_call();
   if (chat.thinking_budget) request.reasoning.budget = chat.thinking_budget;
   CompiledFormat format = compile([&] { return chat.grammar().value_or(CompiledFormat()); }, check_cancelled);

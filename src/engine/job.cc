@@ -149,12 +149,12 @@ Update Job::choose_token(const Logits& logits) {
 
   std::string text = decoder_.push(piece);
   if (update.stop) text += decoder_.finish();
-  parse(std::move(text), update);
+  parse(std::move(text), rules_.tokenizer.kind(token) == TokenKind::kUserDefined ? piece.size() : 0, update);
   return update;
 }
 
-void Job::parse(std::string text, Update& update) {
-  std::vector<ReplyEvent> events = parser_.push(text);
+void Job::parse(std::string text, size_t token_bytes, Update& update) {
+  std::vector<ReplyEvent> events = parser_.push(text, token_bytes);
   if (update.stop)
     std::ranges::move(parser_.finish(update.stop != StopReason::kEndToken), back_inserter(events));
   if (parser_.stop_string()) {

@@ -87,7 +87,7 @@ class Job {
   void report(Update update, bool in_prompt);
   std::vector<GeneratedToken> score(std::span<const Logits> logits);
   Update choose_token(const Logits& logits);
-  void parse(std::string text, Update& update);
+  void parse(std::string text, size_t token_bytes, Update& update);
   bool is_out_of_time() const;
 
   const ReplyRules& rules_;

@@ -70,19 +70,18 @@ class ConfigKeys {
   [[noreturn]] void refuse(std::string_view feature) const {
     throw Error(Code::kUnsupported,
                 "{} describes a model with {}. Quoll runs Qwen3.5 to Qwen3.8 (qwen35, qwen35moe), Qwen4 "
-                "(qwen4exp), plain "
-                "Llama-style models such as SmolLM2, and for retrieval BERT, nomic-bert, XLM-RoBERTa, "
-                "Qwen3-Embedding and Qwen3-Reranker; name one of those.",
+                "(qwen4exp), plain Llama-style models such as SmolLM2, and for retrieval BERT, nomic-bert, "
+                "XLM-RoBERTa, Qwen3-Embedding and Qwen3-Reranker; name one of those.",
                 metadata_.origin(), feature);
   }
 
- private:
   std::string full(std::string_view key) const {
     for (const std::string& prefix : prefixes_)
       if (std::string name = prefix + std::string(key); metadata_.find_any(name) != nullptr) return name;
     return prefixes_.front() + std::string(key);
   }
 
+ private:
   const Metadata& metadata_;
   std::vector<std::string> prefixes_;
 };

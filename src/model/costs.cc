@@ -1,7 +1,9 @@
 #include "model/costs.h"
 
 #include <algorithm>
+#include <utility>
 
+#include "backend/cpu/cpu_backend.h"
 #include "backend/gpu/assisted.h"
 #include "backend/gpu/conversion.h"
 
@@ -65,6 +67,19 @@ ModelCosts count_costs(const ModelShape& shape, const WeightMap& weights, const 
     if (const auto& gates = weights.layers.back().mixer_input.gates)
       for (const MatrixId id : {gates->down, gates->up, attention.indexer.key}) count_product(id);
   }
+  return costs;
+}
+
+AttentionCosts attention_costs(ModelShape shape, size_t depth) {
+  const size_t layers = shape.attention_layers();
+  const std::optional<IndexerShape> indexer = std::exchange(shape.attention.indexer, std::nullopt);
+  const size_t seen = indexer ? std::min(depth, indexer->chosen * indexer->block) : depth;
+  AttentionCosts costs{seen * cpu_state_sizes(shape).page_bytes / kPageTokens,
+                       seen * layers * 2 * shape.attention.heads * shape.attention.head_dim};
+  if (seen == depth) return costs;
+  const size_t key_values = layers * (depth / indexer->block) * indexer->head_dim;
+  costs.bytes += key_values * (shape.kv_type.keys == KvType::kF32 ? 4 : 2);
+  costs.multiply_adds += key_values * indexer->heads;
   return costs;
 }
 

@@ -38,4 +38,12 @@ struct ModelCosts {
 
 ModelCosts count_costs(const ModelShape& shape, const WeightMap& weights, const Footprint& held);
 
+// What attention adds to the cost of a token that follows `depth` others.
+struct AttentionCosts {
+  uint64_t bytes = 0;
+  uint64_t multiply_adds = 0;
+};
+
+AttentionCosts attention_costs(ModelShape shape, size_t depth);
+
 }  // namespace quoll

@@ -1,7 +1,9 @@
 #include "model/qwen4_config.h"
 
 #include <algorithm>
+#include <iterator>
 #include <set>
+#include <sstream>
 
 #include "formats/tensor.h"
 #include "model/config_keys.h"
@@ -12,59 +14,49 @@ namespace {
 
 constexpr size_t kMaxStreams = 16;
 
-// Each list is of words between spaces. A word that ends in a dot stands for all keys below it.
+// Those that are read, and then those that change no result. One that ends in a dot stands for all below it.
+constexpr std::string_view kKnownGgufKeys = R"(
+  block_count nextn_predict_layers context_length embedding_length full_attention_interval
+  attention.head_count attention.head_count_kv attention.key_length attention.value_length
+  attention.layer_norm_rms_epsilon attention.recurrent_layers attention.compress_ratios
+  attention.indexer.head_count attention.indexer.key_length attention.indexer.top_k rope.dimension_count
+  rope.dimension_sections rope.freq_base rope.scaling.type rope.scaling.factor
+  rope.scaling.original_context_length rope.scaling.yarn_beta_fast rope.scaling.yarn_beta_slow
+  ssm.conv_kernel ssm.state_size ssm.group_count ssm.time_step_rank ssm.inner_size ssm.v_head_reordered
+  expert_count expert_used_count expert_feed_forward_length expert_shared_feed_forward_length
+  expert_weights_norm hyper_connection.count hyper_connection.low_rank embedding_length_per_layer_input
+  ple.layers ple.ngram_size ple.heads_per_ngram ple.conv_kernel ple.eos_token_id ple.layer_multipliers
+  ple.head_vocab_sizes ple.head_offsets vision.
 
-// Those that are read, and then those that change no result.
-constexpr std::string_view kKnownGgufKeys =
-    " block_count nextn_predict_layers context_length embedding_length full_attention_interval "
-    "attention.head_count"
-    " attention.head_count_kv attention.key_length attention.value_length attention.layer_norm_rms_epsilon"
-    " attention.recurrent_layers attention.compress_ratios attention.indexer.head_count "
-    "attention.indexer.key_length"
-    " attention.indexer.top_k rope.dimension_count rope.dimension_sections rope.freq_base rope.scaling.type"
-    " rope.scaling.factor rope.scaling.original_context_length rope.scaling.yarn_beta_fast "
-    "rope.scaling.yarn_beta_slow"
-    " ssm.conv_kernel ssm.state_size ssm.group_count ssm.time_step_rank ssm.inner_size ssm.v_head_reordered"
-    " expert_count expert_used_count expert_feed_forward_length expert_shared_feed_forward_length "
-    "expert_weights_norm"
-    " hyper_connection.count hyper_connection.low_rank embedding_length_per_layer_input ple.layers "
-    "ple.ngram_size"
-    " ple.heads_per_ngram ple.conv_kernel ple.eos_token_id ple.layer_multipliers ple.head_vocab_sizes "
-    "ple.head_offsets"
-    " vision."
-    " feed_forward_length vocab_size rope.scaling.finetuned ple.image_token_id ";
+  feed_forward_length vocab_size rope.scaling.finetuned ple.image_token_id
+)";
 
-constexpr std::string_view kKnownJsonKeys =
-    " model_type vocab_size hidden_size hidden_act num_hidden_layers layer_types full_attention_interval "
-    "rms_norm_eps"
-    " max_position_embeddings tie_word_embeddings num_attention_heads num_key_value_heads head_dim "
-    "attention_bias"
-    " attn_output_gate linear_conv_kernel_dim linear_key_head_dim linear_value_head_dim linear_num_key_heads"
-    " linear_num_value_heads output_gate_type intermediate_size moe_intermediate_size "
-    "shared_expert_intermediate_size"
-    " num_experts num_experts_per_tok norm_topk_prob mlp_only_layers hc_count hc_lowrank indexer_n_heads"
-    " indexer_kv_heads indexer_head_dim indexer_budget indexer_compress_ratio ple_layer_ids ple_embed_dim"
-    " ple_conv_kernel_size ngram_size heads_per_ngram ngram_vocab_size_base seed eos_token_id rope_type type "
-    "rope_theta"
-    " partial_rotary_factor mrope_section factor original_max_position_embeddings beta_fast beta_slow "
-    "attention_factor"
-    " quantization. quantization_config. vision_config."
-    " architectures _name_or_path transformers_version dtype torch_dtype mamba_ssm_dtype use_cache "
-    "return_dict"
-    " output_attentions output_hidden_states output_router_logits is_encoder_decoder chunk_size_feed_forward "
-    "id2label."
-    " label2id. initializer_range attention_dropout router_aux_loss_coef bos_token_id pad_token_id "
-    "image_token_id"
-    " video_token_id vision_start_token_id vision_end_token_id language_model_only mrope_interleaved "
-    "split_ngram_parts"
-    " make_ngram_vocab_size_divisible_by number_of_conv_states mtp. mtp_num_hidden_layers num_mtp_layers"
-    " mtp_layer_types mtp_use_dedicated_embeddings generation_config. unsloth_fixed ";
+constexpr std::string_view kKnownJsonKeys = R"(
+  model_type vocab_size hidden_size hidden_act num_hidden_layers layer_types full_attention_interval
+  rms_norm_eps max_position_embeddings tie_word_embeddings num_attention_heads num_key_value_heads head_dim
+  attention_bias attn_output_gate linear_conv_kernel_dim linear_key_head_dim linear_value_head_dim
+  linear_num_key_heads linear_num_value_heads output_gate_type intermediate_size moe_intermediate_size
+  shared_expert_intermediate_size num_experts num_experts_per_tok norm_topk_prob mlp_only_layers hc_count
+  hc_lowrank indexer_n_heads indexer_kv_heads indexer_head_dim indexer_budget indexer_compress_ratio
+  ple_layer_ids ple_embed_dim ple_conv_kernel_size ngram_size heads_per_ngram ngram_vocab_size_base seed
+  eos_token_id rope_type type rope_theta partial_rotary_factor mrope_section factor
+  original_max_position_embeddings beta_fast beta_slow attention_factor quantization. quantization_config.
+  vision_config.
+
+  architectures _name_or_path transformers_version dtype torch_dtype mamba_ssm_dtype use_cache return_dict
+  output_attentions output_hidden_states output_router_logits is_encoder_decoder chunk_size_feed_forward
+  id2label. label2id. initializer_range attention_dropout router_aux_loss_coef bos_token_id pad_token_id
+  image_token_id video_token_id vision_start_token_id vision_end_token_id language_model_only
+  mrope_interleaved split_ngram_parts make_ngram_vocab_size_divisible_by number_of_conv_states mtp.
+  mtp_num_hidden_layers num_mtp_layers mtp_layer_types mtp_use_dedicated_embeddings generation_config.
+  unsloth_fixed
+)";
 
 bool is_listed(std::string_view list, std::string_view key) {
-  const auto has_word = [&](std::string_view word) {
-    return list.find(fmt::format(" {} ", word)) != list.npos;
-  };
-  return has_word(key) || has_word(key.substr(0, key.find('.') + 1));
+  std::istringstream words{std::string(list)};
+  return std::any_of(std::istream_iterator<std::string>(words), {}, [&](const std::string& word) {
+    return word.ends_with('.') ? key.starts_with(word) : key == word;
+  });
 }
 
 void refuse_unknown_keys(const Checkpoint& checkpoint, const std::string& gguf_prefix) {
@@ -104,17 +96,20 @@ void set_indexer(const ConfigKeys& keys, IndexerShape shape, size_t budget, Conf
   config.attention.indexer = shape;
 }
 
-// The converter gives each block a ratio, which is 0 for DeltaNet.
+// One number, or one for each block, which is 0 for DeltaNet. Some converters write 0 for all.
 size_t read_compress_ratio(const ConfigKeys& keys, const std::vector<bool>& recurrent) {
   constexpr const char* kKey = "attention.compress_ratios";
-  const auto* ratios = keys.find<std::vector<int64_t>>(kKey);
-  if (ratios == nullptr || ratios->size() < recurrent.size())
-    keys.reject(kKey, "lacks an entry for each layer");
+  const auto* ratios = std::get_if<std::vector<int64_t>>(keys.any(kKey));
+  if (ratios == nullptr) return keys.size(kKey, kPageTokens);
   std::set<int64_t> distinct;
   for (size_t layer = 0; layer < recurrent.size(); ++layer)
-    if (!recurrent[layer]) distinct.insert((*ratios)[layer]);
-  if (distinct.size() != 1)
-    keys.refuse("an attention.compress_ratios that is not one number for all attention layers");
+    if (!recurrent[layer]) distinct.insert(layer < ratios->size() ? (*ratios)[layer] : 0);
+  if (distinct.size() != 1 || *distinct.begin() == 0)
+    throw Error(
+        Code::kBadFile,
+        "{0} does not give all attention layers one size of block. Convert the model again; or if its "
+        "indexer_compress_ratio is 4, as in Qwen's releases, add --override-kv {0}=int:4.",
+        keys.full(kKey));
   return keys.checked(kKey, *distinct.begin(), kPageTokens);
 }
 

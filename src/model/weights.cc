@@ -255,8 +255,7 @@ class Binder {
       if (const uint64_t end = hash.offsets[head] + hash.sizes[head]; end > rows)
         throw Error(Code::kBadFile,
                     "{}: the n-gram table {} has {} rows, and its hash needs {} or more. Download or convert "
-                    "the whole "
-                    "model again.",
+                    "the whole model again.",
                     checkpoint_.path().string(), spell(module), rows, end);
     return shards;
   }

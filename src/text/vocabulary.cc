@@ -4,12 +4,16 @@
 #include <bit>
 
 #include "base/error.h"
+#include "base/search.h"
 #include "text/utf8.h"
 
 namespace quoll {
 namespace {
 
 constexpr size_t kLongestPiece = 512;  // bounds the work for each byte of a text in WordPiece and Unigram
+
+// Replies are parsed by these, so they are shown even where a file marks them as special.
+constexpr std::string_view kReplyTags[] = {"<think>", "</think>", "<tool_call>", "</tool_call>"};
 
 // Visible Latin-1 characters stand for their own byte, and U+0100 upward for the other 68 bytes in
 // order. -1 where a character stands for none.
@@ -47,6 +51,8 @@ Vocabulary::Vocabulary(const TokenizerSpec& spec) : kinds_(spec.kinds) {
   offsets_.reserve(size() + 1);
   offsets_.push_back(0);
   for (size_t id = 0; id < size(); ++id) {
+    if (kinds_[id] == TokenKind::kControl && contains(kReplyTags, spec.tokens[id]))
+      kinds_[id] = TokenKind::kUserDefined;
     if (kinds_[id] == TokenKind::kOrdinary && spec.is_bpe()) {
       append_spelled_bytes(pieces_, spec.tokens[id]);
     } else if (kinds_[id] != TokenKind::kUnused) {

@@ -19,6 +19,12 @@ Groups command_flags() {
       {{"-n", "--n-gen"}, "TOKENS", "",
        fmt::format("Tokens to decode after them; 0 for none. Default: {}.", defaults.bench.decode_tokens),
        [](O o, V v) { o.bench.decode_tokens = count(v, 0, kMaxTokenCount); }},
+      {{"-d", "--n-depth"}, "TOKENS,...", "",
+       "Measure after a context of each of these lengths. Default: 0.",
+       [](O o, V v) {
+         o.bench.depths.clear();
+         for (const std::string& item : list(v)) o.bench.depths.insert(count({v.source, item}, 0, kMaxTokenCount));
+       }},
       {{"-r", "--repetitions"}, "N", "",
        fmt::format("Runs to take the median of. Default: {}.", defaults.bench.repetitions),
        [](O o, V v) { o.bench.repetitions = count(v, 1, 10'000); }},
@@ -34,10 +40,12 @@ Groups command_flags() {
       {{"--chunks"}, "N", "",
        "Read at most this many. Default: -1, all.",
        [](O o, V v) { o.perplexity.chunks = count_or_default(v, 1, kMaxTokenCount); }},
+    }},
+    {"Comparing", kBench | kPerplexity, {
       {{"--against"}, "", "",
        "Compare with a reference, which the flags after this one describe. It has the same model unless they "
        "name another, and the default settings unless they give others.",
-       [](O o, V v) { o.perplexity.compares = v.boolean(); }},
+       [](O o, V v) { o.compares = v.boolean(); }},
     }},
     {"Listing models", kList, {
       {{"--names"}, "", "",

@@ -55,6 +55,7 @@ ConstrainedSampler::ConstrainedSampler(const Request& request, const ReplyRules&
     : rules_(rules),
       reasoning_(request.reasoning),
       may_call_(request.chat && request.chat->tools),
+      bare_tags_(request.chat && request.chat->bare_tags),
       ignore_eos_(request.ignore_eos),
       logprobs_(request.logprobs),
       post_sampling_probs_(request.post_sampling_probs),
@@ -122,8 +123,7 @@ void ConstrainedSampler::close_thinking(ReplyParser& parser, const std::string& 
   parser.expect_closing();
   warning_ = std::move(warning);
   force(rules_.tokenizer.encode(
-      Prompt{{message, Author::kUser},
-             {fmt::format("\n{}{}", tags::kThinkEnd, kAfterThinking), Author::kTemplate}}));
+      Prompt{{message, Author::kUser}, {std::string(tags::end_of_thinking(bare_tags_)), Author::kTemplate}}));
 }
 
 Token ConstrainedSampler::sample(const Logits& logits, std::span<const Token> history,
@@ -163,7 +163,8 @@ bool ConstrainedSampler::overrule(Token token, ReplyParser& parser) {
   }
 
   // The grammar starts where the template's own answers do, after a blank line.
-  const std::optional<size_t> closing_part = is_constrained() ? parser.closing_part(text) : std::nullopt;
+  const std::optional<size_t> closing_part =
+      is_constrained() && !bare_tags_ ? parser.closing_part(text) : std::nullopt;
   if (!closing_part) return false;
   const bool runs_on = *closing_part < text.size();
   const std::string own = runs_on ? replace_invalid_utf8(text.substr(0, *closing_part)) : "";

@@ -48,7 +48,7 @@ class ConstrainedSampler {
 
   const ReplyRules& rules_;
   Reasoning reasoning_;
-  bool may_call_;
+  bool may_call_, bare_tags_;
   bool ignore_eos_;
   std::optional<size_t> logprobs_;
   bool post_sampling_probs_;

@@ -394,8 +394,7 @@ void Setup::report(std::vector<GpuNote> notes) {
                       back_inserter(notes));
     if (needs_assistant(config.attention))
       notes.push_back(
-          {"The CPU holds and computes this model's sparse attention and any n-gram table, which ggml "
-           "lacks."});
+          {"This model's sparse attention and any n-gram layer are held in RAM and run on the CPU."});
     if (choices_.has_vision && !choices_.vision_on_gpu && options.gpu.notes.empty())
       notes.push_back({"Images are encoded on the CPU. --mmproj-offload gives them to the GPU."});
   }

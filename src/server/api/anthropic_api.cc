@@ -34,11 +34,14 @@ void read_context_edits(const Fields& management, Conversation& conversation) {
   for (const Fields& edit : elements(management, "edits")) {
     const std::string type = edit.required_string("type");
     const Json* keep = edit.find("keep");
-    if (!type.starts_with("clear_thinking"))
+    if (!type.starts_with("clear_thinking")) {
       conversation.warnings.add(
           fmt::format("The edit {} is not made: the model reads the whole conversation.", quoted_name(type)));
-    else if (keep != nullptr && (keep->is_string() || edit.object("keep")->integer("value") != 1))
-      conversation.variables["preserve_thinking"] = "true";
+      continue;
+    }
+    const bool keeps_more =
+        keep != nullptr && (keep->is_string() || edit.object("keep")->integer("value") != 1);
+    conversation.variables["preserve_thinking"] = keeps_more ? "true" : "false";
   }
 }
 

@@ -34,12 +34,14 @@ void read_thinking(const Fields& body, const std::optional<std::string>& later_e
     if (!effort && owner) effort = owner->string("effort");
   if (!effort) effort = body.string("reasoning_effort");
   if (effort) variables["reasoning_effort"] = Json(*effort).dump();
-  if (effort == "none") set("enable_thinking", false);
+  if (effort == "none" || effort == "off") set("enable_thinking", false);
 
   if (reasoning) {
     set("enable_thinking", reasoning->boolean("enabled"));
     chat.thinking_budget = read_budget(*reasoning, "max_tokens");
-    if (reasoning->string("context") == "all_turns") set("preserve_thinking", true);
+    if (const auto context = reasoning->string("context");
+        context == "all_turns" || context == "current_turn")
+      set("preserve_thinking", context == "all_turns");
   }
   if (const auto thinking = settings("thinking")) {
     const std::string type = thinking->string("type").value_or("enabled");
