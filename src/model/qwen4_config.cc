@@ -1,20 +1,18 @@
 #include "model/qwen4_config.h"
 
-#include <algorithm>
-#include <iterator>
 #include <set>
-#include <sstream>
 
-#include "formats/tensor.h"
 #include "model/config_keys.h"
 #include "model/ngram_config.h"
+#include "model/unknown_keys.h"
 
 namespace quoll {
 namespace {
 
 constexpr size_t kMaxStreams = 16;
+constexpr size_t kUsualBlock = 4;  // tokens, in transformers and in every release
 
-// Those that are read, and then those that change no result. One that ends in a dot stands for all below it.
+// Those that are read, and then those that change no result.
 constexpr std::string_view kKnownGgufKeys = R"(
   block_count nextn_predict_layers context_length embedding_length full_attention_interval
   attention.head_count attention.head_count_kv attention.key_length attention.value_length
@@ -52,37 +50,6 @@ constexpr std::string_view kKnownJsonKeys = R"(
   unsloth_fixed
 )";
 
-bool is_listed(std::string_view list, std::string_view key) {
-  std::istringstream words{std::string(list)};
-  return std::any_of(std::istream_iterator<std::string>(words), {}, [&](const std::string& word) {
-    return word.ends_with('.') ? key.starts_with(word) : key == word;
-  });
-}
-
-void refuse_unknown_keys(const Checkpoint& checkpoint, const std::string& gguf_prefix) {
-  const Metadata& metadata = checkpoint.metadata();
-  for (const auto& entry : metadata.all()) {
-    std::string_view key = entry.first;
-    const auto strip = [&](std::string_view prefix) {
-      const bool is_there = key.starts_with(prefix);
-      if (is_there) key.remove_prefix(prefix.size());
-      return is_there;
-    };
-    if (checkpoint.is_gguf() && !strip(gguf_prefix)) continue;
-    for (const std::string_view section : {"text_config.", "rope_parameters.", "rope_scaling."})
-      strip(section);
-    if (is_listed(checkpoint.is_gguf() ? kKnownGgufKeys : kKnownJsonKeys, key)) continue;
-    if (const auto* text = std::get_if<std::string>(metadata.find_any(entry.first));
-        text != nullptr && *text == "ignore")
-      continue;
-    throw Error(
-        Code::kUnsupported,
-        "{0} has the key {1}, which Quoll does not know and which may change the model's results. Update "
-        "Quoll; or if the key is harmless, add --override-kv {1}=str:ignore.",
-        metadata.origin(), printable(entry.first));
-  }
-}
-
 bool flag_or(const ConfigKeys& keys, std::string_view key, bool fallback) {
   return keys.has(key) ? *keys.find<int64_t>(key) != 0 : fallback;
 }
@@ -96,21 +63,21 @@ void set_indexer(const ConfigKeys& keys, IndexerShape shape, size_t budget, Conf
   config.attention.indexer = shape;
 }
 
-// One number, or one for each block, which is 0 for DeltaNet. Some converters write 0 for all.
+// One number, or one for each block, which is 0 for DeltaNet. With transformers 5.27, llama.cpp's converter
+// takes every layer of the trunk for DeltaNet here.
 size_t read_compress_ratio(const ConfigKeys& keys, const std::vector<bool>& recurrent) {
   constexpr const char* kKey = "attention.compress_ratios";
   const auto* ratios = std::get_if<std::vector<int64_t>>(keys.any(kKey));
   if (ratios == nullptr) return keys.size(kKey, kPageTokens);
+  if (ratios->size() < recurrent.size()) keys.reject(kKey, "lacks an entry for each layer");
   std::set<int64_t> distinct;
   for (size_t layer = 0; layer < recurrent.size(); ++layer)
-    if (!recurrent[layer]) distinct.insert(layer < ratios->size() ? (*ratios)[layer] : 0);
-  if (distinct.size() != 1 || *distinct.begin() == 0)
-    throw Error(
-        Code::kBadFile,
-        "{0} does not give all attention layers one size of block. Convert the model again; or if its "
-        "indexer_compress_ratio is 4, as in Qwen's releases, add --override-kv {0}=int:4.",
-        keys.full(kKey));
-  return keys.checked(kKey, *distinct.begin(), kPageTokens);
+    if (!recurrent[layer]) distinct.insert((*ratios)[layer]);
+  if (distinct.size() != 1)
+    keys.refuse("an attention.compress_ratios that is not one number for all attention layers");
+  const int64_t ratio =
+      *distinct.begin() != 0 ? *distinct.begin() : ratios->back();  // the MTP head's, if any
+  return ratio != 0 ? keys.checked(kKey, ratio, kPageTokens) : kUsualBlock;
 }
 
 void read_qwen4_gguf(const ConfigKeys& keys, Config& config) {
@@ -145,7 +112,7 @@ void read_qwen4_json(const ConfigKeys& keys, Config& config) {
     keys.refuse("no indexer_n_heads");
   set_indexer(keys,
               {keys.size("indexer_n_heads", kMaxHeads, config.feed_forward.experts > 0 ? 4 : 16),
-               lanes("indexer_head_dim", 256), keys.size("indexer_compress_ratio", kPageTokens, 4)},
+               lanes("indexer_head_dim", 256), keys.size("indexer_compress_ratio", kPageTokens, kUsualBlock)},
               keys.size("indexer_budget", kMaxWidth, 2048), config);
 }
 
@@ -153,7 +120,8 @@ void read_qwen4_json(const ConfigKeys& keys, Config& config) {
 
 void read_qwen4_config(const Checkpoint& checkpoint, Config& config) {
   const std::string prefix = config.architecture + ".";
-  refuse_unknown_keys(checkpoint, prefix);
+  refuse_unknown_keys(checkpoint.metadata(), checkpoint.is_gguf() ? prefix : "",
+                      checkpoint.is_gguf() ? kKnownGgufKeys : kKnownJsonKeys);
   const ConfigKeys keys(checkpoint.metadata(), checkpoint.is_gguf()
                                                    ? std::vector<std::string>{prefix}
                                                    : std::vector<std::string>{"text_config.", ""});

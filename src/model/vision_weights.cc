@@ -2,15 +2,28 @@
 
 #include <algorithm>
 #include <cmath>
+#include <set>
 
 #include "base/error.h"
 #include "kernels/kernels.h"
+#include "model/unknown_keys.h"
 
 namespace quoll {
 namespace {
 
 constexpr size_t kPatchArea = kPatchPixels * kPatchPixels;
 constexpr PatchOrder kHuggingFaceOrder = {2 * kPatchArea, kPatchArea, kPatchPixels, 1};
+
+// In a folder, and then those that only GGUF has.
+constexpr std::string_view kKnownTowerKeys = R"(
+  model_type dtype torch_dtype initializer_range depth hidden_size hidden_act intermediate_size num_heads
+  in_channels patch_size spatial_merge_size temporal_patch_size out_hidden_size num_position_embeddings
+  deepstack_visual_indexes rope_type rope_theta
+
+  block_count embedding_length feed_forward_length projection_dim attention.head_count
+  attention.layer_norm_epsilon image_size image_mean image_std is_deepstack_layers num_channels
+  shortest_edge longest_edge image_min_pixels image_max_pixels
+)";
 
 std::string tower_prefix(const Checkpoint& checkpoint) {
   for (const std::string prefix : {"model.visual.", "vision_tower.", "visual."})
@@ -44,7 +57,8 @@ class TowerReader {
                  : gguf_  ? "clip.vision."
                           : "vision_config.") {}
 
-  VisionWeights read(size_t hidden) {
+  VisionWeights read(const Config& model) {
+    const size_t hidden = model.hidden;
     read_shape(hidden);
     read_patches();
     const size_t width = shape().width, inner = shape().feed_forward, joined = kMergedPatches * width;
@@ -62,10 +76,38 @@ class TowerReader {
     map_.merger_norm = norm(name("v.post_ln", "merger.norm"));
     map_.merger_up = linear(name("mm.0", "merger.linear_fc1"), joined, joined);
     map_.merger_down = linear(name("mm.2", "merger.linear_fc2"), hidden, joined);
+    if (model.is_qwen4()) refuse_the_unknown();
     return std::move(result_);
   }
 
  private:
+  StoredMatrix take(const std::string& tensor, const std::vector<size_t>& dimensions) {
+    taken_.insert(tensor);
+    return files_.matrix(tensor, dimensions);
+  }
+
+  // Qwen4's tower is taken to be Qwen3.5's.
+  void refuse_the_unknown() const {
+    refuse_unknown_keys(keys_, section_, kKnownTowerKeys);
+    const auto* activation = keys_.find<std::string>(section_ + "hidden_act");
+    if (activation != nullptr && *activation != "gelu_pytorch_tanh")
+      keys_.reject(section_ + "hidden_act", "is not gelu_pytorch_tanh");
+    if (const std::string key = section_ + "rope_parameters.rope_theta";
+        keys_.number(key).value_or(1e4) != 1e4)
+      keys_.reject(key, "is not 10000");
+    for (const auto& entry : files_.tensors()) {
+      const std::string& tensor = entry.first;
+      const bool is_towers =
+          gguf_ ? !bundled_ || tensor.starts_with("v.") : tensor.starts_with(tower_prefix(files_));
+      const bool is_by_mlx = tensor.ends_with(".scales") || tensor.ends_with(".biases");
+      if (is_towers && !taken_.contains(is_by_mlx ? tensor.substr(0, tensor.rfind('.')) + ".weight" : tensor))
+        throw Error(Code::kUnsupported,
+                    "{} holds the tensor {}, which has no place in the vision tower that Quoll knows. Update "
+                    "Quoll.",
+                    files_.path().string(), printable(tensor));
+    }
+  }
+
   VisionShape& shape() { return result_.layout.shape; }
 
   std::string name(const std::string& gguf, const std::string& other) const {
@@ -134,7 +176,7 @@ class TowerReader {
   }
 
   void add_patch_matrix(const std::string& tensor, const std::vector<size_t>& dimensions) {
-    StoredMatrix matrix = files_.matrix(tensor, dimensions);
+    StoredMatrix matrix = take(tensor, dimensions);
     if (!matrix.encoding.is_float())
       throw Error(Code::kUnsupported, "{}: {} is quantised. Use an F16 or BF16 file.", files_.path().string(),
                   tensor);
@@ -161,13 +203,13 @@ class TowerReader {
       result_.order = kHuggingFaceOrder;
       add_patch_matrix(patch + ".weight", {width, 3, 2, kPatchPixels, kPatchPixels});
     }
-    result_.patch_bias = files_.matrix(patch + ".bias", {width});
+    result_.patch_bias = take(patch + ".bias", {width});
     const size_t size = bundled_ ? rows_of("pos_embed", 1)
                                  : count("image_size", "num_position_embeddings", kPatchPixels, 65536);
     result_.grid =
         gguf_ && !bundled_ ? size / kPatchPixels : static_cast<size_t>(std::lround(std::sqrt(size)));
     result_.positions =
-        files_.matrix(name("v.position_embd", "pos_embed") + ".weight", {result_.grid * result_.grid, width});
+        take(name("v.position_embd", "pos_embed") + ".weight", {result_.grid * result_.grid, width});
   }
 
   MatrixId add_matrix(const StoredMatrix& matrix) {
@@ -181,20 +223,19 @@ class TowerReader {
   }
 
   VisionMap::Linear linear(const std::string& module, size_t rows, size_t cols) {
-    return {add_matrix(files_.matrix(module + ".weight", {rows, cols})),
-            add_vector(files_.matrix(module + ".bias", {rows}))};
+    return {add_matrix(take(module + ".weight", {rows, cols})), add_vector(take(module + ".bias", {rows}))};
   }
 
   VisionMap::Norm norm(const std::string& module) {
-    return {add_vector(files_.matrix(module + ".weight", {shape().width})),
-            add_vector(files_.matrix(module + ".bias", {shape().width}))};
+    return {add_vector(take(module + ".weight", {shape().width})),
+            add_vector(take(module + ".bias", {shape().width}))};
   }
 
   VisionMap::Linear third(const std::string& qkv, size_t index) {
     const size_t width = shape().width;
     if (bundled_) return linear(qkv + "qkv"[index], width, width);
-    const StoredMatrix weights = files_.matrix(qkv + ".weight", {3 * width, width});
-    StoredMatrix biases = files_.matrix(qkv + ".bias", {3 * width});
+    const StoredMatrix weights = take(qkv + ".weight", {3 * width, width});
+    StoredMatrix biases = take(qkv + ".bias", {3 * width});
     biases.cols = width;
     if (biases.cols % biases.encoding.block_weights != 0)
       throw Error(Code::kUnsupported, "{} has quantised biases. Use an F16 or BF16 file.",
@@ -206,6 +247,7 @@ class TowerReader {
   const Metadata& keys_;
   const bool gguf_, bundled_;
   const std::string section_;  // of its keys
+  std::set<std::string> taken_;
   VisionWeights result_;
   VisionMap& map_ = result_.layout.weights;
 };
@@ -218,8 +260,8 @@ bool has_vision_tower(const Checkpoint& checkpoint) {
   return !tower_prefix(checkpoint).empty();
 }
 
-VisionWeights find_vision_weights(const Checkpoint& checkpoint, size_t hidden) {
-  return TowerReader(checkpoint).read(hidden);
+VisionWeights find_vision_weights(const Checkpoint& checkpoint, const Config& model) {
+  return TowerReader(checkpoint).read(model);
 }
 
 }  // namespace quoll

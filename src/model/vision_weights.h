@@ -7,6 +7,7 @@
 #include "backend/vision.h"
 #include "base/image.h"
 #include "formats/checkpoint.h"
+#include "model/config.h"
 
 namespace quoll {
 
@@ -28,7 +29,7 @@ struct VisionWeights {
 
 bool has_vision_tower(const Checkpoint& checkpoint);
 
-// Reads no weights. Throws unless the tower is of this family and makes rows of `hidden` values.
-VisionWeights find_vision_weights(const Checkpoint& checkpoint, size_t hidden);
+// Reads no weights. Throws unless the tower is of this family and makes rows of the model's width.
+VisionWeights find_vision_weights(const Checkpoint& checkpoint, const Config& model);
 
 }  // namespace quoll

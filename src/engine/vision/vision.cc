@@ -16,7 +16,7 @@ namespace {
 VisionSource open_tower(Checkpoint files, const Config& config, const EngineOptions& options) {
   VisionSource source{std::move(files), {}, options.vision.media};
   source.is_apart = !options.vision.path.empty();
-  source.weights = find_vision_weights(source.files, config.hidden);
+  source.weights = find_vision_weights(source.files, config);
 
   // An image leaves at least half of the context to the text.
   MediaOptions& media = source.media;
