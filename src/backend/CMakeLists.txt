@@ -3,7 +3,7 @@ quoll_library(backend
           cpu/attention.cc cpu/cpu.cc cpu/cpu_backend.cc cpu/delta_net.cc cpu/encoder.cc cpu/expert_cache.cc
           cpu/feed_forward.cc cpu/head.cc cpu/approximate_head.cc cpu/indexer.cc cpu/limits.cc
           cpu/mtp_input.cc cpu/ngrams.cc cpu/read_pool.cc cpu/streams.cc cpu/vision.cc cpu/weight_store.cc
-          gpu/assisted.cc gpu/conversion.cc gpu/expert_slots.cc gpu/mirror.cc gpu/sizes.cc gpu/slots.cc
+          gpu/conversion.cc gpu/expert_slots.cc gpu/mirror.cc gpu/sizes.cc gpu/slots.cc
           gpu/unified.cc gpu/vision_sizes.cc
   PUBLIC quoll_kernels)
 

@@ -55,8 +55,8 @@ class Buffer {
 
 using Position = std::array<int32_t, 3>;  // time, row, column
 
-// With n = norm(each stream), the input is the mean of sigmoid(up silu(down n / count)) * n,
-// and the streams' shares of the result are 2 sigmoid(inject n / count).
+// With n = norm(each stream) / count, the input is the streams' sum of sigmoid(up silu(down n)) * n, and
+// their shares of the result are 2 sigmoid(inject n). The division is in the norm's weights.
 struct StreamGates {
   MatrixId down{}, up{};
   std::optional<MatrixId> inject;  // a head has none
@@ -153,10 +153,7 @@ struct ModelShape {
 
   size_t residual_width() const { return streams.count * hidden; }
   size_t delta_net_layers() const { return static_cast<size_t>(std::ranges::count(recurrent, true)); }
-  // None without heads, in the shape of a back end that leaves attention to another.
-  size_t attention_layers() const {
-    return attention.heads == 0 ? 0 : recurrent.size() - delta_net_layers() + (mtp ? 1 : 0);
-  }
+  size_t attention_layers() const { return recurrent.size() - delta_net_layers() + (mtp ? 1 : 0); }
 };
 
 // The rows of a batch that belong to one sequence, and that sequence's memory.

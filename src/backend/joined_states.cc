@@ -57,15 +57,15 @@ Footprint JoinedStates::join(const Footprint& first, Footprint second) {
   return second;
 }
 
-std::unique_ptr<Buffer> JoinedStates::allocate(BufferKind kind, size_t bytes, BufferAllocator& first,
-                                               BufferAllocator& second) const {
+std::unique_ptr<Buffer> JoinedStates::allocate(BufferKind kind, size_t bytes,
+                                               const AllocatePart& allocate_part) const {
   const auto [a, b] = sizes_;
   size_t in_first = kind == BufferKind::kPage ? a.page_bytes : a.recurrent_bytes;
   if (kind == BufferKind::kReplay)
     in_first = bytes / (a.replay_bytes_per_row + b.replay_bytes_per_row) * a.replay_bytes_per_row;
   auto buffer = std::make_unique<JoinedBuffer>();
-  if (in_first > 0) buffer->parts[0] = first.allocate(kind, in_first);
-  if (in_first < bytes) buffer->parts[1] = second.allocate(kind, bytes - in_first);
+  if (in_first > 0) buffer->parts[0] = allocate_part(0, in_first);
+  if (in_first < bytes) buffer->parts[1] = allocate_part(1, bytes - in_first);
   return buffer;
 }
 

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <array>
+#include <functional>
 #include <memory>
 #include <vector>
 
@@ -14,8 +15,8 @@ class JoinedStates {
   // Of both together, with the reservations of side 1. Called once, first.
   Footprint join(const Footprint& first, Footprint second);
 
-  std::unique_ptr<Buffer> allocate(BufferKind kind, size_t bytes, BufferAllocator& first,
-                                   BufferAllocator& second) const;
+  using AllocatePart = std::function<std::unique_ptr<Buffer>(size_t side, size_t bytes)>;
+  std::unique_ptr<Buffer> allocate(BufferKind kind, size_t bytes, const AllocatePart& allocate_part) const;
 
   // With only that side's parts. It serves until the next call for that side.
   const Batch& batch_for(size_t side, const Batch& batch);

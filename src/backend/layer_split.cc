@@ -54,7 +54,9 @@ Footprint LayerSplit::load(const ModelShape& shape, WeightMap& weights) {
 }
 
 std::unique_ptr<Buffer> LayerSplit::allocate(BufferKind kind, size_t bytes) {
-  return front_layers_ == 0 ? back().allocate(kind, bytes) : states_.allocate(kind, bytes, front(), back());
+  if (front_layers_ == 0) return back().allocate(kind, bytes);
+  return states_.allocate(kind, bytes,
+                          [&](size_t side, size_t part) { return sides_[side]->allocate(kind, part); });
 }
 
 void LayerSplit::begin(const Batch& batch) {

@@ -36,6 +36,12 @@ struct AttentionShape {
 
   bool norms_heads() const { return gated || normed; }
   size_t query_rows() const { return heads * head_dim * (gated ? 2 : 1); }
+
+  // Of the projections side by side: queries, keys, values, and then an indexer's key and queries.
+  size_t indexer_col() const { return query_rows() + 2 * kv_heads * head_dim; }
+  size_t projected_width() const {
+    return indexer_col() + (indexer ? (1 + indexer->heads) * indexer->head_dim : 0);
+  }
 };
 
 constexpr size_t kMaxTaps = 16;

@@ -11,6 +11,7 @@ std::vector<float> WeightMap::Vector::read_plain() const {
   std::vector<float> all = values();
   if (form != Form::kPlain)
     for (float& value : all) value = form == Form::kLacksOne ? value + 1 : -std::exp(value);
+  for (float& value : all) value *= factor;
   return all;
 }
 

@@ -18,6 +18,7 @@ struct WeightMap {
   struct Matrix : StoredMatrix {
     size_t layer;
     bool routed;
+    bool stays_on_host = false;  // when a GPU has its layer
   };
 
   // A norm, a bias, or a convolution as [channels, taps] with the current token's tap last.
@@ -25,6 +26,7 @@ struct WeightMap {
     enum class Form { kPlain, kLacksOne, kLogOfNegated };
     size_t layer;
     Form form;
+    float factor = 1;  // of the plain values
 
     std::vector<float> read_plain() const;  // empty if absent
   };

@@ -32,9 +32,7 @@ extern "C" char** environ;  // NOLINT(readability-redundant-declaration): macOS 
 namespace quoll {
 namespace {
 
-uint64_t installed_ram() {
-  return static_cast<uint64_t>(::sysconf(_SC_PHYS_PAGES)) * static_cast<uint64_t>(::sysconf(_SC_PAGESIZE));
-}
+uint64_t installed_ram() { return static_cast<uint64_t>(::sysconf(_SC_PHYS_PAGES)) * system_page_bytes(); }
 
 rlim_t address_space() {
   rlimit limit{};
@@ -42,6 +40,8 @@ rlim_t address_space() {
 }
 
 }  // namespace
+
+size_t system_page_bytes() { return static_cast<size_t>(::sysconf(_SC_PAGESIZE)); }
 
 uint64_t total_memory() { return machine_memory().total; }
 

@@ -40,6 +40,8 @@ int reopen_uncached(int descriptor);
 // Asks the system to drop part of a file from the page cache.
 void forget_cached(int descriptor, uint64_t offset, size_t bytes);
 
+size_t system_page_bytes();
+
 // Asks the system to start reading part of a file into the page cache, and does not wait.
 void start_caching(int descriptor, uint64_t offset, size_t bytes);
 

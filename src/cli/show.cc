@@ -38,21 +38,6 @@ LocalModel model_to_show(const Options& options) {
   return find_local_model(hub_settings(options.source), name);
 }
 
-// MLX packs several weights into a U32, and keeps their scales in tensors of their own.
-double parameter_count(const Checkpoint& checkpoint) {
-  const Metadata& keys = checkpoint.metadata();
-  double count = 0;
-  for (const auto& [name, tensor] : checkpoint.tensors()) {
-    if (name.ends_with(".scales") || name.ends_with(".biases") || name.ends_with("position_ids")) continue;
-    const std::string module = name.substr(0, name.rfind('.'));
-    const double bits = keys.number("quantization." + module + ".bits")
-                            .value_or(keys.number("quantization.bits").value_or(32));
-    count += static_cast<double>(element_count(tensor.shape).value_or(0)) *
-             (tensor.type == "U32" ? 32 / std::max(bits, 1.0) : 1);
-  }
-  return count;
-}
-
 // These rows are for any model whose files can be read, whatever its architecture.
 void show_headers(const Checkpoint& checkpoint, bool is_for_retrieval) {
   const Metadata& keys = checkpoint.metadata();
@@ -60,7 +45,7 @@ void show_headers(const Checkpoint& checkpoint, bool is_for_retrieval) {
       std::get_if<std::string>(keys.find_any(checkpoint.is_gguf() ? "general.architecture" : "model_type"));
   const std::string architecture = named != nullptr ? *named : "";
   show_row("Architecture", printable(architecture));
-  const double count = parameter_count(checkpoint);
+  const auto count = static_cast<double>(checkpoint.parameters());
   show_row("Parameters", count < 1e9 ? fmt::format("{:.1f} million", count / 1e6)
                                      : fmt::format("{:.1f} billion", count / 1e9));
   show_row("Weights",

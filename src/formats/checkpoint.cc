@@ -133,6 +133,19 @@ std::vector<int64_t> Checkpoint::integers(std::string_view name, size_t count) c
   return values;
 }
 
+// MLX packs several weights into a U32, and keeps their scales in tensors of their own.
+uint64_t Checkpoint::parameters() const {
+  double count = 0;
+  for (const auto& [name, tensor] : tensors_) {
+    if (name.ends_with(".scales") || name.ends_with(".biases") || tensor.type == "I64") continue;
+    const double bits = metadata_.number("quantization." + name.substr(0, name.rfind('.')) + ".bits")
+                            .value_or(metadata_.number("quantization.bits").value_or(32));
+    count += static_cast<double>(element_count(tensor.shape).value_or(0)) *
+             (tensor.type == "U32" ? 32 / std::max(bits, 1.0) : 1);
+  }
+  return static_cast<uint64_t>(std::min(count, 0x1p63));
+}
+
 std::string Checkpoint::main_types() const {
   if (const auto bits = metadata_.number("quantization.bits")) return fmt::format("MLX {}-bit", *bits);
   std::map<std::string, uint64_t> counts;

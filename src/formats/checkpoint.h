@@ -40,6 +40,8 @@ class Checkpoint {
 
   const TensorTable& tensors() const { return tensors_; }
 
+  uint64_t parameters() const;  // in all tensors, whatever their model
+
   // The types that hold a fifth of the values or more, the commonest first: "Q4_K and Q5_K", "MLX 4-bit".
   std::string main_types() const;
 

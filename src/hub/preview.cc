@@ -108,7 +108,7 @@ fs::path Preview::copy(const HubSettings& settings, const RemoteModel& remote) {
   const fs::path root = folder_->path() / remote.name.repository;
   for (const RepositoryFile& file : remote.model.files) {
     const fs::path path = root / file.path;
-    if (copied_.contains(path) || (file.path == "tokenizer.json" && !with_tokenizers_)) continue;
+    if (copied_.contains(path) || (path.filename() == "tokenizer.json" && !with_tokenizers_)) continue;
     HollowFile hollow(settings, remote, file, path);
     if (file.path.ends_with(".json") || file.path.ends_with(".jinja")) {
       if (file.size > kLargestSettingsFile)

@@ -4,8 +4,8 @@
 #include <utility>
 
 #include "backend/cpu/cpu_backend.h"
-#include "backend/gpu/assisted.h"
 #include "backend/gpu/conversion.h"
+#include "base/system.h"
 
 namespace quoll {
 
@@ -34,7 +34,6 @@ ModelCosts count_costs(const ModelShape& shape, const WeightMap& weights, const 
     costs.bytes_per_token += bytes_of(id) * used / of;
     costs.multiply_adds_per_token += matrix.rows * matrix.cols * used / of;
   };
-  const std::vector<bool> is_assistants = assistants_matrices(weights);
   for (size_t index = 0; index < weights.matrices.size(); ++index) {
     const auto id = static_cast<MatrixId>(index);
     const WeightMap::Matrix& matrix = weights.matrices[index];
@@ -43,8 +42,8 @@ ModelCosts count_costs(const ModelShape& shape, const WeightMap& weights, const 
     if (weights.is_lookup_table(id)) continue;
     const auto part = matrix.routed ? &LayerBytes::routed : &LayerBytes::dense;
     layer.held.*part += bytes_of(id);
-    if (needs_assistant(shape.attention) && is_assistants[index])
-      layer.assistants += bytes_of(id);
+    if (matrix.stays_on_host)
+      layer.on_host += bytes_of(id);
     else
       layer.on_gpu.*part += gpu_bytes(matrix);
     if (matrix.layer >= depth) continue;
@@ -59,6 +58,13 @@ ModelCosts count_costs(const ModelShape& shape, const WeightMap& weights, const 
     layer.on_gpu.dense += bytes;
     if (vector.layer != depth) costs.bytes_per_token += bytes;
   }
+  for (const std::vector<StoredMatrix>& shards : weights.ngram_tables) {
+    const Encoding& encoding = shards.front().encoding;
+    const size_t parts = 1 + (encoding.scale_bytes > 0 ? 1 : 0) + (encoding.bias_bytes > 0 ? 1 : 0);
+    costs.table_cache_bytes += shape.max_rows * shape.ngrams.heads() * parts * system_page_bytes();
+    for (const StoredMatrix& shard : shards) costs.table_bytes += shard.bytes();
+  }
+  costs.table_cache_bytes = std::min(costs.table_cache_bytes, costs.table_bytes);
   if (weights.mtp) {  // a pass that drafts nothing still writes the head's keys and values
     const auto& attention = std::get<AttentionWeights>(weights.layers.back().mixer);
     const MtpInputWeights& input = weights.mtp->input;

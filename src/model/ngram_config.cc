@@ -102,9 +102,12 @@ void derive_hashes(const ConfigKeys& keys, size_t vocabulary, NgramShape& shape)
 void take_stored_constants(const Checkpoint& checkpoint, NgramHash& hash) {
   const auto take = [&](const char* name, std::vector<uint64_t>& values) {
     const std::string ending = fmt::format("model.layers.{}.ple.ple_embedding.{}", hash.layer, name);
-    for (const auto& entry : checkpoint.tensors())
-      if (entry.first.ends_with(ending))
-        values = as_unsigned(checkpoint.integers(entry.first, values.size()));
+    for (const auto& entry : checkpoint.tensors()) {
+      if (!entry.first.ends_with(ending)) continue;
+      const std::vector<int64_t> stored = checkpoint.integers(entry.first, values.size());
+      // The copy that is planned from before a download has only zeros.
+      if (std::ranges::count(stored, 0) < std::ssize(stored)) values = as_unsigned(stored);
+    }
   };
   take("layer_multipliers", hash.multipliers);
   take("ngram_heads_vocab_sizes", hash.sizes);

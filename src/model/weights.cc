@@ -215,6 +215,7 @@ class Binder {
     const auto [count, rank] = config_.streams;
     const Name down = gates + Name{"down", "input_mix_weight_down"}, inject = gates + kInject;
     InputWeights weights{norm(gates + Name{"norm", "hc_norm"}, count * config_.hidden), StreamGates()};
+    map_.vectors.back().factor = 1 / static_cast<float>(count);
     if (injects) {
       const Name stack = {gates.gguf + "down_inject", has(inject + kWeight) ? "" : down.folder};
       const std::vector<StoredMatrix> both =
@@ -268,9 +269,14 @@ class Binder {
     const size_t width = config_.streams.count * config_.hidden, joined = shape.heads() * shape.row;
     map_.ngram_tables.push_back(
         ngram_table({"per_layer_token_embd", in.folder + "ple_embedding.ngram_embedding"}, *hash));
+    const auto on_host = [&](const Name& module, size_t rows) {
+      const MatrixId id = matrix(in + module, {rows, joined});
+      map_.matrices.back().stays_on_host = true;
+      return id;
+    };
     return NgramWeights{map_.ngram_tables.size() - 1,
-                        matrix(in + Name{"key", "key_proj"}, {width, joined}),
-                        matrix(in + Name{"value", "value_proj"}, {config_.hidden, joined}),
+                        on_host({"key", "key_proj"}, width),
+                        on_host({"value", "value_proj"}, config_.hidden),
                         norm(in + Name{"norm_key", "norm_key"}, width),
                         norm(in + Name{"norm_query", "norm_query"}, width),
                         norm(in + Name{"norm_conv", "norm_conv"}, width),

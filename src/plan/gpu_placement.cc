@@ -7,7 +7,7 @@
 #include <functional>
 #include <numeric>
 
-#include "backend/gpu/assisted.h"
+#include "backend/gpu/host_share.h"
 #include "backend/gpu/sizes.h"
 #include "backend/layer_split.h"
 #include "base/error.h"
@@ -62,7 +62,7 @@ class GpuPlanner {
 
   GpuPlan at(Placement placement, size_t context) const {
     const size_t parallel = needs_.on_cpu.parallel;
-    const ModelShape shape = AssistedShapes(split_shape(needs_.shape, placement.cpu_layers).second).gpu;
+    const ModelShape shape = split_shape(needs_.shape, placement.cpu_layers).second;
     GpuPlan plan{.device = needs_.device,
                  .layers = layers_,
                  .cpu_layers = placement.cpu_layers,
@@ -147,7 +147,7 @@ class GpuPlanner {
     const bool is_all = needs_.device.is_in_ram();
     uint64_t bytes = is_all ? needs_.on_cpu.costs.head_bytes : 0;
     for (size_t i = 0; i < layers_; ++i) {
-      bytes += is_all || i < placement.cpu_layers ? costs_[i].held.dense : costs_[i].assistants;
+      bytes += is_all || i < placement.cpu_layers ? costs_[i].held.dense : costs_[i].on_host;
       if (experts.experts > 0 && (is_all || i < std::max(placement.cpu_layers, placement.cpu_expert_layers)))
         bytes += costs_[i].held.routed * experts.experts_used / experts.experts;
     }
@@ -162,22 +162,21 @@ class GpuPlanner {
     costs.bytes_per_token = read_from_ram(placement);
     costs.weight_bytes = placement.cpu_layers > 0 ? costs.embedding_bytes : 0;
     for (size_t i = 0; i <= layers_; ++i)
-      costs.weight_bytes += i < placement.cpu_layers ? costs_[i].held.dense : costs_[i].assistants;
+      costs.weight_bytes += i < placement.cpu_layers ? costs_[i].held.dense : costs_[i].on_host;
     for (size_t i = 0; i < std::max(placement.cpu_layers, placement.cpu_expert_layers); ++i)
       (needs_.from_disk ? needs.streamed_bytes : costs.weight_bytes) += costs_[i].held.routed;
 
     const auto [first, rest] = split_shape(needs_.shape, placement.cpu_layers);
-    const AssistedShapes shapes(rest);
     costs.kv_bytes_per_token = costs.recurrent_bytes = costs.replay_bytes = 0;
     for (const StateSizes& sizes :
-         {cpu_state_sizes(first), cpu_state_sizes(shapes.assistant), gpu_state_sizes(shapes.gpu)}) {
+         {cpu_state_sizes(first), cpu_state_sizes(host_share(rest)), gpu_state_sizes(rest)}) {
       costs.kv_bytes_per_token += sizes.page_bytes / kPageTokens;
       costs.recurrent_bytes += sizes.recurrent_bytes;
       costs.replay_bytes += kReplayRows * sizes.replay_bytes_per_row;
     }
     costs.scratch_bytes *= (placement.cpu_layers > 0 ? 1 : 0) + (gpu.budget.host_expert_layers > 0 ? 1 : 0) +
-                           (needs_assistant(rest.attention) ? 1 : 0);
-    costs.scratch_bytes += GpuScratch(shapes.gpu, gpu.budget, needs_.device).on_host + kDriverBytes;
+                           (attends_on_host(rest.attention) ? 1 : 0);
+    costs.scratch_bytes += GpuScratch(rest, gpu.budget, needs_.device).on_host + kDriverBytes;
     if (needs_.device.is_in_ram())
       needs.gpu_bytes = [this, placement](size_t context) {
         const GpuPlan plan = at(placement, context);

@@ -103,6 +103,8 @@ MemoryPlan plan_for(const MemoryNeeds& needs, size_t context, uint64_t cache_byt
     plan.streamed_bytes = needs.streamed_bytes;
     plan.expert_cache_bytes = std::min(needs.memory.expert_cache.value_or(0), needs.streamed_bytes);
   }
+  plan.table_bytes = costs.table_bytes;
+  plan.table_cache_bytes = costs.table_cache_bytes;
   if (needs.gpu_bytes) plan.gpu_bytes = needs.gpu_bytes(context);
   if (needs.draft) add_draft_model(needs, *needs.draft, plan);
   return plan;

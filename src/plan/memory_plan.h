@@ -84,11 +84,13 @@ struct MemoryPlan {
   uint64_t request_bytes = 0;
   uint64_t program_bytes = 0;
   uint64_t expert_cache_bytes = 0;
+  uint64_t table_cache_bytes = 0;
   uint64_t gpu_bytes = 0;  // in RAM
   uint64_t vision_bytes = 0;
 
   uint64_t decode_bytes = 0;    // of the weights that a decoded token reads from RAM
   uint64_t streamed_bytes = 0;  // of the experts that the cache draws on
+  uint64_t table_bytes = 0;     // as in ModelCosts
   std::optional<GpuPlan> gpu;
   std::vector<GpuNote> gpu_notes;
 
@@ -102,7 +104,7 @@ struct MemoryPlan {
 
   uint64_t total() const {
     return weight_bytes + context_bytes + cache_bytes + scratch_bytes + request_bytes + program_bytes +
-           expert_cache_bytes + gpu_bytes + vision_bytes;
+           expert_cache_bytes + table_cache_bytes + gpu_bytes + vision_bytes;
   }
 
   uint64_t own_bytes() const { return total() - process_bytes; }

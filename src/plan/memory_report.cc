@@ -31,6 +31,10 @@ Lines lines_of(const MemoryPlan& plan) {
                  {"scratch", plan.scratch_bytes, "activations, logits and samplers"},
                  requests,
                  program};
+  if (plan.table_bytes > 0)
+    lines.insert(lines.begin() + 1,
+                 {"n-gram rows", plan.table_cache_bytes,
+                  fmt::format("of a table of {}, which stays on disk", format_bytes(plan.table_bytes))});
   if (plan.streamed_bytes > 0)
     lines.insert(lines.begin() + 1, {"expert cache", plan.expert_cache_bytes,
                                      fmt::format("for {} of experts, which are read from disk",

@@ -25,6 +25,7 @@ from random_models import (
     to_gguf,
     to_hugging_face,
     to_mlx,
+    to_mmproj,
 )
 from random_models.forward import Forward
 from seeing import CONTAINERS as SEEING
@@ -213,19 +214,15 @@ def test_a_prompt_from_the_cache_in_memory_or_on_disk_has_the_same_probabilities
     assert complete(serve(*flags, "--override-kv", "qwen4exp.attention.indexer.top_k=int:8"), prompt)[0] == 0
 
 
-def test_the_table_takes_no_memory(tmp_path):
+def test_the_plan_counts_only_a_batchs_pages_of_the_table(tmp_path):
     def planned(least_rows):
-        spec = replace(
-            PRESETS["qwen4"], layers=4, ngrams=replace(PRESETS["qwen4"].ngrams, least_rows=least_rows)
-        )
-        file = to_gguf(random_model(spec)).write(tmp_path / "model.gguf")
-        return [
-            line
-            for line in plan("-m", file, "-c", 1024).splitlines()
-            if line.startswith(("weights", "scratch"))
-        ]
+        ngrams = replace(PRESETS["qwen4"].ngrams, least_rows=least_rows)
+        file = to_gguf(random_model(replace(PRESETS["qwen4"], layers=4, ngrams=ngrams)))
+        return plan("-m", file.write(tmp_path / "model.gguf"), "-c", 1024, "-ub", 16).splitlines()
 
-    assert planned(100) == planned(5000) != []
+    small, large = planned(3000), planned(6000)
+    (row,) = set(large[:-1]) - set(small)
+    assert re.fullmatch(r"n-gram rows +[\d.]+ MB  of a table of 12\.\d MB, which stays on disk", row)
 
 
 @pytest.fixture
@@ -268,14 +265,20 @@ def test_a_gpu_agrees_with_the_cpu_on_drafts_and_restored_states(on_ggml, contai
     assert max(map(float, re.findall(r"([\d.]+)% apart", result.stdout))) < 0.01
 
 
-def test_the_tokenizer_and_template_may_lie_in_the_folder_for_compatibility(serve, tmp_path):
-    to_hugging_face(random_model(PRESETS["qwen4-dense"], small_vocabulary(template="Own text"))).write(
-        tmp_path
-    )
-    (tmp_path / "tokenizer-compat").mkdir()
+def test_a_repository_laid_out_as_the_official_one_is_planned_and_served(cli, serve, tmp_path):
+    folder = tmp_path / "model"
+    to_hugging_face(random_model(PRESETS["qwen4"], small_vocabulary(template="Own text"))).write(folder)
+    (folder / "tokenizer-compat").mkdir()
     for name in ("tokenizer.json", "tokenizer_config.json", "chat_template.jinja"):
-        (tmp_path / name).rename(tmp_path / "tokenizer-compat" / name)
-    server = serve("-m", tmp_path, "-c", 256)
+        (folder / name).rename(folder / "tokenizer-compat" / name)
+    files = {str(path.relative_to(folder)): path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+    cli.hub.publish("owner/model", files)
+    planned = cli.output("plan", "-hf", "owner/model", "--assume-ram", "8G")
+    assert planned.startswith(cli.output("plan", "-m", folder, "--assume-ram", "8G"))
+    assert not [path for path in cli.hub.downloaded() if path.endswith("tokenizer.json")]
+    cli.output("pull", "-hf", "owner/model")
+    (snapshot,) = cli.cache.glob("*/snapshots/*")
+    server = serve("-m", snapshot, "-c", 256)
     assert (
         server.post("/apply-template", messages=[{"role": "user", "content": "Hi"}])["prompt"] == "Own text"
     )
@@ -328,13 +331,32 @@ def test_a_tensor_too_many_or_too_few_is_refused_by_name(tmp_path):
         ("ple.layer_multipliers", [np.uint64(2**62)] * 3, "out of range"),
         ("ple.layer_multipliers", [3], "ple.layer_multipliers"),
         ("attention.compress_ratios", [0, 0, 0, 4, 0, 0, 0, 2], "compress_ratios"),
-        ("attention.compress_ratios", [0] * 8, "compress_ratios"),
     ],
 )
 def test_a_ggufs_key_that_cannot_be_followed_is_refused(key, value, cause, tmp_path):
     file = to_gguf(preset("qwen4"))
     file.keys["qwen4exp." + key] = value
     assert_refused(file.write(tmp_path / "model.gguf"), cause)
+
+
+@pytest.mark.parametrize("ratios", [[0] * 8, 4])
+def test_blocks_have_the_usual_size_where_a_converter_lost_it(ratios, tmp_path):
+    file = to_gguf(preset("qwen4"))
+    file.keys["qwen4exp.attention.compress_ratios"] = ratios
+    assert_matches_transformers(file.write(tmp_path / "model.gguf"), "qwen4", *EXACT)
+
+
+@pytest.mark.parametrize("name", ["v.blk.0.ls1.weight", "clip.vision.swiglu_clamp"])
+def test_a_tower_with_an_unknown_tensor_or_key_is_refused_by_name(name, tmp_path):
+    model, tower = pictures.seeing_qwen4()
+    file = to_mmproj(tower)
+    if name.startswith("clip."):
+        file.keys[name] = 7.0
+    else:
+        file.tensors[name] = GgufTensor("F32", np.ones(4, np.float32))
+    flags = ["-m", to_gguf(model).write(tmp_path / "m.gguf"), "--mmproj", file.write(tmp_path / "t.gguf")]
+    result = run_quoll("plan", *flags)
+    assert result.returncode != 0 and name in result.stderr
 
 
 def test_a_scaled_table_is_refused(tmp_path):

@@ -53,13 +53,13 @@ Attention::Attention(Cpu& cpu, const ModelShape& model)
       group_(shape_.heads / shape_.kv_heads),
       block_rows_(shape_.indexer ? 1 : ceil_div(kBlockQueries, group_)),
       part_floats_(shape_.head_dim + kTileRows),
-      projected_(model.max_rows, shape_.query_rows() + 2 * shape_.kv_heads * shape_.head_dim),
+      projected_(model.max_rows, shape_.projected_width()),
       rope_factors_(model.max_rows, 2 * shape_.rope.frequencies.size()),
       mixed_(model.max_rows, shape_.heads * shape_.head_dim) {
   const size_t bytes_for_each_thread = cpu.pool.size() * block_rows_ * group_ * part_floats_ * sizeof(float);
   parts_ = Memory(kPartsPerThread * bytes_for_each_thread);
   totals_ = Memory(kBlocksPerThread * bytes_for_each_thread);
-  if (shape_.indexer) indexer_.emplace(cpu, model, kv_bytes(model));
+  if (shape_.indexer) indexer_.emplace(cpu, model, kv_bytes(model), projected_);
 }
 
 size_t Attention::page_bytes(const ModelShape& model) {
@@ -263,40 +263,36 @@ void Attention::attend_by_page(const AttentionWeights& weights) {
   }
 }
 
-void Attention::store(const AttentionWeights& weights, const Activations& in) {
+std::vector<Cpu::Projection> Attention::projections(const AttentionWeights& weights,
+                                                    bool with_queries) const {
   const size_t keys_col = shape_.query_rows();
-  const size_t values_col = keys_col + shape_.kv_heads * shape_.head_dim;
-  cpu_.project(in, rows_,
-               {{weights.key, keys_col, weights.key_bias}, {weights.value, values_col, weights.value_bias}},
-               projected_);
+  std::vector<Cpu::Projection> all;
+  if (with_queries) all.push_back({weights.query, 0, weights.query_bias});
+  all.push_back({weights.key, keys_col, weights.key_bias});
+  all.push_back({weights.value, keys_col + shape_.kv_heads * shape_.head_dim, weights.value_bias});
+  if (indexer_) all.push_back({weights.indexer.key, shape_.indexer_col()});
+  if (indexer_ && with_queries)
+    all.push_back({weights.indexer.query, shape_.indexer_col() + shape_.indexer->head_dim});
+  return all;
+}
+
+void Attention::store_projected(const AttentionWeights& weights) {
   list_writes(weights);
   prepare(weights, 0);
-  if (indexer_) indexer_->store(weights, *batch_, in);
+  if (indexer_) indexer_->store(weights, *batch_);
 }
 
-void Attention::add_stored(const AttentionWeights& weights, const Activations& in, const Activations& sum) {
-  cpu_.project(in, rows_, {{weights.query, 0, weights.query_bias}}, projected_);
-  writes_.clear();
-  add_mix(weights, in, sum);
-}
-
-void Attention::add(const AttentionWeights& weights, const Activations& in, const Activations& sum) {
-  const size_t keys_col = shape_.query_rows();
-  const size_t values_col = keys_col + shape_.kv_heads * shape_.head_dim;
-  cpu_.project(in, rows_,
-               {{weights.query, 0, weights.query_bias},
-                {weights.key, keys_col, weights.key_bias},
-                {weights.value, values_col, weights.value_bias}},
-               projected_);
+const Activations& Attention::mix_projected(const AttentionWeights& weights) {
   list_writes(weights);
-  if (indexer_) indexer_->store(weights, *batch_, in);
-  add_mix(weights, in, sum);
+  if (indexer_) indexer_->store(weights, *batch_);
+  mix(weights);
+  return mixed_;
 }
 
-void Attention::add_mix(const AttentionWeights& weights, const Activations& in, const Activations& sum) {
+void Attention::mix(const AttentionWeights& weights) {
   prepare(weights, shape_.heads);
   if (indexer_) {
-    indexer_->choose(weights, *batch_, in, rope_factors_);
+    indexer_->choose(weights, *batch_, rope_factors_);
     for (Block& block : blocks_)
       block.listed = indexer_->seen_by(weights, block.run->past + block.rows.first);
   }
@@ -304,9 +300,30 @@ void Attention::add_mix(const AttentionWeights& weights, const Activations& in, 
     attend_by_page(weights);
   else
     attend_by_block(weights);
+}
+
+void Attention::add_output(const AttentionWeights& weights, const Activations& sum) {
   if (shape_.head_dim % kGroupCols != 0)
     cpu_.quantize(mixed_, rows_);  // else each head has made its own copy
   cpu_.project(mixed_, rows_, {{weights.output, 0, weights.output_bias}}, sum, Sink::kAdd);
+}
+
+void Attention::store(const AttentionWeights& weights, const Activations& in) {
+  cpu_.project({in, {0, rows_}, projections(weights, false), projected_});
+  store_projected(weights);
+}
+
+void Attention::add_stored(const AttentionWeights& weights, const Activations& in, const Activations& sum) {
+  cpu_.project(in, rows_, {{weights.query, 0, weights.query_bias}}, projected_);
+  writes_.clear();
+  mix(weights);
+  add_output(weights, sum);
+}
+
+void Attention::add(const AttentionWeights& weights, const Activations& in, const Activations& sum) {
+  cpu_.project({in, {0, rows_}, projections(weights, true), projected_});
+  mix_projected(weights);
+  add_output(weights, sum);
 }
 
 }  // namespace quoll

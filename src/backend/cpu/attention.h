@@ -29,6 +29,12 @@ class Attention {
   void add_stored(const AttentionWeights& weights, const Activations& in,
                   const Activations& sum);  // the rest
 
+  // The middle of add() and of store(), for a caller that makes the projections before and after it.
+  std::vector<Cpu::Projection> projections(const AttentionWeights& weights, bool with_queries) const;
+  const Activations& projected() const { return projected_; }
+  void store_projected(const AttentionWeights& weights);
+  const Activations& mix_projected(const AttentionWeights& weights);
+
  private:
   // Some rows of one run and the query heads of one kv head: queries that read the same keys.
   struct Block {
@@ -75,7 +81,8 @@ class Attention {
                 const float* totals) const;
   void attend_by_block(const AttentionWeights& weights);
   void attend_by_page(const AttentionWeights& weights);
-  void add_mix(const AttentionWeights& weights, const Activations& in, const Activations& sum);
+  void mix(const AttentionWeights& weights);
+  void add_output(const AttentionWeights& weights, const Activations& sum);
 
   Cpu& cpu_;
   AttentionShape shape_;
@@ -84,7 +91,7 @@ class Attention {
   size_t block_rows_;   // at most
   size_t part_floats_;  // of one query's result for a page
 
-  Activations projected_;     // queries with their gates, keys, values
+  Activations projected_;     // as in AttentionShape
   Activations rope_factors_;  // the cosine and sine of each rotary pair
   Activations mixed_;
   Memory parts_, totals_;

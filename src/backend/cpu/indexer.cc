@@ -102,7 +102,7 @@ size_t index_bytes(const ModelShape& model) {
 
 }  // namespace
 
-Indexer::Indexer(Cpu& cpu, const ModelShape& model, size_t offset)
+Indexer::Indexer(Cpu& cpu, const ModelShape& model, size_t offset, const Activations& projected)
     : cpu_(cpu),
       shape_(*model.attention.indexer),
       rope_(model.attention.rope),
@@ -114,7 +114,8 @@ Indexer::Indexer(Cpu& cpu, const ModelShape& model, size_t offset)
       block_bytes_(block_key_bytes(model)),
       room_(8 * shape_.chosen + kPageTokens),
       lists_(model.max_rows + kGroupRows * cpu.pool.size()),
-      queries_(model.max_rows, shape_.heads * shape_.head_dim),
+      projected_(projected),
+      key_col_(model.attention.indexer_col()),
       keys_(model.max_rows, 3 * shape_.head_dim),
       scores_(cpu.pool.size() * kGroupRows * shape_.heads, blocks_in_page(shape_)),
       candidates_(cpu.pool.size() * (kGroupRows + 1) * room_ * sizeof(uint64_t)),
@@ -140,6 +141,10 @@ uint8_t* Indexer::position_of(const AttentionWeights& weights, const Run& run, s
          index % kPageTokens * sizeof(Position);
 }
 
+float* Indexer::query_of(size_t row, size_t head) const {
+  return projected_.row(row) + key_col_ + (1 + head) * shape_.head_dim;
+}
+
 uint64_t* Indexer::chosen_for(size_t row, size_t cut) const {
   return chosen_.data<uint64_t>() + (row * cuts_ + cut) * shape_.chosen;
 }
@@ -162,7 +167,7 @@ void Indexer::store_block(const AttentionWeights& weights, const Run& run, size_
                         blocks_among(weights, index) - blocks_among(weights, page * kPageTokens));
 }
 
-void Indexer::store(const AttentionWeights& weights, const Batch& batch, const Activations& in) {
+void Indexer::store(const AttentionWeights& weights, const Batch& batch) {
   const size_t rows = batch.positions.size();
   const auto for_each_token = [&](const auto& body) {
     cpu_.for_each_row(rows, [&](size_t row) {
@@ -171,9 +176,8 @@ void Indexer::store(const AttentionWeights& weights, const Batch& batch, const A
         body(run, row, index);
     });
   };
-  cpu_.project(in, rows, {{weights.indexer.key}}, keys_);
   for_each_token([&](const Run& run, size_t row, size_t index) {
-    cpu_.kernels.store_kv(token_layout_, KvRole::kKeys, keys_.row(row),
+    cpu_.kernels.store_kv(token_layout_, KvRole::kKeys, projected_.row(row) + key_col_,
                           token_keys(weights, run, index / kPageTokens), index % kPageTokens);
     store_bytes(position_of(weights, run, index), batch.positions[row]);
   });
@@ -202,9 +206,8 @@ void Indexer::score_page(const PackedMatrix& keys, const Group& group, size_t th
   const size_t first = thread * kGroupRows * shape_.heads, queries = group.rows.count * shape_.heads;
   std::array<Operand, kMaxOperands> operands;
   for (size_t index = 0, count = 0; index < queries; ++index) {
-    const float* row = queries_.row(group.run->first_row + group.rows.first + index / shape_.heads);
-    operands[count++] = {.values = row + index % shape_.heads * shape_.head_dim,
-                         .out = scores_.row(first + index)};
+    const size_t row = group.run->first_row + group.rows.first + index / shape_.heads;
+    operands[count++] = {.values = query_of(row, index % shape_.heads), .out = scores_.row(first + index)};
     if (count == operands.size() || index + 1 == queries)
       cpu_.kernels.multiply(keys, 0, keys.tiles(), {operands.data(), std::exchange(count, 0)}, Sink::kStore);
   }
@@ -252,14 +255,12 @@ void Indexer::merge_cuts(size_t row, size_t thread) const {
   best.finish(chosen_for(row, 0));
 }
 
-void Indexer::choose(const AttentionWeights& weights, const Batch& batch, const Activations& in,
-                     const Activations& turns) {
+void Indexer::choose(const AttentionWeights& weights, const Batch& batch, const Activations& turns) {
   list_groups(weights, batch);
   if (groups_.empty()) return;
   const size_t rows = batch.positions.size(), dim = shape_.head_dim;
-  cpu_.project(in, rows, {{weights.indexer.query}}, queries_);
   cpu_.for_each_row(rows, [&](size_t row) {
-    for (float* head = queries_.row(row); head < queries_.row(row) + queries_.cols(); head += dim) {
+    for (float* head = query_of(row, 0); head < query_of(row, shape_.heads); head += dim) {
       cpu_.rms_norm(head, cpu_.weights[weights.indexer.query_norm], dim, head);
       turn_head(rope_, turns.row(row), head);
     }

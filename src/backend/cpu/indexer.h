@@ -15,16 +15,15 @@ namespace quoll {
 // sequence can be cut back anywhere. Keys are f16, or f32 where attention's are.
 class Indexer {
  public:
-  // Its part of each page starts at `offset`.
-  Indexer(Cpu& cpu, const ModelShape& model, size_t offset);
+  // Its part of each page starts at `offset`. It finds its keys and queries in attention's `projected` rows.
+  Indexer(Cpu& cpu, const ModelShape& model, size_t offset, const Activations& projected);
 
   static size_t page_bytes(const ModelShape& model);
 
-  void store(const AttentionWeights& weights, const Batch& batch, const Activations& in);
+  void store(const AttentionWeights& weights, const Batch& batch);
 
   // After store(). `turns` are those of each row's position.
-  void choose(const AttentionWeights& weights, const Batch& batch, const Activations& in,
-              const Activations& turns);
+  void choose(const AttentionWeights& weights, const Batch& batch, const Activations& turns);
 
   // After choose(): how many tokens the one with this index sees, and the indices of some of them, in order.
   size_t seen_by(const AttentionWeights& weights, size_t index) const;
@@ -42,6 +41,7 @@ class Indexer {
   uint8_t* block_keys(const AttentionWeights& weights, const Run& run, size_t page) const;
   uint8_t* token_keys(const AttentionWeights& weights, const Run& run, size_t page) const;
   uint8_t* position_of(const AttentionWeights& weights, const Run& run, size_t index) const;
+  float* query_of(size_t row, size_t head) const;
   uint64_t* chosen_for(size_t row, size_t cut) const;
   void store_block(const AttentionWeights& weights, const Run& run, size_t row, size_t index) const;
   void list_groups(const AttentionWeights& weights, const Batch& batch);
@@ -58,8 +58,9 @@ class Indexer {
   size_t room_;   // for one row's candidates
   size_t lists_;  // that `chosen_` holds
 
-  Activations queries_;
-  Activations keys_;    // of each row: the token's, a block's, and that one's turns
+  const Activations& projected_;
+  size_t key_col_;
+  Activations keys_;    // for each row: a token's, a block's, and that one's turns
   Activations scores_;  // for each thread: each head of a group, against one page
   Memory candidates_;   // for each thread: each row of a group, and one spare
   Memory chosen_;       // [row][cut]; in the end a row's blocks are in its first cut

@@ -31,14 +31,11 @@ void Streams::normalise(VectorId weight, Range rows, const Activations& streams)
 }
 
 void Streams::activate(Range rows, bool has_shares) {
-  const float mean = 1 / static_cast<float>(shape_.count);
   cpu_.for_each_row(rows.count, [&](size_t i) {
-    float* active = active_.row(i);
-    cpu_.kernels.scale(low_.row(i), mean, nullptr, shape_.rank, active);
-    cpu_.kernels.multiply_by_sigmoid(active, active, shape_.rank, active);
+    cpu_.kernels.multiply_by_sigmoid(low_.row(i), low_.row(i), shape_.rank, active_.row(i));
     active_.quantize(cpu_.kernels, i, 0, shape_.rank);
     for (size_t stream = 0; has_shares && stream < shape_.count; ++stream)
-      shares_.row(rows.first + i)[stream] = 2 / (1 + std::exp(-mean * low_.row(i)[shape_.rank + stream]));
+      shares_.row(rows.first + i)[stream] = 2 / (1 + std::exp(-low_.row(i)[shape_.rank + stream]));
   });
 }
 
@@ -46,22 +43,20 @@ void Streams::activate(Range rows, bool has_shares) {
 void Streams::mix(MatrixId up, Range rows, const Activations& out) {
   const size_t tiles = hidden_ / kTileRows,
                step = std::min(kGateTiles, cpu_.tiles_per_task(tiles, rows.count));
-  const float mean = 1 / static_cast<float>(shape_.count);
   cpu_.pool.run(ceil_div(tiles, step), [&](size_t task, size_t thread) {
     const size_t first = task * step, count = std::min(step, tiles - first);
     const size_t col = first * kTileRows, cols = count * kTileRows;
     std::array<Operand, kMaxOperands> operands;
-    for (size_t i = 0; i < rows.count; ++i) {
+    for (size_t i = 0; i < rows.count; ++i)
       operands[i] = active_.operand(i, gates_.row(thread * kMaxOperands + i));
-      std::fill_n(out.row(rows.first + i) + col, cols, 0.0F);
-    }
     for (size_t stream = 0; stream < shape_.count; ++stream) {
       cpu_.kernels.multiply(cpu_.weights[up], stream * tiles + first, count, {operands.data(), rows.count},
                             Sink::kStore);
       for (size_t i = 0; i < rows.count; ++i) {
-        float* gated = operands[i].out;
-        cpu_.kernels.multiply_by_sigmoid(normed_.row(i) + stream * hidden_ + col, gated, cols, gated);
-        cpu_.kernels.blend(out.row(rows.first + i) + col, 1, gated, mean, cols);
+        float *gate = operands[i].out, *sum = out.row(rows.first + i) + col;
+        cpu_.kernels.multiply_by_sigmoid(normed_.row(i) + stream * hidden_ + col, gate, cols,
+                                         stream == 0 ? sum : gate);
+        if (stream > 0) cpu_.kernels.blend(sum, 1, gate, 1, cols);
       }
     }
     for (size_t i = 0; i < rows.count; ++i) out.quantize(cpu_.kernels, rows.first + i, col, cols);

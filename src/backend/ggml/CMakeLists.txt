@@ -40,7 +40,8 @@ target_link_libraries(ggml INTERFACE "${ggml_library}" "${ggml_base_library}")
 
 add_library(quoll_ggml OBJECT
   allocator.cc attention.cc delta_net.cc feed_forward.cc ggml_backend.cc gpu.cc graph.cc graph_rules.cc library.cc
-  module.cc mtp_input.cc runner.cc split_experts.cc states.cc streams.cc tensors.cc vision.cc weights.cc)
+  module.cc mtp_input.cc runner.cc split_experts.cc split_mixers.cc states.cc streams.cc tensors.cc vision.cc
+  weights.cc)
 set_target_properties(quoll_ggml PROPERTIES POSITION_INDEPENDENT_CODE ON)
 target_include_directories(quoll_ggml PUBLIC "${PROJECT_SOURCE_DIR}/src")
 target_link_libraries(quoll_ggml PUBLIC ggml spdlog::spdlog)
@@ -48,6 +49,10 @@ target_compile_definitions(quoll_ggml PRIVATE ${built_for} QUOLL_GGML_BACKENDS="
 file(STRINGS "${ggml_header}" has_new_precision REGEX "ggml_prec_set_acc\\(")
 if(has_new_precision)
   target_compile_definitions(quoll_ggml PRIVATE QUOLL_GGML_HAS_PREC_SET_ACC)
+endif()
+file(STRINGS "${ggml_header}" has_stream_kernels REGEX "ggml_dsv4_hc_pre_gated\\(")
+if(has_stream_kernels)
+  target_compile_definitions(quoll_ggml PRIVATE QUOLL_GGML_HAS_STREAM_KERNELS)
 endif()
 quoll_warnings(quoll_ggml)
 target_compile_options(quoll_ggml PRIVATE -Wno-error=deprecated-declarations) # ggml moves faster than Quoll

@@ -1,20 +1,24 @@
 #include <fmt/format.h>
 
 #include <map>
-#include <stdexcept>
 
+#include "backend/cpu/host_buffer.h"
 #include "backend/ggml/attention.h"
 #include "backend/ggml/backends.h"
 #include "backend/ggml/delta_net.h"
 #include "backend/ggml/feed_forward.h"
 #include "backend/ggml/mtp_input.h"
 #include "backend/ggml/split_experts.h"
+#include "backend/ggml/split_mixers.h"
 #include "backend/ggml/streams.h"
-#include "backend/gpu/assisted.h"
+#include "backend/gpu/host_share.h"
 #include "backend/gpu/mirror.h"
+#include "backend/joined_states.h"
 
 namespace quoll::ggml {
 namespace {
+
+constexpr size_t kHostSide = 0, kGpuSide = 1;  // of JoinedStates
 
 // Records the operations of a pass. They run at finish(), or earlier where the CPU needs their results.
 class GgmlBackend final : public Backend {
@@ -23,28 +27,32 @@ class GgmlBackend final : public Backend {
       : device_(std::move(device)), budget_(budget), cpu_(cpu) {}
 
   std::string description() const override {
-    return fmt::format("{} ({}), ggml {}{}", device_.name, device_.description, ggml_version(),
-                       split_ ? ", with experts on the CPU" : "");
+    return fmt::format("{} ({}), ggml {}{}{}", device_.name, device_.description, ggml_version(),
+                       split_ ? ", with experts on the CPU" : "",
+                       mixers_ ? ", with sparse attention on the CPU" : "");
   }
 
   std::string arithmetic() const override {
-    return fmt::format("ggml {} {}", ggml_version(), device_.description);
+    return fmt::format("ggml {} {}{}", ggml_version(), device_.description,
+                       mixers_ ? mixers_->arithmetic() : "");
   }
 
   ExpertTraffic traffic() const override { return split_ ? split_->traffic() : ExpertTraffic(); }
 
   Footprint load(const ModelShape& model, const WeightMap& weights) override {
-    if (needs_assistant(model.attention)) lack_assistant();
     gpu_ = std::make_unique<Gpu>(device_, budget_, model, cpu_.pool->size());
     Footprint footprint{gpu_state_sizes(model), gpu_->weights.add(weights)};
     StateSizes& sizes = footprint.states;
     if (device_.is_in_ram()) {
-      sizes.reserved_pages = budget_.pages;
+      sizes.reserved_pages = attends_on_host(model.attention) ? 0 : budget_.pages;
       sizes.reserved_states = budget_.sequences;
     }
     embedding_ = weights.embedding;
     head_ = weights.head.value_or(MatrixId());
-    if (model.attention_layers() > 0) attention_ = std::make_unique<Attention>(*gpu_);
+    if (attends_on_host(model.attention))
+      mixers_ = std::make_unique<SplitMixers>(*gpu_, cpu_);
+    else if (model.attention_layers() > 0)
+      attention_ = std::make_unique<Attention>(*gpu_);
     if (sizes.recurrent_bytes > 0) states_ = std::make_unique<States>(*gpu_);
     if (model.delta_net_layers() > 0) delta_net_ = std::make_unique<DeltaNet>(*gpu_, *states_);
     if (model.mtp) mtp_input_ = std::make_unique<MtpInput>(*gpu_, *states_);
@@ -68,18 +76,20 @@ class GgmlBackend final : public Backend {
     runner().reserve(scratch.graph, scratch.driver, homes_);
     gpu_->weights.load(runner().backend(), *cpu_.pool);
     if (split_) split_->load(weights, cpu_);
-    return footprint;
+    return mixers_ ? joined_.join(mixers_->load(weights), footprint) : footprint;
   }
 
   std::unique_ptr<Buffer> allocate(BufferKind kind, size_t bytes) override {
-    if (attention_) attention_->pages().compact();
-    if (states_) states_->slots().compact();
-    if (kind == BufferKind::kReplay) return std::make_unique<MirroredBuffer>(bytes, gpu_->mutex);
-    return (kind == BufferKind::kPage ? attention_->pages() : states_->slots()).allocate(bytes);
+    if (!mixers_) return allocate_own(kind, bytes);
+    return joined_.allocate(kind, bytes, [&](size_t side, size_t part) -> std::unique_ptr<Buffer> {
+      return side == kGpuSide ? allocate_own(kind, part) : std::make_unique<HostBuffer>(part);
+    });
   }
 
-  void begin(const Batch& batch) override {
+  void begin(const Batch& whole) override {
     runner().wait();
+    if (mixers_) mixers_->begin(joined_.batch_for(kHostSide, whole));
+    const Batch& batch = mixers_ ? joined_.batch_for(kGpuSide, whole) : whole;
     gpu_->batch = &batch;
     Runner::Key shape = {batch.runs.size()};
     for (const Run& run : batch.runs)
@@ -127,11 +137,9 @@ class GgmlBackend final : public Backend {
         weights.norm, streams, out);
   }
 
-  // Zeros that come from the sublayer's input cannot overtake whatever read the rows before.
   void clear(RowsId rows) override {
     runner().record(
-        "clear", [=](Graph& graph) { graph.set(rows, ggml_scale(graph, graph.get(RowsId::kNormed), 0)); },
-        rows);
+        "clear", [=](Graph& graph) { graph.clear(rows); }, rows);
   }
 
   void add_to_streams(RowsId update, RowsId streams) override {
@@ -140,10 +148,13 @@ class GgmlBackend final : public Backend {
         update, streams);
   }
 
-  void add_ngrams(const NgramWeights& /*weights*/, RowsId /*streams*/) override { lack_assistant(); }
+  void expect_ngrams(const NgramWeights& weights) override { mixers_->expect_ngrams(weights); }
+  void add_ngrams(const NgramWeights& weights, RowsId streams) override {
+    mixers_->add_ngrams(weights, streams);
+  }
 
   void add_attention(const AttentionWeights& weights, RowsId in, RowsId sum) override {
-    attention_->add(weights, in, sum);
+    mixers_ ? mixers_->add_attention(weights, in, sum) : attention_->add(weights, in, sum);
   }
   void add_delta_net(const DeltaNetWeights& weights, RowsId in, RowsId sum) override {
     delta_net_->add(weights, in, sum);
@@ -207,17 +218,18 @@ class GgmlBackend final : public Backend {
   void join_hidden(const MtpInputWeights& weights, RowsId embedded, RowsId hidden, RowsId out) override {
     mtp_input_->join(weights, embedded, hidden, out);
   }
-  void store_keys(const AttentionWeights& weights, RowsId in) override { attention_->store(weights, in); }
+  void store_keys(const AttentionWeights& weights, RowsId in) override {
+    mixers_ ? mixers_->store_keys(weights, in) : attention_->store(weights, in);
+  }
   void keep_hidden(RowsId hidden) override { mtp_input_->keep(hidden); }
 
   void replay(std::span<const Layer> layers, const Buffer& replay_buffer, size_t rows,
               Buffer& recurrent) override {
-    states_->begin_replay(replay_buffer, rows, recurrent);
-    for (const Layer& layer : layers)
-      if (const auto* weights = std::get_if<DeltaNetWeights>(&layer.mixer))
-        delta_net_->replay(*weights, rows);
-    if (mtp_input_) mtp_input_->replay(rows);
-    finish();
+    if (!mixers_) return replay_own(layers, replay_buffer, rows, recurrent);
+    if (Buffer* part = JoinedStates::part_of(&recurrent, kHostSide))
+      mixers_->replay(layers, *JoinedStates::part_of(&replay_buffer, kHostSide), rows, *part);
+    if (Buffer* part = JoinedStates::part_of(&recurrent, kGpuSide))
+      replay_own(layers, *JoinedStates::part_of(&replay_buffer, kGpuSide), rows, *part);
   }
 
  private:
@@ -243,7 +255,22 @@ class GgmlBackend final : public Backend {
     }
   };
 
-  [[noreturn]] static void lack_assistant() { throw std::logic_error("this model needs with_assistant()"); }
+  std::unique_ptr<Buffer> allocate_own(BufferKind kind, size_t bytes) {
+    if (attention_) attention_->pages().compact();
+    if (states_) states_->slots().compact();
+    if (kind == BufferKind::kReplay) return std::make_unique<MirroredBuffer>(bytes, gpu_->mutex);
+    return (kind == BufferKind::kPage ? attention_->pages() : states_->slots()).allocate(bytes);
+  }
+
+  void replay_own(std::span<const Layer> layers, const Buffer& replay_buffer, size_t rows,
+                  Buffer& recurrent) {
+    states_->begin_replay(replay_buffer, rows, recurrent);
+    for (const Layer& layer : layers)
+      if (const auto* weights = std::get_if<DeltaNetWeights>(&layer.mixer))
+        delta_net_->replay(*weights, rows);
+    if (mtp_input_) mtp_input_->replay(rows);
+    finish();
+  }
 
   size_t width_of(RowsId rows) const { return extent(homes_[static_cast<size_t>(rows)], 0); }
   const ModelShape& model() const { return gpu_->model; }
@@ -258,6 +285,8 @@ class GgmlBackend final : public Backend {
   std::unique_ptr<DeltaNet> delta_net_;
   std::unique_ptr<MtpInput> mtp_input_;
   std::unique_ptr<SplitExperts> split_;
+  std::unique_ptr<SplitMixers> mixers_;
+  JoinedStates joined_;               // with those
   std::map<MatrixId, Stack> stacks_;  // by their layers' routers
   MatrixId embedding_{}, head_{};
   std::vector<Tensor> homes_;  // by RowsId

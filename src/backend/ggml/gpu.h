@@ -38,6 +38,7 @@ struct Gpu {
                                     const std::function<std::vector<Extent>(size_t slot)>& extents_of) const;
 
   size_t rows() const { return batch->tokens.size(); }
+  bool supports(Tensor node) const { return ggml_backend_supports_op(runner.backend(), node); }
   Tensor times(const Graph& graph, MatrixId matrix, Tensor in) const {
     return ggml_mul_mat(graph, weights[matrix], in);
   }

@@ -49,6 +49,14 @@ Tensor Graph::get(RowsId id) const {
 void Graph::set(RowsId id, Tensor value) {
   emit(value);
   changed_[id] = value;
+  cleared_.erase(id);
+}
+
+// The zeros are computed only if the graph ends before anything is added. As they come from the sublayer's
+// input, they cannot overtake whatever read the rows before.
+void Graph::clear(RowsId id) {
+  changed_[id] = ggml_scale(context_, get(RowsId::kNormed), 0);
+  cleared_.insert(id);
 }
 
 void Graph::send_home() const {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <map>
+#include <set>
 
 #include "backend/backend.h"
 #include "backend/ggml/tensors.h"
@@ -28,7 +29,10 @@ class Graph {
 
   Tensor get(RowsId id) const;  // [hidden, rows]
   void set(RowsId id, Tensor value);
-  void add_to(RowsId id, Tensor part) { set(id, ggml_add(context_, get(id), part)); }
+  void clear(RowsId id);  // after kNormed is set
+  void add_to(RowsId id, Tensor part) {
+    set(id, cleared_.contains(id) ? part : ggml_add(context_, get(id), part));
+  }
   void send_home() const;  // for a later graph of the same pass
 
   // `strides` are in bytes, for each dimension but the first. Without them the view is contiguous.
@@ -57,6 +61,7 @@ class Graph {
   std::span<const Tensor> homes_;
   size_t rows_;
   std::map<RowsId, Tensor> changed_;
+  std::set<RowsId> cleared_;
 };
 
 }  // namespace quoll::ggml

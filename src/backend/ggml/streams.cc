@@ -16,27 +16,37 @@ Tensor norm_streams(const Graph& graph, const Gpu& gpu, Tensor streams, VectorId
 }
 
 void read_streams(Graph& graph, const Gpu& gpu, const InputWeights& weights, RowsId streams, RowsId out) {
-  const size_t hidden = gpu.model.hidden, count = gpu.model.streams.count;
-  const float mean = 1 / static_cast<float>(count);
   const StreamGates& gates = *weights.gates;
-  Tensor normed =
-      graph.reshape(norm_streams(graph, gpu, graph.get(streams), weights.norm), {count * hidden, gpu.rows()});
-  const auto project = [&](MatrixId matrix) {
-    return ggml_scale(graph, gpu.times(graph, matrix, normed), mean);
-  };
-  if (gates.inject) graph.set(kShares, ggml_scale(graph, ggml_sigmoid(graph, project(*gates.inject)), 2));
-  Tensor gated = ggml_mul(
-      graph, ggml_sigmoid(graph, gpu.times(graph, gates.up, ggml_silu(graph, project(gates.down)))), normed);
+  Tensor normed = norm_streams(graph, gpu, graph.get(streams), weights.norm);
+  Tensor flat = graph.reshape(normed, {gpu.model.residual_width(), gpu.rows()});
+  if (gates.inject)
+    graph.set(kShares, ggml_scale(graph, ggml_sigmoid(graph, gpu.times(graph, *gates.inject, flat)), 2));
+  Tensor gate = gpu.times(graph, gates.up, ggml_silu(graph, gpu.times(graph, gates.down, flat)));
+#ifdef QUOLL_GGML_HAS_STREAM_KERNELS
+  if (Tensor fused = ggml_dsv4_hc_pre_gated(graph, normed, ggml_reshape(graph, gate, normed), 1);
+      gpu.supports(fused))
+    return graph.set(out, fused);
+#endif
+  const size_t hidden = gpu.model.hidden;
+  Tensor gated = ggml_mul(graph, ggml_sigmoid(graph, gate), flat);
   Tensor sum = graph.columns(gated, 0, hidden);
-  for (size_t stream = 1; stream < count; ++stream)
+  for (size_t stream = 1; stream < gpu.model.streams.count; ++stream)
     sum = ggml_add(graph, sum, graph.columns(gated, stream * hidden, hidden));
-  graph.set(out, ggml_scale(graph, sum, mean));
+  graph.set(out, sum);
 }
 
 void add_to_streams(Graph& graph, const Gpu& gpu, RowsId update, RowsId streams) {
+  const size_t count = gpu.model.streams.count;
+  const Shape flat = {gpu.model.residual_width(), gpu.rows()};
+#ifdef QUOLL_GGML_HAS_STREAM_KERNELS
+  Tensor each = graph.reshape(graph.get(streams), {gpu.model.hidden, count, gpu.rows()});
+  if (Tensor fused = ggml_dsv4_hc_post(graph, graph.get(update), each, graph.get(kShares), nullptr);
+      gpu.supports(fused))
+    return graph.set(streams, graph.reshape(fused, flat));
+#endif
   Tensor parts = ggml_mul(graph, in_each_stream(graph, gpu, graph.get(update)),
-                          graph.reshape(graph.get(kShares), {1, gpu.model.streams.count, gpu.rows()}));
-  graph.add_to(streams, graph.reshape(parts, {gpu.model.residual_width(), gpu.rows()}));
+                          graph.reshape(graph.get(kShares), {1, count, gpu.rows()}));
+  graph.add_to(streams, graph.reshape(parts, flat));
 }
 
 }  // namespace quoll::ggml

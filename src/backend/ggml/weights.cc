@@ -45,8 +45,8 @@ void Weights::queue(const StoredMatrix& matrix, Tensor tensor, size_t offset) {
 std::vector<uint64_t> Weights::add(const WeightMap& map) {
   std::vector<uint64_t> bytes;
   for (const WeightMap::Matrix& matrix : map.matrices) {
-    const bool stays_in_file =
-        matrix.layer == WeightMap::kAbsent || map.is_lookup_table(static_cast<MatrixId>(bytes.size()));
+    const bool stays_in_file = matrix.layer == WeightMap::kAbsent || matrix.stays_on_host ||
+                               map.is_lookup_table(static_cast<MatrixId>(bytes.size()));
     bytes.push_back(stays_in_file ? 0 : gpu_bytes(matrix));
     if (stays_in_file || matrix.routed)
       matrices_.push_back({matrix});

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "backend/gpu/host_share.h"
 #include "base/units.h"
 #include "formats/gguf_types.h"
 
@@ -16,7 +17,7 @@ uint64_t floats_per_row(const ModelShape& model) {
   const DeltaNetShape& delta = model.delta_net;
   const FeedForwardShape& ffn = model.feed_forward;
   const size_t queries = model.attention.heads * model.attention.head_dim;
-  return std::max({4 * delta.channels() + 6 * delta.value_width(), 9 * queries,
+  return std::max({4 * delta.channels() + 6 * delta.value_width(), 9 * queries, 2 * passing_width(model),
                    3 * ffn.width + 3 * ffn.experts +
                        ffn.experts_used * (3 * ffn.expert_width + 3 * model.hidden)}) +
          8 * model.residual_width();
@@ -50,8 +51,8 @@ StateSizes gpu_state_sizes(const ModelShape& model) {
   const size_t width = model.attention.kv_heads * model.attention.head_dim;
   const size_t token = gpu_row_bytes(model.kv_type.keys, width) + gpu_row_bytes(model.kv_type.values, width);
   const GpuStateLayout layout(model);
-  return {model.attention_layers() * kPageTokens * token, layout.state * sizeof(float),
-          layout.replay_row * sizeof(float)};
+  const size_t layers = attends_on_host(model.attention) ? 0 : model.attention_layers();
+  return {layers * kPageTokens * token, layout.state * sizeof(float), layout.replay_row * sizeof(float)};
 }
 
 size_t gpu_replay_rows(const ModelShape& model, const GpuBudget& budget) {
@@ -69,10 +70,10 @@ uint64_t attention_sums_bytes(size_t heads, size_t head_dim) {
 
 GpuScratch::GpuScratch(const ModelShape& model, const GpuBudget& budget, const Device& device) {
   const GpuStateLayout layout(model);
-  const uint64_t tokens = model.attention.heads > 0 ? budget.pages * kPageTokens : 0;
+  const uint64_t tokens = attends_on_host(model.attention) ? 0 : budget.pages * kPageTokens;
   const uint64_t outputs = model.max_output_rows * model.vocabulary + model.max_rows * model.residual_width();
   const uint64_t streams = model.streams.count > 1 ? 2 * model.residual_width() + model.streams.count : 0;
-  const uint64_t row = streams + 5 * model.hidden + 2 * model.attention.head_dim +
+  const uint64_t row = streams + passing_width(model) + 5 * model.hidden + 2 * model.attention.head_dim +
                        model.feed_forward.experts + 8 * model.feed_forward.experts_used + 4;
   const uint64_t mask = model.max_rows * tokens * sizeof(uint16_t);
   fixed =

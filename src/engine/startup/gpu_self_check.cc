@@ -8,7 +8,6 @@
 #include <nlohmann/json.hpp>
 #include <set>
 
-#include "backend/gpu/assisted.h"
 #include "base/units.h"
 #include "engine/cache/keys.h"
 
@@ -87,10 +86,8 @@ Agreement compare(const Setup& setup, const ModelOptions& options, const GpuBudg
     own.rolls_back = true;
     return load(make_cpu_backend(cpu), own);
   };
-  const auto on_gpu = [&] {
-    return load(with_assistant(make_gpu_backend(device, budget, cpu), setup.config.attention, cpu), options);
-  };
-  return compare_with_cpu({on_cpu, on_gpu, options.kv_type, activation_bits(setup.checkpoint, device.api)});
+  return compare_with_cpu({on_cpu, [&] { return load(make_gpu_backend(device, budget, cpu), options); },
+                           options.kv_type, activation_bits(setup.checkpoint, device.api)});
 }
 
 }  // namespace

@@ -5,7 +5,6 @@
 #include <algorithm>
 #include <cmath>
 
-#include "backend/gpu/assisted.h"
 #include "backend/layer_split.h"
 #include "engine/startup/gpu_self_check.h"
 
@@ -23,9 +22,8 @@ LayerSplit make_backend(const Setup& setup) {
         static_cast<double>(plan.expert_cache_bytes) / static_cast<double>(plan.streamed_bytes);
   if (!plan.gpu) return make_cpu_backend(cpu);
   const size_t cpu_layers = plan.gpu->cpu_layers;
-  return {
-      with_assistant(make_gpu_backend(plan.gpu->device, plan.gpu->budget, cpu), setup.config.attention, cpu),
-      cpu_layers, cpu_layers > 0 ? make_cpu_backend(cpu) : nullptr};
+  return {make_gpu_backend(plan.gpu->device, plan.gpu->budget, cpu), cpu_layers,
+          cpu_layers > 0 ? make_cpu_backend(cpu) : nullptr};
 }
 
 // With all layers and the full context, which the self-check does not have.

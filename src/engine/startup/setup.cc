@@ -6,7 +6,7 @@
 #include <iterator>
 #include <utility>
 
-#include "backend/gpu/assisted.h"
+#include "backend/gpu/host_share.h"
 #include "base/error.h"
 #include "base/thread_pool.h"
 #include "base/units.h"
@@ -32,7 +32,7 @@ bool has_codebooks(const Checkpoint& checkpoint) {
 }
 
 KvTypes kv_types_with(const Device& device, const Config& config, KvTypes asked) {
-  return needs_assistant(config.attention) ? asked : kv_types_on(device, asked);
+  return attends_on_host(config.attention) ? asked : kv_types_on(device, asked);
 }
 
 uint64_t routed_bytes(const ModelCosts& costs) {
@@ -309,7 +309,7 @@ void Setup::place_vision() {
 // Metal's kernels for quantised keys and values are much slower in a long context.
 void Setup::prefer_f16() {
   if (!plan.gpu || plan.gpu->device.kind != DeviceKind::kMetal || !options.gpu.fit ||
-      !is_quantised(choices_.kv_type.keys) || needs_assistant(config.attention))
+      !is_quantised(choices_.kv_type.keys) || attends_on_host(config.attention))
     return;
   Choices wide = choices_;
   wide.kv_type = KvType::kF16;
@@ -392,9 +392,9 @@ void Setup::report(std::vector<GpuNote> notes) {
     held.from_disk = false;
     std::ranges::copy(explain_placement(gpu_needs_of(held, *held.device), plan, machine_),
                       back_inserter(notes));
-    if (needs_assistant(config.attention))
+    if (attends_on_host(config.attention))
       notes.push_back(
-          {"This model's sparse attention and any n-gram layer are held in RAM and run on the CPU."});
+          {"The context stays in RAM: the CPU computes this model's sparse attention and n-grams."});
     if (choices_.has_vision && !choices_.vision_on_gpu && options.gpu.notes.empty())
       notes.push_back({"Images are encoded on the CPU. --mmproj-offload gives them to the GPU."});
   }

@@ -15,17 +15,6 @@
 namespace quoll {
 namespace {
 
-// MLX packs several values into each element, and has a scale for each group of them.
-uint64_t parameters_in(const Checkpoint& checkpoint) {
-  const auto group =
-      static_cast<uint64_t>(checkpoint.metadata().number("quantization.group_size").value_or(64));
-  uint64_t count = 0;
-  for (const auto& [name, tensor] : checkpoint.tensors())
-    if (tensor.type != "U32" && !name.ends_with(".biases"))
-      count += element_count(tensor.shape).value_or(0) * (name.ends_with(".scales") ? group : 1);
-  return count;
-}
-
 bool shows_tools(const ChatTemplate& chat_template) {
   const Json question = Json::parse(R"([{"role": "user", "content": "Go on."}])");
   const Json tools =
@@ -43,7 +32,7 @@ ModelDescription read_description(const ModelEntry& entry) {
   const Checkpoint checkpoint(entry.path, entry.settings.metadata);
   ModelDescription description{.format = checkpoint.is_gguf() ? "gguf" : "safetensors",
                                .weight_types = checkpoint.main_types(),
-                               .parameters = parameters_in(checkpoint)};
+                               .parameters = checkpoint.parameters()};
   if (const std::optional<EncoderConfig> encoder = find_encoder_config(checkpoint)) {
     description.architecture = encoder->architecture;
     description.layers = encoder->layers;

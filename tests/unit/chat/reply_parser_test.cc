@@ -104,6 +104,43 @@ TEST(ReplyParser, DropsTheThinkingTagsAndTheirLineBreaks) {
   expect_parts(parse_thinking("hm</think>Use </think>."), {"hm", "Use </think>."});
 }
 
+// A piece that is one tag is its token. Any other is fed byte by byte.
+Strings parse_as_qwen4(const Strings& pieces) {
+  ReplyParser parser({.in_reasoning = true, .tools = kTools, .bare_tags = true});
+  std::vector<ReplyEvent> all;
+  for (const std::string& piece : pieces) {
+    const bool is_token = piece == "</think>" || piece == "<tool_call>";
+    for (size_t at = 0, size = is_token ? piece.size() : 1; at < piece.size(); at += size)
+      std::ranges::move(parser.push(piece.substr(at, size), is_token ? size : 0), back_inserter(all));
+  }
+  std::ranges::move(parser.finish(false), back_inserter(all));
+  return summary(all);
+}
+
+TEST(ReplyParser, TakesQwen4sTagsByTheirTokens) {
+  const std::string rest = kRead.substr(std::string_view("<tool_call>").size());
+  expect_parts(parse_as_qwen4({"one ` here", "</think>", "Use `x`."}), {"one ` here", "Use `x`."});
+  expect_parts(parse_as_qwen4({"not\n</think>\n\nyet", "</think>", "Yes"}), {"not\n</think>\n\nyet", "Yes"});
+  expect_parts(parse_as_qwen4({"hm", "</think>", "<tool_call>", rest}), {"hm", "", kReadResult});
+  expect_parts(parse_as_qwen4({"hm", "</think>", kRead}), {"hm", kRead});
+  expect_parts(parse_as_qwen4({"<tool_call>", "\n<function=read>\n<parameter=path>\na", "</think>", "No"}),
+               {"<tool_call>\n<function=read>\n<parameter=path>\na", "No"});
+}
+
+TEST(ReplyParser, TakesQwen4sInnerTagsOnlyAtTheStartOfALine) {
+  expect_parts(parse_as_qwen4({"</think>", "<tool_call>",
+                               "\n<function=write>\n<parameter=content>\n"
+                               "a</parameter><parameter=path>b\n</parameter>\n</function>\n</tool_call>"}),
+               {"", "", R"(write{"content":"a</parameter><parameter=path>b"})"});
+}
+
+TEST(ReplyParser, TakesACallWithCarriageReturns) {
+  expect_parts(parse("<tool_call>\r\n<function=write>\r\n<parameter=content>\r\na\r\nb\r\n</parameter>\r\n"
+                     "</function>\r\n</tool_call>"),
+               {"", "", R"(write{"content":"a\r\nb"})"});
+  expect_parts(parse(call("write", {{"content", "\ra\r"}})), {"", "", R"(write{"content":"\ra\r"})"});
+}
+
 TEST(ReplyParser, LeavesAnAnswerAsItIs) {
   for (const char* text :
        {"\n\nYes \n", "<thin", "<thing>", "Write <think> and </think>.", "A <tool_call> opens it.",
