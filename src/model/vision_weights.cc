@@ -118,7 +118,7 @@ class TowerReader {
   size_t rows_of(const std::string& module, size_t step) const {
     const std::vector<size_t>& stored = files_.tensor(bundled_name(module) + ".weight").shape;
     if (stored.empty() || stored.front() == 0 || stored.front() > 65536 || stored.front() % step != 0)
-      throw Error(Code::kBadFile, "{}: {} has a shape that no vision tower of Qwen3.5 or Qwen3.6 has.",
+      throw Error(Code::kBadFile, "{}: {} has a shape that no vision tower of Qwen3.5 to Qwen4 has.",
                   files_.path().string(), bundled_name(module));
     return stored.front();
   }
@@ -127,7 +127,7 @@ class TowerReader {
     const std::string key = section_ + (gguf_ ? gguf : other);
     const int64_t value = keys_.get<int64_t>(key);
     if (value < least || value > most || value % step != 0)
-      keys_.reject(key, fmt::format("is {}, which no vision tower of Qwen3.5 or Qwen3.6 has", value));
+      keys_.reject(key, fmt::format("is {}, which no vision tower of Qwen3.5 to Qwen4 has", value));
     return static_cast<size_t>(value);
   }
 
@@ -148,7 +148,7 @@ class TowerReader {
     if (!has_vision_tower(files_) || is_deep || (is_mmproj && (type == nullptr || *type != "qwen3vl_merger")))
       throw Error(
           Code::kUnsupported,
-          "{} holds no vision tower of Qwen3.5 or Qwen3.6. Use the mmproj file that is published with the "
+          "{} holds no vision tower of Qwen3.5 to Qwen4. Use the mmproj file that is published with the "
           "model.",
           files_.path().string());
     count("patch_size", "patch_size", kPatchPixels, kPatchPixels);
