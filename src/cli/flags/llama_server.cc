@@ -30,8 +30,10 @@ FlagGroup models() {
   group.ignore("there is no adapter or control vector to apply",
                {"--lora-init-without-apply", "--control-vector-layer-range START END"});
   group.ignore("models have no tags", {"--tags LIST"});
+  group.ignore("an n-gram table always stays in its file, and its rows are read as they are needed",
+               {"-lzm --lazy-mode MODE"});
   group.ignore("Quoll checks the weights and reads them into memory in a layout of its own",
-               {"-lm --load-mode MODE", "-lzm --lazy-mode MODE", "--mmap", "--mlock", {"-dio -ndio --direct-io", "LLAMA_ARG_DIO"},
+               {"-lm --load-mode MODE", "--mmap", "--mlock", {"-dio -ndio --direct-io", "LLAMA_ARG_DIO"},
                 "-nr --repack", "--check-tensors", "--no-host"});
   group.ignore("Quoll needs no warm-up run", {"--warmup"});
   return group.take();
