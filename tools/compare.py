@@ -28,6 +28,7 @@ def main() -> int:
     add("--tokens", type=count, help="read this many tokens of it at most (default: %(default)s)")
     add("--positions", type=count, help="compare this many of the last positions (default: %(default)s)")
     add("--top", type=count, help="compare this many of the likeliest tokens (default: %(default)s)")
+    add("--kv-type", help="of Quoll's keys and values (default: %(default)s)")
     add("--direct", action="store_true", help="run llama.cpp on a GGUF file as it is, with no F32 copy")
     add("--bound", type=float, help="the largest mean KL that passes (default: by the kind of weights)")
     add("--quoll", type=Path, help="the program to test (default: build/release/quoll)")

@@ -149,12 +149,12 @@ class Subject {
       return attention_costs(model_shape(setup_.bound, model_->options()), context_.length() + tokens);
     };
     const size_t prompt = bench_.prompt_tokens, decoded = bench_.decode_tokens;
-    report("prefill", prompt, rates_.prefill,
-           static_cast<double>(costs.multiply_adds_per_token + attention(prompt / 2).multiply_adds),
+    const uint64_t multiply_adds = costs.multiply_adds_per_token + attention(prompt / 2).multiply_adds;
+    const uint64_t bytes =
+        costs.bytes_per_token + 2 * costs.recurrent_bytes + attention(prompt + decoded / 2).bytes;
+    report("prefill", prompt, rates_.prefill, static_cast<double>(multiply_adds),
            at_limits ? limits.int8_multiply_adds_per_second : 0, "G multiply-adds/s");
-    report("decode", decoded, rates_.decode,
-           static_cast<double>(costs.bytes_per_token + 2 * costs.recurrent_bytes +
-                               attention(prompt + decoded / 2).bytes),
+    report("decode", decoded, rates_.decode, static_cast<double>(bytes),
            at_limits ? limits.read_bytes_per_second : 0, "GB/s");
     report("disk", rates_.traffic.disk, rates_.decode.size() * decoded);
     report("GPU", rates_.traffic.gpu, rates_.decode.size() * decoded);

@@ -35,16 +35,17 @@ def test_a_phase_of_no_tokens_is_left_out(cli, model):
 
 def test_sparse_attention_reads_less_than_dense_as_the_context_grows(cli, model, tmp_path):
     sparse = to_gguf(random_model(PRESETS["qwen4"]), "Q8_0").write(tmp_path / "m.gguf")
-    output = cli.output(
-        "bench", "-m", sparse, "-p", 0, "-n", 4, "-r", 1, "-d", "100,1100", "--against", "-m", model
-    )
-    rates = re.findall(r"^decode .*?: ([\d.]+) tok/s.* ([\d.]+) GB/s", output, re.MULTILINE)
-    near, near_dense, far, far_dense = (float(bytes_read) / float(rate) * 1e9 for rate, bytes_read in rates)
-    # Two layers, each with two heads of 64 for keys and for values, or a key of 32 for every four tokens.
-    assert far_dense - near_dense == pytest.approx(1000 * 2 * 2 * 128 * 2, rel=0.15)
-    assert far - near < (far_dense - near_dense) / 4
-    ratio = float(re.findall(r"^ratio +decode is ([\d.]+)", output, re.MULTILINE)[0])
-    assert ratio == pytest.approx(float(rates[0][0]) / float(rates[1][0]), abs=0.01)
+    work = ["-p", 0, "-n", 4, "-r", 1, "-d", "100,1100", "-t", 1]
+    output = cli.output("bench", "-m", sparse, *work, "--against", "-m", model)
+    lines = re.findall(r"^decode .*?: ([\d.]+) tok/s.* ([\d.]+) GB/s", output, re.MULTILINE)
+    rates = [float(rate) for rate, _ in lines]
+    near, near_dense, far, far_dense = (float(read) * 1e9 / float(rate) for rate, read in lines)
+    rounding = 0.011e9 / min(rates)
+    # Two layers of f16, each with two heads of 64 for keys and for values, or a key of 32 for four tokens.
+    assert far_dense - near_dense == pytest.approx(1000 * 2 * 2 * 128 * 2, abs=rounding + 5000)
+    assert far - near == pytest.approx(250 * 2 * 32 * 2, abs=rounding + 5000)
+    ratio = float(re.search(r"^ratio +decode is ([\d.]+)", output, re.MULTILINE)[1])
+    assert ratio == pytest.approx(rates[0] / rates[1], rel=0.01, abs=0.01)
 
 
 @pytest.mark.parametrize("prompt", [0, 10**9])

@@ -73,6 +73,12 @@ def test_a_random_model_agrees_with_transformers(name, tmp_path):
     assert_agrees(to_hugging_face(preset(name)).write(tmp_path), RANDOM, "transformers")
 
 
+def test_a_random_qwen4_agrees_with_transformers(tmp_path):
+    assert_agrees(
+        to_hugging_face(preset("qwen4")).write(tmp_path), replace(RANDOM, kv_type="f32"), "transformers"
+    )
+
+
 def test_smollm2_agrees_with_transformers(smollm2):
     assert_agrees(smollm2, Settings(quoll=QUOLL), "transformers")
 

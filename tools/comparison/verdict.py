@@ -20,6 +20,7 @@ class Settings:
     tokens: int = 384  # read from the text, at most
     positions: int = 256  # the last ones are compared
     top: int = 1000
+    kv_type: str = "f16"
     direct: bool = False  # runs llama.cpp on a GGUF file as it is, not on an F32 copy
 
 
@@ -43,7 +44,8 @@ class Verdict:
 
 def _ask_quoll(model: Path, settings: Settings) -> tuple[Probe, Predictions]:
     text = settings.text.read_bytes().decode("utf-8-sig", errors="replace")
-    with serving(settings.quoll, model, "-c", str(settings.tokens + 16)) as url:
+    flags = ["-c", str(settings.tokens + 16), "-ctk", settings.kv_type, "-ctv", settings.kv_type]
+    with serving(settings.quoll, model, *flags) as url:
         client = Client(url)
         tokens = client.tokenize(text[: 100 * settings.tokens])[: settings.tokens]
         if not tokens:
