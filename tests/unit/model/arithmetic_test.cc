@@ -19,7 +19,7 @@ const std::map<std::string_view, uint64_t> kDigests = {
     {"avx512-vnni", 0x40ba89413488af77}, {"avx-vnni", 0x40ba89413488af77}, {"avx512", 0x3b563b543849f9f4},
     {"avx2", 0x3b563b543849f9f4},        {"portable", 0xf7e4187df8208e4a},
 };
-constexpr uint64_t kQwen4Digest = 0xd8295032edcd4ac5;  // of the portable kernels
+constexpr uint64_t kQwen4Digest = 0x8321a0dd3bd95755;  // of the portable kernels
 
 // FNV-1a.
 struct Digest {
