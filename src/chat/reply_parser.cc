@@ -374,7 +374,11 @@ bool ReplyParser::read_value() {
 // Values are not escaped, and a file may hold these very tags. So a tag ends a value only if the rest of a
 // call follows it.
 bool ReplyParser::ends_value(Lookahead ahead) const {
-  if (format_.bare_tags && !at_line_start() && span_of(value_.text, "\r\n") > 0) return false;
+  if (format_.bare_tags && !at_line_start() && span_of(value_.text, "\r\n") > 0) {
+    // Only a closing tag may have lost its line break. Else the next line would end the value with it inside.
+    Lookahead tag = ahead;
+    if (!tag.take(kParameterEnd) || !tag.skip("\r").sees("\n")) return false;
+  }
   if (const std::optional<std::string_view> name = ahead.take_other_closing())
     return resembles_markup(*name) && call_follows(ahead.skip(), true) &&
            value_.text.find("<" + std::string(*name)) == std::string::npos;

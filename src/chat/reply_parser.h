@@ -31,7 +31,7 @@ struct ReplyFormat {
   bool continues_reasoning = false;        // the prompt ends inside the thinking's own text
 
   // Qwen4's rules. No line breaks frame a thinking block. </think> and <tool_call> count only as tokens, and
-  // then always; a call's inner tags only at the start of a line.
+  // then always; a call's inner tags not in the middle of a line.
   bool bare_tags = false;
 
   // A call of one of these counts only if it matches the grammar, from the function's name on.

@@ -127,7 +127,11 @@ TEST(ReplyParser, TakesQwen4sTagsByTheirTokens) {
                {"<tool_call>\n<function=read>\n<parameter=path>\na", "No"});
 }
 
-TEST(ReplyParser, TakesQwen4sInnerTagsOnlyAtTheStartOfALine) {
+TEST(ReplyParser, LeavesQwen4sTagsInTheMiddleOfAValuesLine) {
+  expect_parts(
+      parse_as_qwen4({"</think>", "<tool_call>",
+                      "\n<function=read>\n<parameter=path>\na.c</parameter>\n</function>\n</tool_call>"}),
+      {"", "", kReadResult});
   expect_parts(parse_as_qwen4({"</think>", "<tool_call>",
                                "\n<function=write>\n<parameter=content>\n"
                                "a</parameter><parameter=path>b\n</parameter>\n</function>\n</tool_call>"}),
