@@ -211,6 +211,10 @@ def ask(server, api, text, /, **fields):
     return answer
 
 
+def prompt_of(server, *messages, **fields):
+    return server.post("/apply-template", messages=list(messages), **fields)["prompt"]
+
+
 def usage_of(server, path, body):
     """The tokens of the prompt, and how many of them were cached."""
     usage = server.post(path, **body | {"stream": False, "n_predict": 1})["usage"]

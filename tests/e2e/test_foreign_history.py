@@ -2,7 +2,7 @@
 
 import pytest
 
-from chat_apis import APIS, CHAT, COUNTERS, MESSAGES, RESPONSES, ask, call_text, request
+from chat_apis import APIS, CHAT, COUNTERS, MESSAGES, RESPONSES, ask, call_text, prompt_of, request
 
 USER = {"role": "user", "content": "Hi"}
 # Qwen3.8's rule.
@@ -15,10 +15,6 @@ EFFORT_TEMPLATE = """
 
 def say(role, *parts, **fields):
     return {"role": role, "content": list(parts), **fields}
-
-
-def prompt_of(server, *messages, **fields):
-    return server.post("/apply-template", messages=list(messages), **fields)["prompt"]
 
 
 def tokens_of(server, api, entries, **fields):

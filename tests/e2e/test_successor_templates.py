@@ -3,7 +3,19 @@
 import pytest
 
 import make_puppet_model
-from chat_apis import ALL_APIS, APIS, CHAT, COUNTERS, MESSAGES, OLLAMA, RESPONSES, Answer, ask, call_text
+from chat_apis import (
+    ALL_APIS,
+    APIS,
+    CHAT,
+    COUNTERS,
+    MESSAGES,
+    OLLAMA,
+    RESPONSES,
+    Answer,
+    ask,
+    call_text,
+    prompt_of,
+)
 
 USER = {"role": "user", "content": "Hi"}
 TURNS = """
@@ -34,10 +46,6 @@ QWEN4 = (
     + TURNS.replace("<think>\\n", "<think>").replace("\\n</think>\\n\\n", "</think>")
     + "{{ '<think></think>' if effort == 'off' else '<think>' }}{% endif %}"
 )
-
-
-def prompt_of(server, *messages, **fields):
-    return server.post("/apply-template", messages=list(messages), **fields)["prompt"]
 
 
 @pytest.mark.parametrize(

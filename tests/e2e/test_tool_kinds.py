@@ -7,7 +7,19 @@ from openai.types.chat import ChatCompletion
 from openai.types.responses import ResponseOutputItem
 from pydantic import TypeAdapter
 
-from chat_apis import APIS, CHAT, COUNTERS, MESSAGES, READERS, RESPONSES, ask, call_text, request, usage_of
+from chat_apis import (
+    APIS,
+    CHAT,
+    COUNTERS,
+    MESSAGES,
+    READERS,
+    RESPONSES,
+    ask,
+    call_text,
+    prompt_of,
+    request,
+    usage_of,
+)
 from harness import Server
 
 SCRIPT = {
@@ -38,10 +50,6 @@ USER = {"role": "user", "content": "Dingo, " + "and so on " * 20}
 def server(make_puppet):
     with Server("-m", make_puppet(SCRIPT), "-c", 8192, "--temp", 0, "--reasoning", "off") as server:
         yield server
-
-
-def prompt_of(server, *messages, **fields):
-    return server.post("/apply-template", messages=list(messages), **fields)["prompt"]
 
 
 @pytest.mark.parametrize("api", APIS)

@@ -85,8 +85,7 @@ void Attention::begin(const Batch& batch) {
       rows_, [&](size_t row) { find_turns(shape_.rope, batch.positions[row], rope_factors_.row(row)); });
   batch_ = &batch;
   blocks_.clear();
-  runs_ = batch.runs;
-  for (const Run& run : runs_) {
+  for (const Run& run : batch.runs) {
     const size_t blocks = ceil_div(run.rows, block_rows_);
     // Later rows see more, so they go first, and the shortest tasks are left to be stolen.
     for (size_t kv_head = 0; kv_head < shape_.kv_heads; ++kv_head)
@@ -126,7 +125,7 @@ void Attention::write(const AttentionWeights& weights, const Write& write) const
 
 void Attention::list_writes(const AttentionWeights& weights) {
   writes_.clear();
-  for (const Run& run : runs_) {
+  for (const Run& run : batch_->runs) {
     for (size_t first = weights.skipped - std::min(weights.skipped, run.past), count = 0; first < run.rows;
          first += count) {
       const size_t index = run.past + first;

@@ -97,7 +97,6 @@ class Attention {
   Memory parts_, totals_;
   std::optional<Indexer> indexer_;
   const Batch* batch_ = nullptr;
-  std::span<const Run> runs_;
   std::vector<Block> blocks_;
   std::vector<Write> writes_;
   size_t rows_ = 0;
